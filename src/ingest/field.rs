@@ -1,0 +1,102 @@
+//! The things that a log line can tell us. A format maps its own names and positions onto these.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[repr(u8)]
+pub enum Field {
+    /// A stamp that marks the start or the end, as the format's `stamp` says.
+    Time,
+    Start,
+    End,
+    /// The day, where `time` holds only the time of day.
+    Date,
+    /// Seconds. A value with its own unit, such as `2ms` or `0.005s`, is read by that unit.
+    Duration,
+    DurationMs,
+    DurationUs,
+    DurationNs,
+    /// The request line: method, URL and protocol.
+    Request,
+    Method,
+    /// A path or an absolute URL, with or without its query string.
+    Url,
+    Query,
+    /// A route such as `/pets/{id}` or `GET /pets/{id}`, used when there is no `url`.
+    RouteTemplate,
+    Host,
+    Status,
+    GrpcStatus,
+    /// The code from the response's body, such as `rate_limit`.
+    ErrorCode,
+    /// The gateway's own account of what happened, which the format's `signs` read.
+    Flags,
+    /// The peer's address, with or without a port, or a forwarded list that ends with it.
+    Ip,
+    ForwardedFor,
+    /// A client or consumer id, which is shown as logged.
+    Client,
+    /// A credential: an API key, an Authorization header or a Basic user name. Only its fingerprint is kept.
+    Secret,
+    Org,
+    UserAgent,
+    RequestLength,
+    RequestId,
+    TraceId,
+    OperationId,
+    IdempotencyKey,
+    /// The client's attempt number from 1, bare or as `attempt=2; max=5`.
+    Attempt,
+    /// The client's attempt number from 0.
+    RetryCount,
+    RetryAfter,
+    RetryAfterMs,
+    Ratelimit,
+    RatelimitReset,
+    RatelimitRemaining,
+    /// An nginx-style list with an item for each upstream try.
+    UpstreamList,
+    /// The number of upstream tries, from 1.
+    UpstreamAttempts,
+    /// The number of upstream tries after the first.
+    UpstreamRetries,
+    /// A JSON value that occurs once for each upstream try.
+    UpstreamTry,
+    /// The kind of record, which the format's `only` and `except` read.
+    Kind,
+    /// A whole log line inside a wrapper.
+    Message,
+    /// A piece of a line that the next record continues.
+    MessagePart,
+    // The rest come from client telemetry.
+    Service,
+    Deployment,
+    QuotaScope,
+    /// Seconds that the client chose to wait.
+    Delay,
+    NextAttemptAt,
+    DelaySource,
+    /// `success`, `retry` or `gave_up`.
+    Decision,
+    /// Items in the batch that this attempt sent.
+    BatchItems,
+    FailedItems,
+}
+
+impl Field {
+    pub const COUNT: usize = Self::FailedItems as usize + 1;
+
+    pub const fn bit(self) -> u64 {
+        1 << self as u8
+    }
+
+    /// The name that format definitions use.
+    pub fn name(self) -> String {
+        serde_json::to_value(self).ok().and_then(|name| name.as_str().map(str::to_owned)).unwrap_or_default()
+    }
+
+    pub fn from_name(name: &str) -> Option<Self> {
+        serde_json::from_value(name.into()).ok()
+    }
+}
