@@ -1,0 +1,270 @@
+//! A seeded traffic generator that knows which of its requests are retries.
+//!
+//! A [`Scenario`] describes services and groups of clients. A [`Simulation`] plays it as discrete events and yields
+//! requests in order of completion, as a gateway logs them. It holds only the requests that are in flight or waiting
+//! to be retried, and nothing for an idle client.
+
+mod policy;
+mod print;
+mod scenario;
+mod service;
+#[cfg(test)]
+mod tests;
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use rand::rngs::StdRng;
+use rand::{Rng, SeedableRng};
+use serde::Serialize;
+
+use policy::Pause;
+use print::Printer;
+pub use print::Style;
+pub use scenario::{Expect, Must, Scenario};
+use scenario::{Group, Resend};
+use service::{Call, Host, Response};
+
+const SECOND: i64 = 1_000_000;
+
+/// Saturates at about thirty years, so that sums of times cannot overflow.
+fn micros(seconds: f64) -> i64 {
+    (seconds.clamp(0.0, 1e9) * 1e6) as i64
+}
+
+fn exponential(rng: &mut StdRng) -> f64 {
+    -(1.0 - rng.random::<f64>()).ln()
+}
+
+/// The time that a client and the network add before a request arrives.
+fn lag(rng: &mut StdRng) -> i64 {
+    rng.random_range(1_000..4_000)
+}
+
+/// One attempt at an operation. Its first field orders the queue.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Request {
+    at: i64,
+    operation: u64,
+    group: usize,
+    member: u32,
+    /// Attempts from 1: over the whole operation, within the inner layer, and by the outer layer.
+    attempt: u32,
+    inner_attempt: u32,
+    outer_attempt: u32,
+    length: u32,
+    items: u16,
+    upgraded: bool,
+}
+
+/// A finished request. Records order by `ended_at`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Record {
+    /// Epoch microseconds.
+    pub ended_at: i64,
+    /// From 1, over every layer of retries.
+    pub attempt: u32,
+    request: Request,
+    response: Response,
+    failed_items: u16,
+    /// What the client chose to wait, if it tries again.
+    pause: Option<Pause>,
+}
+
+impl Record {
+    pub fn is_retry(&self) -> bool {
+        self.attempt > 1
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Truth {
+    pub requests: u64,
+    pub retries: u64,
+}
+
+impl Truth {
+    pub fn count(&mut self, record: &Record) {
+        self.requests += 1;
+        self.retries += u64::from(record.is_retry());
+    }
+}
+
+/// The state of a group of clients.
+struct Source {
+    service: usize,
+    /// Clients are numbered across all groups.
+    first_client: u64,
+    /// A named org goes by the number of its first client.
+    org: Option<u64>,
+    /// When the next operation starts, in the scenario's seconds.
+    clock: f64,
+    turn: u32,
+}
+
+pub struct Simulation {
+    scenario: Scenario,
+    origin: i64,
+    horizon: i64,
+    rng: StdRng,
+    sources: Vec<Source>,
+    hosts: Vec<Vec<Host>>,
+    /// When each group next starts an operation.
+    arrivals: BinaryHeap<Reverse<(i64, usize)>>,
+    waiting: BinaryHeap<Reverse<Request>>,
+    in_flight: BinaryHeap<Reverse<Record>>,
+    printer: Printer,
+}
+
+impl Simulation {
+    pub fn new(scenario: &Scenario) -> Self {
+        let origin = scenario.start.clamp(0, Scenario::LATEST_START) * SECOND;
+        let hosts = scenario.services.iter().map(|service| vec![Host::new(service); service.count.get() as usize]);
+        let mut simulation = Self {
+            scenario: scenario.clone(),
+            origin,
+            horizon: origin + micros(scenario.seconds),
+            rng: StdRng::seed_from_u64(scenario.seed),
+            sources: Vec::new(),
+            hosts: hosts.collect(),
+            arrivals: BinaryHeap::new(),
+            waiting: BinaryHeap::new(),
+            in_flight: BinaryHeap::new(),
+            printer: Printer::new(scenario),
+        };
+        let mut first_client = 0;
+        for (index, group) in scenario.clients.iter().enumerate() {
+            let sibling = scenario.clients.iter().zip(&simulation.sources).find(|(other, _)| other.org == group.org);
+            let org = group.org.as_ref().map(|_| sibling.map_or(first_client, |(_, source)| source.first_client));
+            let clock = group.active.from + group.interval(group.active.from) * simulation.rng.random::<f64>();
+            let service = scenario.service_of(group).unwrap_or_default();
+            simulation.sources.push(Source { service, first_client, org, clock, turn: 0 });
+            simulation.schedule_arrival(index);
+            first_client += u64::from(group.count.get());
+        }
+        simulation
+    }
+
+    /// Appends one line for a record of this simulation.
+    pub fn write(&mut self, record: &Record, style: Style, out: &mut Vec<u8>) {
+        let client = self.sources[record.request.group].first_client + u64::from(record.request.member);
+        self.printer.print(record, &self.scenario.clients[record.request.group], client, style, out);
+    }
+
+    fn schedule_arrival(&mut self, index: usize) {
+        let clock = self.sources[index].clock;
+        let at = self.origin + micros(clock);
+        if clock < self.scenario.clients[index].active.to && at < self.horizon {
+            self.arrivals.push(Reverse((at, index)));
+        }
+    }
+
+    fn start_operations(&mut self, at: i64, index: usize) {
+        let (group, source, rng) = (&self.scenario.clients[index], &mut self.sources[index], &mut self.rng);
+        let count = group.count.get();
+        let member = if group.periodic {
+            source.turn = (source.turn + 1) % count;
+            source.turn
+        } else {
+            ((rng.random::<f64>().powf(1.0 + group.skew) * f64::from(count)) as u32).min(count - 1)
+        };
+        for _ in 0..group.burst.get() {
+            self.waiting.push(Reverse(Request {
+                at: at + lag(rng),
+                operation: rng.random(),
+                group: index,
+                member,
+                attempt: 1,
+                inner_attempt: 1,
+                outer_attempt: 1,
+                length: rng.random_range(group.length[0]..=group.length[1]),
+                items: group.batch.map_or(0, |batch| batch.items),
+                upgraded: group.upgrade.as_ref().is_some_and(|upgrade| source.clock >= upgrade.at),
+            }));
+        }
+        let spread = if group.periodic { 1.0 } else { exponential(rng) };
+        source.clock += group.interval(source.clock) * spread;
+        self.schedule_arrival(index);
+    }
+
+    /// The answer is settled on arrival, so the retry can be queued at once.
+    fn send(&mut self, request: Request) {
+        let (group, source, rng) = (&self.scenario.clients[request.group], &self.sources[request.group], &mut self.rng);
+        let service = &self.scenario.services[source.service];
+        let host = &mut self.hosts[source.service][(request.member % service.count.get()) as usize];
+        let client = source.first_client + u64::from(request.member);
+        let now = (request.at - self.origin) as f64 / 1e6;
+        let call = Call { group, at: request.at, now, client, org: source.org.unwrap_or(client) };
+        let mut response = host.answer(service, &call, rng);
+
+        let mut failed_items = request.items;
+        if let (200, Some(batch)) = (response.status, group.batch) {
+            failed_items = (0..request.items).map(|_| u16::from(rng.random::<f64>() < batch.failure)).sum();
+            response.status = if failed_items > 0 { 207 } else { 200 };
+        }
+
+        let retry = next_attempt(group, request, &response, failed_items, rng);
+        if let Some((next, _)) = retry {
+            let workers = if request.attempt == 1 { group.fan_out } else { 1 };
+            self.waiting.extend((0..workers).map(|_| Reverse(Request { at: next.at + lag(rng), ..next })));
+        }
+        let (ended_at, attempt, pause) = (response.ended_at, request.attempt, retry.map(|(_, pause)| pause));
+        self.in_flight.push(Reverse(Record { ended_at, attempt, request, response, failed_items, pause }));
+    }
+}
+
+fn next_attempt(
+    group: &Group,
+    request: Request,
+    response: &Response,
+    failed_items: u16,
+    rng: &mut StdRng,
+) -> Option<(Request, Pause)> {
+    let upgrade = group.upgrade.as_ref().filter(|_| request.upgraded);
+    let policy = upgrade.and_then(|upgrade| upgrade.retry.as_ref()).unwrap_or(&group.retry);
+    let (pause, inner_attempt, outer_attempt) = match policy.pause(request.inner_attempt, response, rng) {
+        Some(pause) => (pause, request.inner_attempt + 1, request.outer_attempt),
+        None => (group.outer.as_ref()?.pause(request.outer_attempt, response, rng)?, 1, request.outer_attempt + 1),
+    };
+    let at = response.ended_at + pause.micros;
+    let mut next = Request { at, attempt: request.attempt.saturating_add(1), inner_attempt, outer_attempt, ..request };
+    if failed_items < request.items && group.batch.is_some_and(|batch| batch.resend == Resend::Failed) {
+        next.length = request.length / u32::from(request.items) * u32::from(failed_items);
+        next.items = failed_items;
+    }
+    Some((next, pause))
+}
+
+impl Iterator for Simulation {
+    type Item = Record;
+
+    fn next(&mut self) -> Option<Record> {
+        loop {
+            let arrival = self.arrivals.peek().map_or(i64::MAX, |Reverse((at, _))| *at);
+            let sending = self.waiting.peek().map_or(i64::MAX, |Reverse(request)| request.at);
+            let ending = self.in_flight.peek().map_or(i64::MAX, |Reverse(record)| record.ended_at);
+            let upcoming = arrival.min(sending);
+            if ending <= upcoming || upcoming >= self.horizon {
+                return self.in_flight.pop().map(|Reverse(record)| record);
+            }
+            if sending <= arrival {
+                let Reverse(request) = self.waiting.pop()?;
+                self.send(request);
+            } else {
+                let Reverse((at, index)) = self.arrivals.pop()?;
+                self.start_operations(at, index);
+            }
+        }
+    }
+}
+
+/// The whole log of a scenario, in memory.
+pub fn render(scenario: &Scenario, style: Style) -> (Vec<u8>, Truth) {
+    let mut simulation = Simulation::new(scenario);
+    let (mut log, mut truth) = (Vec::new(), Truth::default());
+    while let Some(record) = simulation.next() {
+        simulation.write(&record, style, &mut log);
+        truth.count(&record);
+    }
+    (log, truth)
+}
