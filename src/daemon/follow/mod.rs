@@ -1,0 +1,173 @@
+//! Follows log files by polling, through rotation and restarts, returning each line once.
+//!
+//! A file is known by its inode together with hashes of its first bytes and of the bytes last read. When the inode
+//! is gone or holds something else, the hashes find the copy in which reading goes on.
+//!
+//! Lines can still be lost in three ways: copytruncate destroys those written between its copy and its truncation;
+//! a generation may be deleted before it is read; and one that is both written and compressed between two scans is
+//! taken for a rotated copy. A new file that only repeats the beginning of a followed one is not read until it differs.
+
+mod cursor;
+mod listing;
+mod position;
+mod rotation;
+mod scan;
+mod source;
+#[cfg(test)]
+mod tests;
+mod tracked;
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::fmt::Display;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use serde::Serialize;
+
+pub use position::Positions;
+use source::{BLOCK, Source};
+use tracked::{Lane, Tracked};
+
+/// How often folders are listed. Open files are checked at every poll.
+const SCAN_INTERVAL: Duration = Duration::from_millis(200);
+
+/// Consecutive lines of one file.
+#[derive(Clone, Debug)]
+pub struct Chunk {
+    /// The path under which the log was found; rotation does not change it.
+    pub path: PathBuf,
+    /// The file's first whole lines, up to 64 KB, for format recognition.
+    pub head: Arc<[u8]>,
+    /// From 1, within the file.
+    pub first_line: u64,
+    /// Whole lines, each with its newline.
+    pub bytes: Vec<u8>,
+    /// Written well before the file was found.
+    pub history: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct FileStatus {
+    /// Where the file is now, or a pattern that matches nothing.
+    pub path: PathBuf,
+    /// Bytes on disk that have not been returned, including an unfinished last line.
+    pub bytes_behind: u64,
+    pub error: Option<String>,
+}
+
+impl FileStatus {
+    fn failed(path: &Path, error: impl Display) -> Self {
+        Self { path: path.to_string_lossy().into_owned().into(), bytes_behind: 0, error: Some(error.to_string()) }
+    }
+}
+
+pub struct Follower {
+    patterns: Vec<String>,
+    /// The patterns that have had their first scan.
+    scanned: Vec<String>,
+    scanned_at: Option<Instant>,
+    /// Generations of one log are in the order in which they were written.
+    files: Vec<Tracked>,
+    /// Stamps of rotated files outside the patterns that were there before following began.
+    ignored: BTreeSet<u64>,
+    /// Stamps of compressed files that are not to be read, to save opening them at every scan.
+    passed: HashSet<u64>,
+    /// What the last scan found besides followed files.
+    notes: Vec<FileStatus>,
+    damaged: Vec<FileStatus>,
+    /// Rotates the log that is served first.
+    turn: usize,
+}
+
+impl Follower {
+    /// Each pattern is a file, a folder or a glob. Nothing is read before the first poll.
+    pub fn new(patterns: Vec<String>, resume: Positions) -> Self {
+        Self {
+            patterns,
+            scanned: resume.patterns,
+            scanned_at: None,
+            files: resume.files.into_iter().map(Tracked::new).collect(),
+            ignored: resume.ignored,
+            passed: HashSet::new(),
+            notes: Vec::new(),
+            damaged: Vec::new(),
+            turn: 0,
+        }
+    }
+
+    /// Returns new lines: live ones first, then history with the budget that is left. One line may overrun the budget.
+    pub fn poll(&mut self, budget_bytes: usize, now: Instant) -> Vec<Chunk> {
+        for file in &mut self.files {
+            file.measure(now);
+        }
+        let is_due = self.scanned_at.is_none_or(|at| now.duration_since(at) >= SCAN_INTERVAL);
+        if is_due || self.files.iter().any(|file| file.suspect) {
+            self.scan(now);
+        }
+        let mut chunks = Vec::new();
+        let mut left = self.read_live(budget_bytes, now, &mut chunks);
+        for file in self.files.iter_mut().filter(|file| file.has_work(Lane::History, now)) {
+            left = left.saturating_sub(file.read(Lane::History, left, now, &mut chunks));
+        }
+        self.release(now);
+        chunks
+    }
+
+    /// Shares the budget among the logs that have new lines, and returns what is left of it.
+    fn read_live(&mut self, mut left: usize, now: Instant, chunks: &mut Vec<Chunk>) -> usize {
+        while left > 0 {
+            let mut logs: BTreeMap<PathBuf, Vec<&mut Tracked>> = BTreeMap::new();
+            for file in self.files.iter_mut().filter(|file| file.has_work(Lane::Live, now)) {
+                logs.entry(file.position.name.clone()).or_default().push(file);
+            }
+            let mut logs: Vec<Vec<&mut Tracked>> = logs.into_values().collect();
+            if logs.is_empty() {
+                break;
+            }
+            let share = (left / logs.len()).max(BLOCK);
+            self.turn = (self.turn + 1) % logs.len();
+            logs.rotate_left(self.turn);
+            for generations in logs {
+                let mut allowed = share.min(left);
+                for file in generations {
+                    let used = file.read(Lane::Live, allowed, now, chunks);
+                    allowed = allowed.saturating_sub(used);
+                    left = left.saturating_sub(used);
+                }
+            }
+        }
+        left
+    }
+
+    fn release(&mut self, now: Instant) {
+        for file in self.files.extract_if(.., |file| file.is_finished()) {
+            if let Some(damage) = file.source.as_ref().and_then(Source::damage) {
+                self.damaged.push(FileStatus::failed(&file.position.path, format!("read only in part: {damage}")));
+            }
+        }
+        for file in &mut self.files {
+            file.settle(now);
+        }
+    }
+
+    /// Just past everything returned so far.
+    pub fn positions(&self) -> Positions {
+        Positions {
+            patterns: self.scanned.clone(),
+            files: self.files.iter().map(|file| file.position.clone()).collect(),
+            ignored: self.ignored.clone(),
+        }
+    }
+
+    /// As of the last poll. Rotated files that are done with are left out.
+    pub fn status(&self) -> Vec<FileStatus> {
+        let followed = self.files.iter().filter(|file| file.lost_since.is_none() && !file.position.settled);
+        followed.map(Tracked::status).chain(self.notes.iter().chain(&self.damaged).cloned()).collect()
+    }
+
+    /// Whether history that can be read is still to come.
+    pub fn has_history(&self) -> bool {
+        self.files.iter().any(|file| file.has_history() && file.lost_since.is_none() && file.error.is_none())
+    }
+}
