@@ -1,0 +1,220 @@
+//! Turns the conditions that hold at each evaluation into alerts. Pure: time is always an argument.
+
+mod clock;
+mod silence;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, VecDeque};
+
+use serde::{Deserialize, Serialize};
+
+use crate::request::Micros;
+pub use clock::EventClock;
+pub use silence::{Matcher, Silence};
+
+const RESOLVED_KEPT: usize = 200;
+
+/// Something wrong that holds now. The rule, host and subject identify it.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Condition {
+    pub rule: String,
+    pub host: Option<String>,
+    /// A source, or a failing rule's name.
+    pub subject: Option<String>,
+    pub severity: String,
+    pub summary: String,
+    pub action: String,
+    /// Worst first.
+    pub clients: Vec<String>,
+    pub began: Micros,
+    /// How long it must hold, from the step that first sees it; 0 fires at once.
+    pub pending: Micros,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum AlertState {
+    Firing,
+    Pending,
+    Resolved,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Alert {
+    pub state: AlertState,
+    pub silenced: bool,
+    pub rule: String,
+    pub host: Option<String>,
+    pub subject: Option<String>,
+    /// Never falls while the alert fires, so that a storm on a threshold escalates once.
+    pub severity: String,
+    pub summary: String,
+    pub action: String,
+    pub clients: Vec<String>,
+    pub began: Micros,
+    pub pending: Micros,
+    pub fired_at: Option<Micros>,
+    pub resolved_at: Option<Micros>,
+}
+
+impl From<&Condition> for Alert {
+    fn from(condition: &Condition) -> Self {
+        let Condition { rule, host, subject, severity, summary, action, clients, began, pending } = condition.clone();
+        Self {
+            state: AlertState::Pending,
+            silenced: false,
+            rule,
+            host,
+            subject,
+            severity,
+            summary,
+            action,
+            clients,
+            began,
+            pending,
+            fired_at: None,
+            resolved_at: None,
+        }
+    }
+}
+
+/// A pending or firing alert.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+struct Open {
+    alert: Alert,
+    first_seen: Micros,
+    /// The first of the latest run of steps without its condition.
+    clear_since: Option<Micros>,
+    /// Receivers have heard of it, so they must hear of its end.
+    announced: bool,
+    /// Receivers know its present severity, and no silence has come since.
+    up_to_date: bool,
+}
+
+impl Open {
+    fn hold(&mut self, condition: &Condition, now: Micros) {
+        let before = std::mem::replace(&mut self.alert, Alert::from(condition));
+        self.clear_since = None;
+        self.alert.began = before.began.min(condition.began);
+        if before.state == AlertState::Firing {
+            self.alert.state = AlertState::Firing;
+            self.alert.fired_at = before.fired_at;
+            if rank(&condition.severity) > rank(&before.severity) {
+                self.up_to_date = false;
+            } else {
+                self.alert.severity = before.severity;
+            }
+        } else if condition.pending <= 0 || now.saturating_sub(self.first_seen) >= condition.pending {
+            self.alert.state = AlertState::Firing;
+            self.alert.fired_at = Some(now);
+        }
+    }
+
+    /// Returns whether the alert stays open without its condition.
+    fn linger(&mut self, now: Micros, keep_firing: Micros) -> bool {
+        let clear_since = *self.clear_since.get_or_insert(now);
+        self.alert.state == AlertState::Firing && now.saturating_sub(clear_since) < keep_firing
+    }
+}
+
+fn rank(severity: &str) -> u8 {
+    match severity {
+        "critical" => 2,
+        "warning" => 1,
+        _ => 0,
+    }
+}
+
+/// Every alert and silence. Restored from its serialized form, it announces nothing twice.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Alerts {
+    open: Vec<Open>,
+    /// Newest first.
+    resolved: VecDeque<Alert>,
+    silences: Vec<Silence>,
+    last_silence_id: u64,
+}
+
+impl Alerts {
+    /// Returns what to announce: alerts that fired, escalated, outlived a silence or resolved.
+    ///
+    /// A firing alert resolves once its condition has been absent for `keep_firing`. A rule that is not `judged` has
+    /// said nothing: its alerts stay as they were and its conditions are ignored.
+    pub fn step(
+        &mut self,
+        now: Micros,
+        active: &[Condition],
+        judged: &dyn Fn(&str) -> bool,
+        keep_firing: Micros,
+    ) -> Vec<Alert> {
+        let mut conditions: BTreeMap<_, &Condition> = BTreeMap::new();
+        for condition in active.iter().filter(|condition| judged(&condition.rule)) {
+            let identity = (condition.rule.clone(), condition.host.clone(), condition.subject.clone());
+            let worst = conditions.entry(identity).or_insert(condition);
+            if rank(&condition.severity) > rank(&worst.severity) {
+                *worst = condition;
+            }
+        }
+
+        let mut changes = Vec::new();
+        for mut open in std::mem::take(&mut self.open) {
+            let identity = (open.alert.rule.clone(), open.alert.host.clone(), open.alert.subject.clone());
+            if let Some(condition) = conditions.remove(&identity) {
+                open.hold(condition, now);
+            } else if judged(&open.alert.rule) && !open.linger(now, keep_firing) {
+                changes.extend(self.close(open, now));
+                continue;
+            }
+            self.open.push(open);
+        }
+        for condition in conditions.into_values() {
+            let alert = Alert::from(condition);
+            let mut open = Open { alert, first_seen: now, clear_since: None, announced: false, up_to_date: false };
+            open.hold(condition, now);
+            self.open.push(open);
+        }
+
+        self.silences.retain(|silence| silence.until > now);
+        self.mark_silenced();
+        for open in self.open.iter_mut().filter(|open| open.alert.state == AlertState::Firing) {
+            if !open.alert.silenced && !open.up_to_date {
+                open.announced = true;
+                changes.push(open.alert.clone());
+            }
+            open.up_to_date = !open.alert.silenced;
+        }
+        changes
+    }
+
+    /// Returns the resolution, if anyone is waiting for it.
+    fn close(&mut self, open: Open, now: Micros) -> Option<Alert> {
+        if open.alert.state != AlertState::Firing {
+            return None;
+        }
+        let alert = Alert { state: AlertState::Resolved, resolved_at: Some(now), ..open.alert };
+        self.resolved.push_front(alert.clone());
+        self.resolved.truncate(RESOLVED_KEPT);
+        open.announced.then_some(alert)
+    }
+
+    /// Firing alerts, then pending ones, each worst first; then the latest resolved ones.
+    pub fn list(&self) -> Vec<Alert> {
+        let mut alerts: Vec<Alert> = self.open.iter().map(|open| open.alert.clone()).collect();
+        alerts.sort_by_key(|alert| (alert.state, std::cmp::Reverse(rank(&alert.severity))));
+        alerts.extend(self.resolved.iter().cloned());
+        alerts
+    }
+
+    /// The firing alerts that no silence covers at `now`.
+    pub fn firing(&self, now: Micros) -> Vec<Alert> {
+        let silences = self.silences(now);
+        self.open
+            .iter()
+            .map(|open| &open.alert)
+            .filter(|alert| alert.state == AlertState::Firing)
+            .filter(|alert| !silences.iter().any(|silence| silence.matcher.matches(alert)))
+            .map(|alert| Alert { silenced: false, ..alert.clone() })
+            .collect()
+    }
+}
