@@ -1,0 +1,101 @@
+//! Alerts in Alertmanager's two shapes: what it accepts, and what it sends to webhooks.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde_json::{Value, json};
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::daemon::alerts::{Alert, AlertState};
+use crate::request::{MILLISECOND, MINUTE, Micros};
+
+/// Four resends long, so that an alert outlives a few lost ones and still ends if the daemon dies.
+const LEASE: Micros = 4 * MINUTE;
+const WORST_CLIENTS: usize = 10;
+/// How Alertmanager writes "no end yet".
+const NO_END: &str = "0001-01-01T00:00:00Z";
+
+/// The body for `POST /api/v2/alerts`. Ends follow the wall clock, or a lagging log's alerts would arrive resolved.
+pub fn alertmanager(alerts: &[Alert], dashboard_url: &str, wall: Micros) -> Value {
+    let entry = |alert: &Alert| {
+        let ends_at = if alert.state == AlertState::Resolved { wall } else { wall + LEASE };
+        json!({
+            "labels": labels(alert),
+            "annotations": annotations(alert),
+            "startsAt": rfc3339(started_at(alert).min(wall)),
+            "endsAt": rfc3339(ends_at),
+            "generatorURL": link(alert, dashboard_url),
+        })
+    };
+    Value::Array(alerts.iter().map(entry).collect())
+}
+
+/// A group of one alert, so that a receiver can open and close an incident by `groupKey`.
+pub fn webhook(alert: &Alert, dashboard_url: &str) -> Value {
+    let (labels, annotations) = (labels(alert), annotations(alert));
+    let pairs: Vec<String> = labels.iter().map(|(name, value)| format!("{name}={}", json!(value))).collect();
+    let group_key = format!("{{}}:{{{}}}", pairs.join(", "));
+    let fingerprint = format!("{:016x}", xxh3_64(group_key.as_bytes()));
+    let ends_at = alert.resolved_at.map_or_else(|| NO_END.to_owned(), rfc3339);
+    json!({
+        "version": "4",
+        "groupKey": group_key,
+        "truncatedAlerts": 0,
+        "status": alert.state,
+        "receiver": "retryscope",
+        "groupLabels": labels,
+        "commonLabels": labels,
+        "commonAnnotations": annotations,
+        "externalURL": dashboard_url,
+        "alerts": [{
+            "status": alert.state,
+            "labels": labels,
+            "annotations": annotations,
+            "startsAt": rfc3339(started_at(alert)),
+            "endsAt": ends_at,
+            "generatorURL": link(alert, dashboard_url),
+            "fingerprint": fingerprint,
+        }],
+    })
+}
+
+/// Labels are an alert's identity. Severity is not among them, as an escalation would then open a second alert.
+fn labels(alert: &Alert) -> BTreeMap<&'static str, String> {
+    present([
+        ("alertname", alert.rule.clone()),
+        ("job", "retryscope".to_owned()),
+        ("host", alert.host.clone().unwrap_or_default()),
+        ("subject", alert.subject.clone().unwrap_or_default()),
+    ])
+}
+
+fn annotations(alert: &Alert) -> BTreeMap<&'static str, String> {
+    present([
+        ("severity", alert.severity.clone()),
+        ("summary", alert.summary.clone()),
+        ("action", alert.action.clone()),
+        ("clients", worst_clients(alert)),
+    ])
+}
+
+fn present(pairs: [(&'static str, String); 4]) -> BTreeMap<&'static str, String> {
+    pairs.into_iter().filter(|(_, value)| !value.is_empty()).collect()
+}
+
+pub fn worst_clients(alert: &Alert) -> String {
+    let (named, others) = alert.clients.split_at(alert.clients.len().min(WORST_CLIENTS));
+    let named = named.join(", ");
+    if others.is_empty() { named } else { format!("{named} and {} more", others.len()) }
+}
+
+pub fn link(alert: &Alert, dashboard_url: &str) -> String {
+    format!("{}/#from={}", dashboard_url.trim_end_matches('/'), alert.began / MILLISECOND)
+}
+
+fn started_at(alert: &Alert) -> Micros {
+    alert.fired_at.unwrap_or(alert.began)
+}
+
+fn rfc3339(time: Micros) -> String {
+    Timestamp::from_microsecond(time).unwrap_or(Timestamp::UNIX_EPOCH).to_string()
+}
