@@ -25,6 +25,11 @@ pub struct Weight {
     pub high: f32,
 }
 
+impl Weight {
+    /// Certainly a retry.
+    pub const CERTAIN: Self = Self { low: 1.0, best: 1.0, high: 1.0 };
+}
+
 /// The failure before a retry, and how the client behaved in between.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct After {
@@ -47,4 +52,12 @@ pub struct After {
     pub observed: bool,
     /// Another retry of the same failure was sent too, as an id shows.
     pub parallel: bool,
+    /// How many attempts in a row, this one included, are surely one operation. At most the true attempt number.
+    pub streak: u32,
+    /// The gap is what the wait or the reset asked for.
+    pub obeyed: bool,
+    /// The gap repeats the one before it, and no wait explains that.
+    pub steady: bool,
+    /// The chain is made of bursts inside a slower loop, or its stated attempt number has started over.
+    pub nested: bool,
 }

@@ -1,0 +1,186 @@
+//! Follows pairs into chains, and describes how the client behaved at each step.
+
+use std::ops::Range;
+
+use super::pair::{GRACE, Pair, Pairs, gap, shortest_wait};
+use super::{After, Link, OpenChains, Weight};
+use crate::request::{MILLISECOND, Micros, Request, SECOND, Traits, WaitSignal};
+
+/// Gaps that differ by no more than this are the same gap.
+const SAME_GAP: Micros = 50 * MILLISECOND;
+/// How long after the wait a retry is still explained by it.
+const OVERSLEEP: Micros = 500 * MILLISECOND;
+/// The shortest pause of an outer retry layer.
+const SHORTEST_PAUSE: Micros = 500 * MILLISECOND;
+
+/// What a chain's next attempt needs to know of the attempts so far.
+#[derive(Clone, Copy, Debug)]
+pub struct Chain {
+    operation: u64,
+    pub attempt: u32,
+    streak: u32,
+    gap: Option<Micros>,
+    bursts: Bursts,
+}
+
+/// Watches for an inner retry layer: equally long bursts of attempts, with pauses between them.
+#[derive(Clone, Copy, Debug, Default)]
+struct Bursts {
+    /// Retries in this burst, and in the one before.
+    retries: u32,
+    previous_retries: u32,
+    longest_gap: Micros,
+    is_regular: bool,
+    has_counter_restarted: bool,
+}
+
+impl Bursts {
+    fn then(self, gap: Micros, precision: Micros, obeyed: bool) -> Self {
+        // Backoff doubles, so a pause has to do more than that.
+        let is_pause = self.retries > 0 && !obeyed && gap >= SHORTEST_PAUSE && gap > 3 * (self.longest_gap + precision);
+        if is_pause {
+            let is_regular = self.retries == self.previous_retries;
+            return Self { retries: 0, previous_retries: self.retries, longest_gap: 0, is_regular, ..self };
+        }
+        let is_regular = self.is_regular && self.retries < self.previous_retries;
+        Self { retries: self.retries + 1, longest_gap: self.longest_gap.max(gap), is_regular, ..self }
+    }
+}
+
+/// One row's place in its chain.
+#[derive(Clone, Copy, Debug)]
+pub struct Step {
+    pub chain: Chain,
+    pub weight: Weight,
+    after: Option<After>,
+    /// An earlier slice placed this row, and left it open.
+    pub carried: bool,
+}
+
+impl Step {
+    pub fn first(row: &Request) -> Self {
+        let attempt = if row.traits.has(Traits::SECOND_HOP) { 1 } else { u32::from(row.stated_attempt.max(1)) };
+        let chain = Chain { operation: row.identity(), attempt, streak: attempt, gap: None, bursts: Bursts::default() };
+        Self { chain, weight: Weight::default(), after: None, carried: false }
+    }
+
+    pub fn link(&self, index: u32) -> Link {
+        let Chain { operation, attempt, .. } = self.chain;
+        Link { index, operation, attempt, weight: self.weight, after: self.after }
+    }
+
+    fn retry(row: &Request, failure: &Request, before: Chain, pair: &Pair) -> Self {
+        let gap = gap(failure, row).max(0);
+        let precision = row.precision().max(failure.precision());
+        let gap_max = pair.rival_gap.max(gap + precision - 1);
+        let confident = pair.confident && !row.traits.has(Traits::ANONYMOUS);
+        let due = shortest_wait(failure);
+        // A client reads a moment in time against its own clock.
+        let is_absolute = matches!(failure.wait_signal, WaitSignal::Date | WaitSignal::Reset);
+        let early = due.is_some_and(|due| gap_max + (if is_absolute { SECOND } else { GRACE }) < due);
+        let obeyed = due.zip(failure.wait()).is_some_and(|(due, wait)| (due - GRACE..=wait + OVERSLEEP).contains(&gap));
+        let steady = precision < SECOND
+            && gap >= 2 * SAME_GAP
+            && before.gap.is_some_and(|previous| (gap - previous).abs() <= SAME_GAP)
+            && !obeyed
+            && !may_obey_unlogged_wait(failure, gap);
+
+        let is_firm = confident && pair.same_operation;
+        let stated = u32::from(row.stated_attempt);
+        let streak = stated.max(if is_firm { before.streak.saturating_add(1) } else { 1 });
+        let is_exact = row.traits.has(Traits::CLIENT_SIDE) && stated > 0;
+        let attempt = if is_exact { stated } else { stated.max(before.attempt.saturating_add(1)) };
+        let mut bursts = if is_firm { before.bursts.then(gap, precision, obeyed) } else { Bursts::default() };
+        bursts.has_counter_restarted |= is_firm && row.stated_attempt == 1 && failure.stated_attempt > 1;
+
+        let after = After {
+            status: failure.status,
+            outcome: failure.outcome,
+            wait_signal: failure.wait_signal,
+            asked: failure.wait(),
+            gap,
+            gap_max,
+            previous_gap: before.gap,
+            early,
+            confident,
+            observed: pair.observed,
+            parallel: pair.parallel,
+            streak,
+            obeyed,
+            steady,
+            nested: bursts.is_regular || bursts.has_counter_restarted,
+        };
+        let chain = Chain { operation: before.operation, attempt, streak, gap: Some(gap), bursts };
+        Self { chain, weight: pair.weight, after: Some(after), carried: false }
+    }
+}
+
+/// `Retry-After` is in whole seconds, so such a gap may be the server's choice where the log would not show it.
+fn may_obey_unlogged_wait(failure: &Request, gap: Micros) -> bool {
+    failure.wait_signal == WaitSignal::NotLogged
+        && failure.outcome.is_refusal()
+        && gap + GRACE >= SECOND
+        && (gap + GRACE) % SECOND <= 2 * GRACE
+}
+
+/// The steps of one window, by row. A row with none is a first attempt.
+#[derive(Default)]
+pub struct Chains {
+    /// One more than the index into `steps`; 0 for no step.
+    slots: Vec<u32>,
+    steps: Vec<Step>,
+    continued: Vec<bool>,
+}
+
+impl Chains {
+    pub fn clear(&mut self) {
+        self.slots.clear();
+        self.steps.clear();
+        self.continued.clear();
+    }
+
+    pub fn get(&self, row: usize) -> Option<&Step> {
+        self.slots.get(row)?.checked_sub(1).map(|slot| &self.steps[slot as usize])
+    }
+
+    /// Whether a retry of this row began before the end of the slice.
+    pub fn is_continued(&self, row: usize) -> bool {
+        self.continued.get(row) == Some(&true)
+    }
+
+    /// Places every paired row up to the end of the slice. `order` has each failure before its retries.
+    pub fn follow(&mut self, rows: &[Request], own: &Range<usize>, order: &[u32], pairs: &Pairs, open: &OpenChains) {
+        self.slots.resize(rows.len(), 0);
+        self.continued.resize(rows.len(), false);
+        for (index, chain) in open.locate_tails(&rows[..own.start]) {
+            self.set(index, Step { chain, weight: Weight::default(), after: None, carried: true });
+        }
+        // Doubtful pairs become links in turn, so that the links add up to the weights.
+        let mut owed = 0.5_f32;
+        for &member in order {
+            let index = member as usize;
+            let Some(pair) = pairs.get(member).filter(|_| index < own.end && self.slots[index] == 0) else { continue };
+            let row = &rows[index];
+            let mut is_linked = pair.confident;
+            if !is_linked && index >= own.start {
+                owed += pair.weight.best;
+                is_linked = owed >= 1.0;
+                owed -= f32::from(u8::from(is_linked));
+            }
+            let step = match pair.failure.filter(|_| is_linked).map(|failure| failure as usize) {
+                Some(failure) => {
+                    self.continued[failure] = true;
+                    let before = self.get(failure).map_or_else(|| Step::first(&rows[failure]).chain, |step| step.chain);
+                    Step::retry(row, &rows[failure], before, pair)
+                }
+                None => Step { weight: pair.weight, ..Step::first(row) },
+            };
+            self.set(index, step);
+        }
+    }
+
+    fn set(&mut self, row: usize, step: Step) {
+        self.steps.push(step);
+        self.slots[row] = self.steps.len() as u32;
+    }
+}

@@ -1,0 +1,76 @@
+//! How often a client repeats a request by chance, as its successes show.
+
+use super::pair::{failed, gap, seconds};
+use crate::request::{MILLISECOND, Micros, Request, SECOND};
+
+/// Upper ends of the ranges of gap that are compared one by one.
+pub const GAP_EDGES: [Micros; 5] = [100 * MILLISECOND, SECOND, 4 * SECOND, 16 * SECOND, Micros::MAX];
+/// Opportunities that a second is worth, for clients with no other traffic to count.
+const OPPORTUNITIES_PER_SECOND: f64 = 0.5;
+
+/// The room that new work had to repeat a request. Counting the client's other requests, and not only time,
+/// makes chance repeats as much likelier in a surge or a burst as they really are.
+pub fn opportunities(requests: usize, time: Micros) -> f64 {
+    requests as f64 + OPPORTUNITIES_PER_SECOND * seconds(time)
+}
+
+/// The time for which a request waited to be repeated. Never 0, so that equal stamps have a rate too.
+pub fn exposure(gap: Micros) -> Micros {
+    gap.max(0) + MILLISECOND
+}
+
+/// What followed the successes of one endpoint's sparse series.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Chance {
+    pub recurrences: u32,
+    opportunities: f64,
+    /// Recurrences and seconds of exposure by range of gap. They show pollers and requests that are sent twice.
+    by_gap: [(u32, f64); GAP_EDGES.len()],
+}
+
+impl Chance {
+    /// Adds the successes of one series, and returns the opportunities that they had to recur.
+    pub fn observe(&mut self, rows: &[Request], members: &[u32]) -> f64 {
+        let mut total = 0.0;
+        for (position, &member) in members.iter().enumerate() {
+            let row = &rows[member as usize];
+            if failed(row) {
+                continue;
+            }
+            let repeat = members.get(position + 1).map(|&next| next as usize);
+            let until = repeat.unwrap_or(rows.len() - 1);
+            let waited = exposure(gap(row, &rows[until]));
+            total += opportunities(until.saturating_sub(member as usize + 1), waited);
+            let mut from = 0;
+            for (&edge, (count, time)) in GAP_EDGES.iter().zip(&mut self.by_gap) {
+                *time += seconds(edge.min(waited) - from);
+                if waited <= edge {
+                    *count += u32::from(repeat.is_some());
+                    break;
+                }
+                from = edge;
+            }
+            self.recurrences += u32::from(repeat.is_some());
+        }
+        self.opportunities += total;
+        total
+    }
+
+    /// Repeats per opportunity for a series with this record of its own, drawn towards the endpoint's rate.
+    pub fn rate(&self, recurrences: u32, opportunities: f64) -> f64 {
+        f64::from(recurrences + 1) / (opportunities + self.opportunities / f64::from(self.recurrences))
+    }
+
+    /// The repeats that a success would get between two gaps. One recurrence in a range is no pattern.
+    pub fn expected_between(&self, from: Micros, to: Micros) -> f64 {
+        let (mut lower, mut expected) = (0, 0.0);
+        for (&edge, &(count, time)) in GAP_EDGES.iter().zip(&self.by_gap) {
+            let overlap = edge.min(to) - from.max(lower);
+            if overlap > 0 && count > 1 {
+                expected += seconds(overlap) * f64::from(count - 1) / time;
+            }
+            lower = edge;
+        }
+        expected
+    }
+}

@@ -1,0 +1,160 @@
+//! Infers retries in series that new work repeats all the time. The fit says how many there are; the pairs made
+//! here only say which requests carry that weight.
+
+use super::Weight;
+use super::delay::{Anchor, Arrival, Delay};
+use super::fit::{Fit, Fitter};
+use super::likelihood::Band;
+use super::pair::{Pair, Pairs, ROUNDING, failed, horizon};
+use super::series::{CROWDED_RECURRENCES, Series};
+use super::share::Habit;
+use crate::request::{Micros, Request, SECOND, Traits};
+
+/// How late a retry that missed the usual delay may come.
+const LATEST: Micros = 20 * SECOND;
+
+#[derive(Default)]
+pub struct Crowded {
+    fitter: Fitter,
+    starts: Vec<Micros>,
+    arrivals: Vec<Arrival>,
+    /// Unanswered failures by the moment from which their delay runs, each with its position in the series.
+    queue: Vec<(Micros, usize)>,
+    /// Positions of failures and their retries.
+    matched: Vec<(usize, usize)>,
+    is_answered: Vec<bool>,
+    is_retry: Vec<bool>,
+}
+
+impl Crowded {
+    /// Pairs one series, and returns the fit that it used. `earlier` is the fit from when the trouble began.
+    pub fn pair(
+        &mut self,
+        rows: &[Request],
+        members: &[u32],
+        series: &Series,
+        habit: Habit,
+        earlier: Option<Fit>,
+        pairs: &mut Pairs,
+    ) -> Fit {
+        if members.len() < 2 {
+            return earlier.unwrap_or_default();
+        }
+        let is_coarse = rows[members[0] as usize].traits.has(Traits::WHOLE_SECONDS);
+        self.lay_out(rows, members, series, is_coarse);
+        // Deep in an outage there are too few successes to tell a poller from a loop.
+        let controls = series.recurrences;
+        let fit = earlier
+            .filter(|fit| controls < CROWDED_RECURRENCES || 4 * controls < fit.controls)
+            .unwrap_or_else(|| self.fitter.fit(&self.arrivals, is_coarse, habit, controls));
+        if fit.shares[2] == 0.0 {
+            return fit;
+        }
+
+        self.matched.clear();
+        for flags in [&mut self.is_answered, &mut self.is_retry] {
+            flags.clear();
+            flags.resize(members.len(), false);
+        }
+        let Delay { anchor, band } = fit.delay;
+        self.match_in_order(fit.delay);
+        let usual = self.matched.len();
+        self.match_in_order(Delay {
+            anchor: if anchor == Anchor::Reopening { Anchor::End } else { anchor },
+            band: Band { from: band.from.min(0), to: band.to.max(LATEST) },
+        });
+
+        let failures = self.arrivals.iter().filter(|arrival| arrival.draws_retry).count().min(members.len() - 1);
+        let retries = fit.shares.map(|share| share * failures as f64);
+        let usual_weight = spread(retries, 0, usual);
+        let late_weight = spread(retries, usual, self.matched.len() - usual);
+        for (number, &(failure, retry)) in self.matched.iter().enumerate() {
+            let (is_usual, failure) = (number < usual, members[failure]);
+            let rival_gap = match (is_usual && fit.is_delay_clear, is_coarse) {
+                (true, true) => 0,
+                (true, false) => band.to,
+                (false, _) => horizon(&rows[failure as usize]),
+            };
+            let pair = Pair {
+                failure: Some(failure),
+                weight: if is_usual { usual_weight } else { late_weight },
+                rival_gap,
+                confident: is_usual && fit.is_proven && usual_weight.low >= 0.6,
+                same_operation: fit.is_endless,
+                ..Pair::default()
+            };
+            if pair.weight.high > 0.0 {
+                pairs.set(members[retry], pair);
+            }
+        }
+        fit
+    }
+
+    fn lay_out(&mut self, rows: &[Request], members: &[u32], series: &Series, is_coarse: bool) {
+        self.starts.clear();
+        self.starts.extend(members.iter().map(|&member| rows[member as usize].started_at));
+        if is_coarse {
+            // An even spread would look like a rhythm. A random one is what independent arrivals would give.
+            for (position, start) in self.starts.iter_mut().enumerate() {
+                *start += scatter(position as u64);
+            }
+            self.starts.sort_unstable();
+        }
+        self.arrivals.clear();
+        self.arrivals.extend(members.iter().zip(&self.starts).map(|(&member, &start)| {
+            let row = &rows[member as usize];
+            Arrival {
+                stamp: row.started_at,
+                start,
+                end: start + (row.ended_at - row.started_at - ROUNDING).max(0),
+                wait: row.wait().filter(|_| failed(row)),
+                reset: row.reset().filter(|_| failed(row)),
+                reopening: None,
+                is_success: !failed(row),
+                draws_retry: series.draws_retry(row),
+            }
+        }));
+        let mut next_success = None;
+        for arrival in self.arrivals.iter_mut().rev() {
+            arrival.reopening = next_success;
+            if arrival.is_success {
+                next_success = Some(arrival.start);
+            }
+        }
+    }
+
+    /// Gives each free arrival the oldest unanswered failure whose delay it fits.
+    fn match_in_order(&mut self, delay: Delay) {
+        let unanswered = self.arrivals.iter().enumerate().filter(|&(at, it)| it.draws_retry && !self.is_answered[at]);
+        self.queue.clear();
+        self.queue.extend(unanswered.filter_map(|(at, failure)| Some((failure.moment(delay.anchor, 0)?, at))));
+        self.queue.sort_unstable();
+        let mut head = 0;
+        for (position, arrival) in self.arrivals.iter().enumerate() {
+            while self.queue.get(head).is_some_and(|&(moment, _)| arrival.start - moment > delay.band.to) {
+                head += 1;
+            }
+            let Some(&(moment, failure)) = self.queue.get(head) else { break };
+            if !self.is_retry[position] && arrival.start - moment >= delay.band.from && failure < position {
+                self.is_answered[failure] = true;
+                self.is_retry[position] = true;
+                self.matched.push((failure, position));
+                head += 1;
+            }
+        }
+    }
+}
+
+/// Shares out the low, best and high number of retries, less those `taken`, among `pairs` pairs.
+fn spread(retries: [f64; 3], taken: usize, pairs: usize) -> Weight {
+    let [low, best, high] = retries.map(|total| ((total - taken as f64) / pairs.max(1) as f64).clamp(0.0, 1.0) as f32);
+    Weight { low, best, high }
+}
+
+/// A part of a second that looks random, but is the same in every run.
+fn scatter(seed: u64) -> Micros {
+    let mixed = seed.wrapping_add(1).wrapping_mul(0x9E37_79B9_7F4A_7C15);
+    let mixed = (mixed ^ (mixed >> 30)).wrapping_mul(0xBF58_476D_1CE4_E5B9);
+    let mixed = (mixed ^ (mixed >> 27)).wrapping_mul(0x94D0_49BB_1331_11EB);
+    (mixed >> 32) as Micros % SECOND
+}

@@ -1,0 +1,281 @@
+//! Estimates what share of a crowded series' failures were retried, and after what delay.
+//!
+//! Each candidate delay says "arrivals are a flat rate plus echoes of failures". It earns credit only as far as it
+//! beats its control, "echoes of any request at that delay", and the explanations that need no retry: a flat rate,
+//! a drifting rate, a poller's rhythm and a surge.
+
+use super::delay::{
+    Anchor, Arrival, COARSE_DELAYS, COARSE_SEARCH, DRIFT, Delay, PRECISE_DELAYS, PRECISE_SEARCH, STRAGGLERS,
+};
+use super::likelihood::{
+    Band, LANES, commonest_delay, echo_density, evidence, likeliest_surge, likelihoods, log_mean, span,
+};
+use super::pair::seconds;
+use super::share::{Habit, Posterior, STEPS, share_at};
+use crate::request::{MILLISECOND, Micros, SECOND};
+
+/// What the rival explanations pay for their freedom, in natural logarithms of odds.
+const CONTROL_COST: f64 = 2.0;
+const DRIFT_COST: f64 = 3.0;
+const SURGE_COST: f64 = 6.0;
+/// The evidence that an accusation needs; less for a loop that makes up nearly all of the traffic.
+const PROOF: f64 = 9.0;
+const PROOF_OF_LOOP: f64 = 4.0;
+/// How far a delay must lead the slower ones before gaps are taken to be that short.
+const CLEAR_LEAD: f64 = 5.0;
+/// A rise that is shorter than this many seconds is a burst, and no surge.
+const SHORTEST_SURGE: f64 = 8.0;
+/// Below this many requests a second, a flat rate does not clear a client: it may hold new work while it retries.
+const QUIET_RATE: f64 = 2.0;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Fit {
+    pub delay: Delay,
+    /// The low, best and high share of failures that were retried.
+    pub shares: [f64; 3],
+    /// The evidence is strong enough to accuse on.
+    pub is_proven: bool,
+    /// No slower or more obedient delay comes close.
+    pub is_delay_clear: bool,
+    /// So many failures are retried that chains must be longer than any usual cap.
+    pub is_endless: bool,
+    /// How many successes served as the control.
+    pub controls: u32,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Candidate {
+    delay: Delay,
+    /// A fixed delay between whole-second stamps is measured on the stamps themselves.
+    on_stamps: bool,
+    likelihood: f64,
+    /// The lead over every explanation that needs no retry.
+    lead: f64,
+}
+
+#[derive(Default)]
+pub struct Fitter {
+    starts: Vec<Micros>,
+    stamps: Vec<Micros>,
+    failures: Vec<Micros>,
+    everything: Vec<Micros>,
+    density: Vec<f64>,
+    stragglers: Vec<f64>,
+    blend: Vec<f64>,
+    counts: Vec<u32>,
+    candidates: Vec<Candidate>,
+}
+
+/// The facts about a series that every candidate needs.
+#[derive(Clone, Copy)]
+struct Setting {
+    is_coarse: bool,
+    /// The most retries that there can be.
+    failures: usize,
+    usual_wait: Option<Micros>,
+}
+
+impl Fitter {
+    /// Fits a series of at least two arrivals, in order of start.
+    pub fn fit(&mut self, arrivals: &[Arrival], is_coarse: bool, habit: Habit, controls: u32) -> Fit {
+        let setting = self.prepare(arrivals, is_coarse);
+        let (null, surge) = self.explain_without_retries(arrivals, is_coarse);
+        self.list_candidates(arrivals, setting);
+        let strongest_control = self.score_candidates(arrivals, setting, null);
+
+        let lead = log_mean(self.candidates.iter().map(|candidate| candidate.lead));
+        let rank = |candidate: &Candidate| candidate.lead + 0.1 * candidate.likelihood;
+        let chosen = self.candidates.iter().copied().max_by(|a, b| rank(a).total_cmp(&rank(b))).unwrap_or_default();
+        let likeliest = self.candidates.iter().map(|candidate| candidate.likelihood).fold(f64::MIN, f64::max);
+        let is_delay_clear = chosen.delay.anchor == Anchor::End
+            && self.candidates.iter().all(|rival| {
+                let is_slower =
+                    rival.delay.anchor != Anchor::End || rival.delay.band.to > chosen.delay.band.to.max(SECOND);
+                !is_slower || chosen.likelihood - rival.likelihood >= CLEAR_LEAD
+            });
+
+        let posterior = self.posterior(arrivals, setting, chosen, habit);
+        let retries_at_all = 1.0 / (1.0 + (-lead - habit.log_odds).exp());
+        let low = if retries_at_all > 0.9 { posterior.quantile(0.1) } else { 0.0 };
+        let mut best = retries_at_all * posterior.mean();
+        let mut high = if retries_at_all > 0.02 { posterior.quantile(0.9) } else { 0.0 };
+        if chosen.delay.anchor == Anchor::Reopening {
+            // The request that shows a reopening is likely a retry too, but cannot be its own evidence.
+            self.failures.dedup();
+            let unseen = 1.0 + self.failures.len() as f64 / setting.failures.max(1) as f64;
+            (best, high) = ((best * unseen).min(1.0), (high * unseen).min(1.0));
+        }
+        let floor = posterior.quantile(0.05);
+        let is_endless = retries_at_all > 0.9 && best >= 0.93 && floor >= 0.88;
+        if is_endless {
+            // Such a client is out of workers for new work, so its calm rate overstates its demand.
+            best = 1.0;
+        }
+        if is_coarse && retries_at_all > 0.5 {
+            high = high.max(0.85);
+        }
+        if (arrivals.len() as f64) < QUIET_RATE * seconds(span(&self.starts)) {
+            high = high.max(0.7);
+        }
+
+        let (mut rival, needed) = if is_endless { (null, PROOF_OF_LOOP) } else { (null.max(strongest_control), PROOF) };
+        if !is_coarse {
+            rival = rival.max(surge);
+        }
+        let is_proven = lead.min(likeliest - rival) >= needed && floor >= 0.4;
+        let shares = [low.min(best), best, high.max(best)];
+        Fit { delay: chosen.delay, shares, is_proven, is_delay_clear, is_endless, controls }
+    }
+
+    fn prepare(&mut self, arrivals: &[Arrival], is_coarse: bool) -> Setting {
+        self.starts.clear();
+        self.starts.extend(arrivals.iter().map(|arrival| arrival.start));
+        self.stamps.clear();
+        self.stamps.extend(arrivals.iter().map(|arrival| arrival.stamp));
+        let failing = arrivals.iter().filter(|arrival| arrival.draws_retry);
+        let failures = failing.clone().count();
+        let waits = &mut self.failures;
+        waits.clear();
+        waits.extend(failing.filter_map(|arrival| arrival.wait));
+        let middle = waits.len() / 2;
+        let usual_wait = (2 * waits.len() > failures).then(|| *waits.select_nth_unstable(middle).1);
+        Setting { is_coarse, failures: failures.min(arrivals.len() - 1), usual_wait }
+    }
+
+    /// The likelihood of the best explanation with no retries, and that of a surge whether or not it counts as one.
+    fn explain_without_retries(&mut self, arrivals: &[Arrival], is_coarse: bool) -> (f64, f64) {
+        let mut null = (self.self_echo(DRIFT) - DRIFT_COST).max(0.0);
+        if !is_coarse
+            && let Some(period) = commonest_delay(&self.starts, &self.starts, PRECISE_SEARCH, &mut self.counts)
+        {
+            null = null.max(self.self_echo(around(period, 25 * MILLISECOND)) - DRIFT_COST);
+        }
+        let Some(surge) = likeliest_surge(&self.starts) else { return (null, 0.0) };
+        // Retries cannot raise the successes above the calm rate. Only new demand can.
+        let successes = arrivals[surge.arrivals].iter().filter(|arrival| arrival.is_success).count() as f64;
+        let calm = surge.calm_rate * surge.length;
+        let has_risen = successes > calm + 2.0 * (calm * (1.0 + surge.length / surge.rest)).sqrt();
+        let likelihood = surge.likelihood - SURGE_COST;
+        (if has_risen && surge.length >= SHORTEST_SURGE { null.max(likelihood) } else { null }, likelihood)
+    }
+
+    /// The likelihood that any request is followed by another, start to start.
+    fn self_echo(&mut self, band: Band) -> f64 {
+        echo_density(&self.starts, &self.starts, band, &mut self.density);
+        evidence(&self.density, self.starts.len() - 1)
+    }
+
+    fn list_candidates(&mut self, arrivals: &[Arrival], setting: Setting) {
+        self.candidates.clear();
+        let on_stamps = setting.is_coarse;
+        self.place_failures(arrivals, setting, Candidate { on_stamps, ..Candidate::default() });
+        let (times, search, reach, delays) = if setting.is_coarse {
+            (&self.stamps, COARSE_SEARCH, SECOND, &COARSE_DELAYS)
+        } else {
+            (&self.starts, PRECISE_SEARCH, 25 * MILLISECOND, &PRECISE_DELAYS)
+        };
+        if let Some(fixed) = commonest_delay(times, &self.failures, search, &mut self.counts).filter(|&at| at >= reach)
+        {
+            let delay = Delay { anchor: Anchor::End, band: around(fixed, reach) };
+            self.candidates.push(Candidate { delay, on_stamps, ..Candidate::default() });
+        }
+        let has_resets = arrivals.iter().any(|arrival| arrival.draws_retry && arrival.reset.is_some());
+        let possible = delays.iter().filter(|delay| match delay.anchor {
+            Anchor::End => true,
+            Anchor::Wait => setting.usual_wait.is_some(),
+            Anchor::Reset => setting.usual_wait.is_some() && has_resets,
+            Anchor::Reopening => setting.usual_wait.is_none(),
+        });
+        self.candidates.extend(possible.map(|&delay| Candidate { delay, ..Candidate::default() }));
+    }
+
+    /// Scores every candidate, and returns the likelihood of the strongest control.
+    fn score_candidates(&mut self, arrivals: &[Arrival], setting: Setting, null: f64) -> f64 {
+        let (mut strongest, mut placed) = (f64::MIN, None);
+        for index in 0..self.candidates.len() {
+            let candidate = self.candidates[index];
+            let Delay { anchor, band } = candidate.delay;
+            if placed.replace((anchor, candidate.on_stamps)) != Some((anchor, candidate.on_stamps)) {
+                self.place_failures(arrivals, setting, candidate);
+                // Every request has the same next success as its neighbours, so that anchor has no control of its own.
+                let anchor = if anchor == Anchor::Reopening { Anchor::End } else { anchor };
+                place(arrivals.iter(), anchor, candidate.on_stamps, setting, &mut self.everything);
+            }
+            self.echo(candidate, false);
+            let likelihood = evidence(&self.density, setting.failures);
+            let mut control = f64::MIN;
+            // A candidate that has lost already needs no control.
+            if likelihood > null - CONTROL_COST {
+                self.echo(candidate, true);
+                control = evidence(&self.density, arrivals.len() - 1);
+                if anchor == Anchor::End && band.from == 0 && !setting.is_coarse {
+                    // Requests that are sent in a burst follow quick failures, but overlap slow successes.
+                    control = control.max(self.self_echo(band));
+                }
+                control -= CONTROL_COST;
+            }
+            strongest = strongest.max(control);
+            self.candidates[index] = Candidate { likelihood, lead: likelihood - null.max(control), ..candidate };
+        }
+        strongest
+    }
+
+    fn place_failures(&mut self, arrivals: &[Arrival], setting: Setting, candidate: Candidate) {
+        let failing = arrivals.iter().filter(|arrival| arrival.draws_retry);
+        place(failing, candidate.delay.anchor, candidate.on_stamps, setting, &mut self.failures);
+    }
+
+    fn echo(&mut self, candidate: Candidate, of_everything: bool) {
+        let events = if of_everything { &self.everything } else { &self.failures };
+        let band = candidate.delay.band;
+        if candidate.on_stamps {
+            echo_density(&self.stamps, events, around((band.from + band.to) / 2, SECOND / 2), &mut self.density);
+        } else {
+            echo_density(&self.starts, events, band, &mut self.density);
+        }
+    }
+
+    /// The share of failures that were retried, given that some were. Leaves the chosen anchors in `self.failures`.
+    fn posterior(&mut self, arrivals: &[Arrival], setting: Setting, chosen: Candidate, habit: Habit) -> Posterior {
+        self.place_failures(arrivals, setting, Candidate::default());
+        echo_density(&self.starts, &self.failures, STRAGGLERS, &mut self.stragglers);
+        self.place_failures(arrivals, setting, chosen);
+        self.echo(chosen, false);
+        let blends = [0.0, 0.04, 0.3].map(|part| (part, evidence(self.blend(part), setting.failures)));
+        let part = blends.into_iter().max_by(|a, b| a.1.total_cmp(&b.1)).map_or(0.0, |(part, _)| part);
+        let density = self.blend(part);
+        let mut logs = [0.0; STEPS];
+        for (chunk, lanes) in logs.chunks_mut(LANES).enumerate() {
+            let shares = std::array::from_fn(|lane| share_at(chunk * LANES + lane));
+            lanes.copy_from_slice(&likelihoods(density, setting.failures, shares));
+        }
+        Posterior::new(logs, habit)
+    }
+
+    fn blend(&mut self, stragglers: f64) -> &[f64] {
+        let both = self.density.iter().zip(&self.stragglers);
+        self.blend.clear();
+        self.blend.extend(both.map(|(main, rest)| main + stragglers * (rest - main)));
+        &self.blend
+    }
+}
+
+fn around(middle: Micros, reach: Micros) -> Band {
+    Band { from: middle - reach, to: middle + reach }
+}
+
+/// Writes the sorted moments from which the echoes of these arrivals run.
+fn place<'a>(
+    arrivals: impl Iterator<Item = &'a Arrival>,
+    anchor: Anchor,
+    on_stamps: bool,
+    setting: Setting,
+    moments: &mut Vec<Micros>,
+) {
+    moments.clear();
+    moments.extend(arrivals.filter_map(|arrival| {
+        let spread = if on_stamps { arrival.start - arrival.stamp } else { 0 };
+        arrival.moment(anchor, setting.usual_wait.unwrap_or(0)).map(|moment| moment - spread)
+    }));
+    moments.sort_unstable();
+}

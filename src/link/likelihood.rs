@@ -1,0 +1,145 @@
+//! The arithmetic of explaining arrival times as a flat rate plus echoes of earlier events.
+//!
+//! Every likelihood here is a natural logarithm, relative to a flat rate alone.
+
+use std::ops::Range;
+
+use super::pair::seconds;
+use crate::request::{Micros, SECOND};
+
+/// How many shares are tried in one pass over the arrivals.
+pub const LANES: usize = 8;
+/// Shares of events that have an echo, from "one retry now and then" to "never gives up".
+const SHARES: [f64; LANES] = [0.2, 0.45, 0.65, 0.77, 0.85, 0.92, 0.97, 0.995];
+
+/// A range of delays.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Band {
+    pub from: Micros,
+    pub to: Micros,
+}
+
+/// The time from the first arrival to the last; at least a second.
+pub fn span(arrivals: &[Micros]) -> Micros {
+    arrivals.last().zip(arrivals.first()).map_or(0, |(last, first)| last - first).max(SECOND)
+}
+
+/// Writes how dense the echoes of `events` are at each arrival, where 1 is an even spread. Both lists are sorted.
+pub fn echo_density(arrivals: &[Micros], events: &[Micros], band: Band, density: &mut Vec<f64>) {
+    let width = band.to - band.from;
+    let end = arrivals.last().copied().unwrap_or(0);
+    let seen: Micros = events.iter().map(|event| (end - band.from - event).clamp(0, width)).sum();
+    let scale = span(arrivals) as f64 / seen.max(width / 2) as f64;
+    let (mut begun, mut over) = (0, 0);
+    density.clear();
+    density.extend(arrivals.iter().map(|&arrival| {
+        while begun < events.len() && events[begun] < arrival - band.from {
+            begun += 1;
+        }
+        while over < begun && events[over] < arrival - band.to {
+            over += 1;
+        }
+        (begun - over) as f64 * scale
+    }));
+}
+
+/// The likelihood that each of `shares` of `events` events had an echo among the arrivals. `events` is below their count.
+pub fn likelihoods(density: &[f64], events: usize, shares: [f64; LANES]) -> [f64; LANES] {
+    let echoes = shares.map(|share| share * events as f64 / density.len() as f64);
+    let mut sums = [0.0; LANES];
+    // Logarithms are slow, and this many factors cannot overflow.
+    for chunk in density.chunks(24) {
+        let mut products = [1.0_f64; LANES];
+        for &value in chunk {
+            for (product, echo) in products.iter_mut().zip(echoes) {
+                *product *= 1.0 + echo * (value - 1.0);
+            }
+        }
+        for (sum, product) in sums.iter_mut().zip(products) {
+            *sum += product.ln();
+        }
+    }
+    sums
+}
+
+/// The likelihood of echoes with this density, whatever their share.
+pub fn evidence(density: &[f64], events: usize) -> f64 {
+    log_mean(likelihoods(density, events, SHARES).into_iter())
+}
+
+/// The logarithm of the mean of numbers that are given as logarithms.
+pub fn log_mean(logs: impl ExactSizeIterator<Item = f64> + Clone) -> f64 {
+    let (count, top) = (logs.len(), logs.clone().fold(f64::MIN, f64::max));
+    top + (logs.map(|log| (log - top).exp()).sum::<f64>() / count as f64).ln()
+}
+
+/// The commonest delay from an event to a later arrival, found to within `run` buckets of size `bucket`.
+pub fn commonest_delay(
+    arrivals: &[Micros],
+    events: &[Micros],
+    (bucket, run): (Micros, usize),
+    counts: &mut Vec<u32>,
+) -> Option<Micros> {
+    const SHORTEST: Micros = 80_000;
+    const LONGEST: Micros = 32 * SECOND;
+    counts.clear();
+    for &event in events.iter().step_by(events.len().div_ceil(48).max(1)) {
+        let later = &arrivals[arrivals.partition_point(|&arrival| arrival < event + SHORTEST)..];
+        for delay in later.iter().take(64).map(|arrival| arrival - event).take_while(|&delay| delay <= LONGEST) {
+            let at = ((delay + bucket / 2) as u32 / bucket as u32) as usize;
+            if counts.len() < at + run {
+                counts.resize(at + run, 0);
+            }
+            counts[at] += 1;
+        }
+    }
+    let (mut best, mut best_at) = (0, 0);
+    for (at, neighbours) in counts.windows(run).enumerate() {
+        let count: u32 = neighbours.iter().sum();
+        // A rhythm shows at every multiple of its period too, so a later peak must be clearly higher.
+        if count > best && (at < best_at + run || 4 * count > 5 * best) {
+            (best, best_at) = (count, at);
+        }
+    }
+    (best >= 4).then(|| best_at as Micros * bucket + (run as Micros - 1) * bucket / 2)
+}
+
+/// A stretch in which arrivals are denser than elsewhere.
+pub struct Surge {
+    pub likelihood: f64,
+    pub arrivals: Range<usize>,
+    /// In seconds, as is `rest`, the time outside it.
+    pub length: f64,
+    pub rest: f64,
+    /// Arrivals a second outside it.
+    pub calm_rate: f64,
+}
+
+/// The likeliest single surge, found by turns: the best stretch for two rates, then the best rates for that stretch.
+pub fn likeliest_surge(arrivals: &[Micros]) -> Option<Surge> {
+    let (count, time) = (arrivals.len() as f64, seconds(span(arrivals)));
+    let (mut busy_rate, mut calm_rate) = (2.0 * count / time, 0.5 * count / time);
+    let mut surge = None;
+    for _ in 0..3 {
+        let (gain, cost) = ((busy_rate / calm_rate).ln(), (busy_rate - calm_rate) / SECOND as f64);
+        let (mut score, mut start, mut best, mut stretch) = (0.0, 0, 0.0, (0, 0));
+        for (before, two) in arrivals.windows(2).enumerate() {
+            score += gain - cost * (two[1] - two[0]) as f64;
+            if score <= 0.0 {
+                (score, start) = (0.0, before + 1);
+            } else if score > best {
+                (best, stretch) = (score, (start, before + 1));
+            }
+        }
+        let inside = (stretch.1 - stretch.0) as f64;
+        let length = seconds(arrivals[stretch.1] - arrivals[stretch.0]);
+        let rest = time - length;
+        if inside < 2.0 || length < 1.0 || rest < 1.0 || inside / length <= (count - inside) / rest {
+            return None;
+        }
+        (busy_rate, calm_rate) = (inside / length, (count - inside) / rest);
+        let likelihood = inside * busy_rate.ln() + (count - inside) * calm_rate.ln() - count * (count / time).ln();
+        surge = Some(Surge { likelihood, arrivals: stretch.0 + 1..stretch.1 + 1, length, rest, calm_rate });
+    }
+    surge
+}

@@ -1,0 +1,205 @@
+//! Sorts a window into series: the rows that could be attempts at one operation.
+
+use super::OpenChains;
+use super::pair::failed;
+use crate::request::{Micros, Outcome, Request, Traits};
+
+const MIX: u64 = 0x9E37_79B9_7F4A_7C15;
+/// A series is crowded when it recurs after this many successes, has this many failures, and is either
+/// a twentieth of the client's traffic or recurs very often.
+pub const CROWDED_RECURRENCES: u32 = 3;
+const CROWDED_FAILURES: u32 = 4;
+const CROWDED_SHARE: usize = 20;
+const VERY_OFTEN: u32 = 20;
+/// Among successes, permanent errors draw retries only when this many come in a row.
+const PERMANENT_RUN: u32 = 3;
+
+/// How the retries of a series are inferred.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Kind {
+    /// New work seldom repeats this request, so each repeat can be weighed by itself.
+    #[default]
+    Sparse,
+    /// New work repeats this request all the time, so only rates can tell.
+    Crowded,
+    /// Ids or attempt numbers say all that can be known.
+    Settled,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Series {
+    pub key: u64,
+    pub kind: Kind,
+    pub endpoint: u32,
+    start: u32,
+    pub len: u32,
+    last: u32,
+    /// Rows that can draw a retry; see [`Series::draws_retry`].
+    pub failures: u32,
+    /// Successes after which the request came again: the control for repeats after a failure.
+    pub recurrences: u32,
+    pub has_ids: bool,
+    pub has_stated_retries: bool,
+    ignores_permanent: bool,
+}
+
+impl Series {
+    pub fn draws_retry(&self, row: &Request) -> bool {
+        failed(row) && !(self.ignores_permanent && row.outcome == Outcome::Permanent)
+    }
+
+    /// Whether the trouble may run on into the next slice, which may then hold no success to compare with.
+    pub fn is_failing_at(&self, rows: &[Request], slice_end: Micros) -> bool {
+        let last = &rows[self.last as usize];
+        last.started_at >= slice_end - super::CONTEXT && self.draws_retry(last)
+    }
+
+    fn count(&mut self, rows: &[Request], members: &[u32]) {
+        let (mut successes, mut permanent, mut run, mut longest_run) = (0, 0, 0, 0);
+        for &member in members {
+            let row = &rows[member as usize];
+            let is_permanent = row.outcome == Outcome::Permanent;
+            successes += u32::from(!failed(row));
+            permanent += u32::from(is_permanent);
+            run = if is_permanent { run + 1 } else { 0 };
+            longest_run = longest_run.max(run);
+            self.has_stated_retries |= row.stated_attempt > 1;
+            self.last = member;
+        }
+        self.ignores_permanent = successes > 0 && longest_run < PERMANENT_RUN;
+        self.failures = self.len - successes - if self.ignores_permanent { permanent } else { 0 };
+        self.recurrences = successes - u32::from(!failed(&rows[self.last as usize]));
+    }
+}
+
+/// Numbers keys in order of first sight. Unlike a hash map, it resets in time proportional to the window at hand.
+#[derive(Default)]
+pub struct Numbering {
+    /// One more than the index into `keys`; 0 for an empty slot.
+    slots: Vec<u32>,
+    keys: Vec<u64>,
+}
+
+impl Numbering {
+    /// Forgets everything, and makes room for `most` distinct keys.
+    pub fn reset(&mut self, most: usize) {
+        self.keys.clear();
+        self.slots.clear();
+        self.slots.resize((2 * most).next_power_of_two(), 0);
+    }
+
+    pub fn number(&mut self, key: u64) -> usize {
+        let mask = self.slots.len() - 1;
+        let mut slot = ((key ^ (key >> 32)).wrapping_mul(MIX) >> 32) as usize & mask;
+        loop {
+            match self.slots[slot] as usize {
+                0 => {
+                    self.keys.push(key);
+                    self.slots[slot] = self.keys.len() as u32;
+                    return self.keys.len() - 1;
+                }
+                taken if self.keys[taken - 1] == key => return taken - 1,
+                _ => slot = (slot + 1) & mask,
+            }
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Grouping {
+    pub series: Vec<Series>,
+    /// Rows by series, and by time within each.
+    order: Vec<u32>,
+    /// Each row with the number of its series.
+    numbered: Vec<(u32, u32)>,
+    numbering: Numbering,
+}
+
+impl Grouping {
+    /// Groups `rows`, of which the first `older` were carried over from before the window.
+    pub fn group(&mut self, rows: &[Request], older: usize, open: &OpenChains) {
+        self.series.clear();
+        self.numbered.clear();
+        self.numbering.reset(rows.len());
+        for (index, row) in rows.iter().enumerate().filter(|(_, row)| !row.traits.has(Traits::SECOND_HOP)) {
+            let key = key(row);
+            let number = self.numbering.number(key);
+            if number == self.series.len() {
+                self.series.push(Series {
+                    key,
+                    endpoint: row.endpoint,
+                    has_ids: row.operation_id != 0,
+                    ..Series::default()
+                });
+            }
+            self.series[number].len += 1;
+            self.numbered.push((index as u32, number as u32));
+        }
+
+        let mut end = 0;
+        for series in &mut self.series {
+            end += series.len;
+            series.start = end;
+        }
+        self.order.clear();
+        self.order.resize(self.numbered.len(), 0);
+        for &(index, number) in self.numbered.iter().rev() {
+            let series = &mut self.series[number as usize];
+            series.start -= 1;
+            self.order[series.start as usize] = index;
+        }
+
+        for series in &mut self.series {
+            let members = &mut self.order[series.start as usize..][..series.len as usize];
+            if members.len() > 1 && rows[members[0] as usize].traits.has(Traits::WHOLE_SECONDS) {
+                order_ties(rows, members);
+            }
+            series.count(rows, members);
+            let is_common = members.len() * CROWDED_SHARE >= rows.len() || series.recurrences >= VERY_OFTEN;
+            let is_crowded = series.failures >= CROWDED_FAILURES
+                && series.last as usize >= older
+                && ((series.recurrences >= CROWDED_RECURRENCES && is_common) || open.fit(series.key).is_some());
+            series.kind = if series.has_ids || (is_crowded && series.has_stated_retries) {
+                Kind::Settled
+            } else if is_crowded {
+                Kind::Crowded
+            } else {
+                Kind::Sparse
+            };
+        }
+    }
+
+    pub fn members(&self, series: &Series) -> &[u32] {
+        &self.order[series.start as usize..][..series.len as usize]
+    }
+
+    /// Every row, with each failure before the retries that may be paired with it.
+    pub fn order(&self) -> &[u32] {
+        &self.order
+    }
+}
+
+fn key(row: &Request) -> u64 {
+    match row.operation_id {
+        0 => row.fingerprint ^ u64::from(row.length).wrapping_mul(MIX),
+        id if row.traits.has(Traits::CLIENT_SIDE) => id,
+        // A gateway may see one id on the several different requests of one job.
+        id => id.wrapping_mul(MIX) ^ row.fingerprint,
+    }
+}
+
+/// Puts rows with equal stamps in their likeliest order, which need not be that of their lines.
+fn order_ties(rows: &[Request], members: &mut [u32]) {
+    let row = |member: u32| &rows[member as usize];
+    let (first, last) = (row(members[0]), row(members[members.len() - 1]));
+    if first.source == last.source && first.line > last.line {
+        members.chunk_by_mut(|&a, &b| row(a).started_at == row(b).started_at).for_each(|tied| tied.reverse());
+    }
+    // A lone success in the last second is what ended the chain.
+    let mut successes = members.iter().enumerate().filter(|&(_, &member)| !failed(row(member))).map(|(at, _)| at);
+    if let (Some(at), None) = (successes.next(), successes.next())
+        && row(members[at]).started_at == last.started_at
+    {
+        members[at..].rotate_left(1);
+    }
+}

@@ -1,0 +1,241 @@
+//! Links made-up traffic whose retries are known, slice by slice as the engine does.
+
+use rand::rngs::StdRng;
+use rand::{Rng, SeedableRng};
+
+use super::{After, CONTEXT, Link, Linker, OpenChains, SLICE, Weight};
+use crate::request::{MILLISECOND, Micros, NO_WAIT, Outcome, Request, SECOND, Traits, WaitSignal};
+
+fn micros(seconds: f64) -> Micros {
+    (seconds * 1_000.0).round() as Micros * MILLISECOND
+}
+
+fn success(at: f64, url: u64) -> Request {
+    Request {
+        started_at: micros(at),
+        ended_at: micros(at + 0.005),
+        fingerprint: url,
+        wait_ms: NO_WAIT,
+        reset_ms: NO_WAIT,
+        status: 200,
+        wait_signal: WaitSignal::NotSent,
+        traits: Traits::HAS_DURATION,
+        ..Request::default()
+    }
+}
+
+fn refusal(at: f64, url: u64, wait_seconds: u32) -> Request {
+    let (outcome, wait_signal) = (Outcome::Throttled, WaitSignal::Seconds);
+    Request { status: 429, outcome, wait_ms: wait_seconds * 1_000, wait_signal, ..success(at, url) }
+}
+
+fn with(traits: Traits, mut request: Request) -> Request {
+    request.traits.set(traits, true);
+    request
+}
+
+/// The request as a stock log shows it.
+fn stock(request: Request) -> Request {
+    let stamp = request.ended_at / SECOND * SECOND;
+    let (wait_signal, traits) = (WaitSignal::NotLogged, Traits::WHOLE_SECONDS);
+    Request { started_at: stamp, ended_at: stamp, wait_ms: NO_WAIT, wait_signal, traits, ..request }
+}
+
+/// Takes the requests in the order of their lines.
+fn link_with(linker: &mut Linker, requests: &[Request]) -> Vec<Link> {
+    let mut rows: Vec<_> = requests.iter().zip(1..).map(|(request, line)| Request { line, ..*request }).collect();
+    rows.sort_by_key(|row| (row.started_at, row.ended_at, row.line));
+    let before = |time: Micros| rows.partition_point(|row| row.started_at < time);
+    let (mut open, mut links, mut next) = (OpenChains::default(), Vec::new(), 0);
+    while let Some(row) = rows.get(next) {
+        let start = row.started_at / SLICE * SLICE;
+        let (from, end, done) = (before(start - CONTEXT), before(start + SLICE), links.len());
+        let window = &rows[from..before(start + SLICE + CONTEXT)];
+        linker.link(window, next - from..end - from, start, &mut open, &mut links);
+        links[done..].iter_mut().for_each(|link| link.index += from as u32);
+        next = end;
+    }
+    links
+}
+
+fn link(requests: &[Request]) -> Vec<Link> {
+    link_with(&mut Linker::default(), requests)
+}
+
+fn retries(links: &[Link]) -> f64 {
+    links.iter().map(|link| f64::from(link.weight.best)).sum()
+}
+
+fn confident(links: &[Link], test: impl Fn(&After) -> bool) -> usize {
+    links.iter().filter_map(|link| link.after).filter(|after| after.confident && test(after)).count()
+}
+
+/// The gap before the next attempt, given the number of the one that failed.
+type Policy = fn(u32, &mut StdRng) -> Option<f64>;
+const NEVER: Policy = |_, _| None;
+const POLITE: Policy = |attempt, rng| (attempt < 4).then(|| 3.0 + rng.random::<f64>() * f64::from(attempt));
+const HAMMER: Policy = |attempt, _| (attempt < 7).then_some(0.004);
+
+/// Traffic to one URL that meets a 50 s outage, in order of completion, with its true number of retries.
+fn outage(seed: u64, begins: f64, rate: f64, policy: Policy) -> (Vec<Request>, f64) {
+    let mut rng = StdRng::seed_from_u64(seed);
+    let (mut requests, mut retries, mut now) = (Vec::new(), 0.0, begins - 80.0);
+    while now < begins + 120.0 {
+        now -= (1.0 - rng.random::<f64>()).ln() / rate;
+        let mut at = now;
+        for attempt in 1.. {
+            let is_refused = (begins..begins + 50.0).contains(&at) && rng.random_bool(0.9);
+            requests.push(if is_refused { refusal(at, 1, 3) } else { success(at, 1) });
+            let Some(gap) = policy(attempt, &mut rng).filter(|_| is_refused) else { break };
+            at += 0.005 + gap;
+            retries += 1.0;
+        }
+    }
+    requests.sort_by_key(|request| request.ended_at);
+    (requests, retries)
+}
+
+#[test]
+fn a_repeated_unique_url_is_a_chain() {
+    let links = link(&[refusal(1.0, 7, 30), success(1.5, 8), refusal(2.005, 7, 30), success(32.5, 7)]);
+    assert_eq!(links.iter().map(|link| (link.index, link.attempt)).collect::<Vec<_>>(), [(0, 1), (2, 2), (3, 3)]);
+    assert!(links.iter().all(|link| link.operation == links[0].operation));
+    let (hasty, patient) = (links[1].after.unwrap(), links[2].after.unwrap());
+    assert!(hasty.early && hasty.confident && hasty.gap == SECOND);
+    assert!(!patient.early && patient.obeyed && patient.previous_gap == Some(SECOND));
+}
+
+#[test]
+fn a_request_in_flight_is_no_retry() {
+    let slow = Request { ended_at: micros(2.0), ..refusal(1.0, 7, 5) };
+    assert_eq!(retries(&link(&[slow, success(1.5, 7)])), 0.0);
+}
+
+#[test]
+fn waiting_for_the_reset_is_obedient() {
+    let links = link(&[Request { reset_ms: 4_200, ..refusal(1.0, 7, 5) }, success(5.21, 7)]);
+    assert_eq!(confident(&links, |after| after.obeyed && !after.early), 1);
+}
+
+#[test]
+fn a_long_wait_is_bridged() {
+    let links = link(&[refusal(10.0, 7, 900), success(400.0, 8), success(911.0, 7)]);
+    assert_eq!((links[1].attempt, links[1].operation), (2, links[0].operation));
+}
+
+#[test]
+fn a_loop_keeps_its_count_across_slices() {
+    let requests: Vec<_> = (0..1_000).map(|second| refusal(f64::from(second), 7, 60)).collect();
+    let links = link(&requests);
+    assert!(links.iter().zip(1..).all(|(link, attempt)| link.attempt == attempt));
+    assert!(links.iter().all(|link| link.operation == links[0].operation));
+    assert_eq!(confident(&links, |after| after.steady), 998);
+}
+
+#[test]
+fn a_poller_is_remembered_through_a_long_outage() {
+    for period in [1.0, 20.0] {
+        let times = (0..).map(|tick| f64::from(tick) * period).take_while(|&at| at < 1_500.0);
+        let requests: Vec<_> = times.map(|at| if at < 200.0 { success(at, 7) } else { refusal(at, 7, 30) }).collect();
+        let links = link(&requests);
+        assert_eq!(confident(&links, |_| true), 0);
+        assert!(retries(&links) < 0.2 * requests.len() as f64, "{} at {period} s", retries(&links));
+    }
+}
+
+#[test]
+fn line_order_within_a_second_is_only_a_hint() {
+    let links = link(&[stock(success(1.8, 7)), stock(refusal(1.2, 7, 1))]);
+    assert_eq!(confident(&links, |after| after.gap_max < SECOND), 1);
+}
+
+#[test]
+fn an_id_shows_a_fan_out_but_no_retry_after_a_success() {
+    let keyed = |request| Request { operation_id: 5, ..request };
+    let links = link(&[refusal(1.0, 7, 2), success(3.1, 7), success(3.101, 7), success(9.0, 7)].map(keyed));
+    assert_eq!((retries(&links), confident(&links, |after| after.observed && after.parallel)), (2.0, 1));
+}
+
+#[test]
+fn a_clients_own_record_is_exact() {
+    let own = |request| with(Traits::CLIENT_SIDE, Request { operation_id: 5, ..request });
+    assert_eq!(retries(&link(&[success(1.0, 7), refusal(2.0, 8, 1), success(2_000.0, 9)].map(own))), 2.0);
+}
+
+#[test]
+fn a_stated_retry_needs_no_failure() {
+    let links = link(&[Request { stated_attempt: 3, ..success(1.0, 7) }]);
+    assert_eq!((links[0].attempt, links[0].weight, links[0].after), (3, Weight::CERTAIN, None));
+}
+
+#[test]
+fn bursts_in_a_slower_loop_are_nested() {
+    let attempt = |number: u16| refusal(f64::from(number / 3) * 10.0 + f64::from(number % 3) * 0.5, 7, 60);
+    let other = success(0.1, 8);
+    let timed: Vec<_> = (0..12).map(attempt).chain([other]).collect();
+    assert_eq!(confident(&link(&timed), |after| after.nested), 6);
+    let counted: Vec<_> = (0..12).map(|number| Request { stated_attempt: number % 3 + 1, ..attempt(number) }).collect();
+    assert_eq!(confident(&link(&counted), |after| after.nested), 9);
+}
+
+#[test]
+fn weak_logs_accuse_nobody() {
+    for traits in [Traits::TEMPLATE_ONLY, Traits::ANONYMOUS, Traits::SECOND_HOP] {
+        let links = link(&[refusal(1.0, 7, 30), success(1.1, 7)].map(|request| with(traits, request)));
+        assert_eq!(confident(&links, |_| true), 0);
+        assert_eq!(retries(&links) == 0.0, traits == Traits::SECOND_HOP);
+    }
+}
+
+#[test]
+fn retries_on_a_shared_url_are_counted_wherever_the_slices_fall() {
+    for (policy, rate) in [(NEVER, 10.0), (POLITE, 3.0), (HAMMER, 3.0)] {
+        let (mut requests, mut errors) = (0.0, [0.0; 2]);
+        for (seed, begins) in [(1, 100.0), (2, 280.0), (3, 310.0), (4, 590.0)] {
+            let (precise, truth) = outage(seed, begins, rate, policy);
+            let coarse: Vec<_> = precise.iter().copied().map(stock).collect();
+            requests += precise.len() as f64;
+            errors[0] += retries(&link(&precise)) - truth;
+            errors[1] += retries(&link(&coarse)) - truth;
+        }
+        assert!(errors.iter().all(|error| error.abs() < 0.08 * requests), "{errors:?} of {requests}");
+    }
+}
+
+#[test]
+fn only_the_hasty_are_early_on_a_shared_url() {
+    for seed in 0..4 {
+        let early = |policy| confident(&link(&outage(seed, 100.0, 3.0, policy).0), |after| after.early);
+        assert_eq!((early(NEVER), early(POLITE)), (0, 0));
+        assert!(early(HAMMER) > 100);
+    }
+}
+
+#[test]
+fn any_input_gives_well_formed_links_whatever_was_linked_before() {
+    let mut rng = StdRng::seed_from_u64(9);
+    let mut used = Linker::default();
+    for _ in 0..150 {
+        let (count, urls) = (rng.random_range(1..200), rng.random_range(1..20));
+        let (time, failing, is_stock) = (rng.random_range(0.001..900.0), rng.random::<f64>(), rng.random_bool(0.5));
+        let marked = if rng.random_bool(0.3) { 0.2 } else { 0.0 };
+        let mut draw = || {
+            let (at, url) = (rng.random::<f64>() * time, rng.random_range(0..urls));
+            let mut row =
+                if rng.random_bool(failing) { refusal(at, url, rng.random_range(0..90)) } else { success(at, url) };
+            row.operation_id = if rng.random_bool(marked) { rng.random_range(1..9) } else { 0 };
+            row.stated_attempt = if rng.random_bool(marked) { rng.random_range(1..4) } else { 0 };
+            if is_stock { stock(row) } else { row }
+        };
+        let requests: Vec<_> = (0..count).map(|_| draw()).collect();
+        let links = link_with(&mut used, &requests);
+        assert_eq!(links, link(&requests));
+        assert!(links.windows(2).all(|two| two[0].index < two[1].index));
+        assert!(links.len() >= requests.iter().filter(|row| row.outcome.draws_retries()).count());
+        for link in links {
+            let Weight { low, best, high } = link.weight;
+            assert!(0.0 <= low && low <= best + 1e-6 && best <= high + 1e-6 && high <= 1.0, "{link:?}");
+            assert!(link.after.is_none_or(|after| link.attempt > 1 && after.gap <= after.gap_max), "{link:?}");
+        }
+    }
+}
