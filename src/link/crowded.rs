@@ -43,10 +43,10 @@ impl Crowded {
         let is_coarse = rows[members[0] as usize].traits.has(Traits::WHOLE_SECONDS);
         self.lay_out(rows, members, series, is_coarse);
         // Deep in an outage there are too few successes to tell a poller from a loop.
-        let controls = series.recurrences;
+        let support = series.recurrences.min(series.failures);
         let fit = earlier
-            .filter(|fit| controls < CROWDED_RECURRENCES || 4 * controls < fit.controls)
-            .unwrap_or_else(|| self.fitter.fit(&self.arrivals, is_coarse, habit, controls));
+            .filter(|fit| series.recurrences < CROWDED_RECURRENCES || 2 * support < fit.support)
+            .unwrap_or_else(|| self.fitter.fit(&self.arrivals, is_coarse, habit, support));
         if fit.shares[2] == 0.0 {
             return fit;
         }
@@ -70,11 +70,7 @@ impl Crowded {
         let late_weight = spread(retries, usual, self.matched.len() - usual);
         for (number, &(failure, retry)) in self.matched.iter().enumerate() {
             let (is_usual, failure) = (number < usual, members[failure]);
-            let rival_gap = match (is_usual && fit.is_delay_clear, is_coarse) {
-                (true, true) => 0,
-                (true, false) => band.to,
-                (false, _) => horizon(&rows[failure as usize]),
-            };
+            let rival_gap = if is_usual && fit.is_delay_clear { band.to - 1 } else { horizon(&rows[failure as usize]) };
             let pair = Pair {
                 failure: Some(failure),
                 weight: if is_usual { usual_weight } else { late_weight },

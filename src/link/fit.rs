@@ -39,8 +39,8 @@ pub struct Fit {
     pub is_delay_clear: bool,
     /// So many failures are retried that chains must be longer than any usual cap.
     pub is_endless: bool,
-    /// How many successes served as the control.
-    pub controls: u32,
+    /// How much the fit had to go on: the lesser of its failures and its control successes.
+    pub support: u32,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -77,7 +77,7 @@ struct Setting {
 
 impl Fitter {
     /// Fits a series of at least two arrivals, in order of start.
-    pub fn fit(&mut self, arrivals: &[Arrival], is_coarse: bool, habit: Habit, controls: u32) -> Fit {
+    pub fn fit(&mut self, arrivals: &[Arrival], is_coarse: bool, habit: Habit, support: u32) -> Fit {
         let setting = self.prepare(arrivals, is_coarse);
         let (null, surge) = self.explain_without_retries(arrivals, is_coarse);
         self.list_candidates(arrivals, setting);
@@ -124,7 +124,7 @@ impl Fitter {
         }
         let is_proven = lead.min(likeliest - rival) >= needed && floor >= 0.4;
         let shares = [low.min(best), best, high.max(best)];
-        Fit { delay: chosen.delay, shares, is_proven, is_delay_clear, is_endless, controls }
+        Fit { delay: chosen.delay, shares, is_proven, is_delay_clear, is_endless, support }
     }
 
     fn prepare(&mut self, arrivals: &[Arrival], is_coarse: bool) -> Setting {

@@ -93,7 +93,7 @@ pub fn commonest_delay(
             counts[at] += 1;
         }
     }
-    let (mut best, mut best_at) = (0, 0);
+    let (mut best, mut best_at) = (0_u32, 0);
     for (at, neighbours) in counts.windows(run).enumerate() {
         let count: u32 = neighbours.iter().sum();
         // A rhythm shows at every multiple of its period too, so a later peak must be clearly higher.
@@ -101,7 +101,9 @@ pub fn commonest_delay(
             (best, best_at) = (count, at);
         }
     }
-    (best >= 4).then(|| best_at as Micros * bucket + (run as Micros - 1) * bucket / 2)
+    let peak = counts.iter().zip(0..).skip(best_at).take(run);
+    let total: Micros = peak.map(|(&count, at): (&u32, Micros)| Micros::from(count) * at * bucket).sum();
+    (best >= 4).then(|| total / Micros::from(best))
 }
 
 /// A stretch in which arrivals are denser than elsewhere.

@@ -55,7 +55,7 @@ impl Series {
     }
 
     fn count(&mut self, rows: &[Request], members: &[u32]) {
-        let (mut successes, mut permanent, mut run, mut longest_run) = (0, 0, 0, 0);
+        let (mut successes, mut permanent, mut run, mut longest_run) = (0, 0, 0, 0_u32);
         for &member in members {
             let row = &rows[member as usize];
             let is_permanent = row.outcome == Outcome::Permanent;

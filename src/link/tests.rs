@@ -190,7 +190,7 @@ fn weak_logs_accuse_nobody() {
 #[test]
 fn retries_on_a_shared_url_are_counted_wherever_the_slices_fall() {
     for (policy, rate) in [(NEVER, 10.0), (POLITE, 3.0), (HAMMER, 3.0)] {
-        let (mut requests, mut errors) = (0.0, [0.0; 2]);
+        let (mut requests, mut errors) = (0.0, [0.0_f64; 2]);
         for (seed, begins) in [(1, 100.0), (2, 280.0), (3, 310.0), (4, 590.0)] {
             let (precise, truth) = outage(seed, begins, rate, policy);
             let coarse: Vec<_> = precise.iter().copied().map(stock).collect();
@@ -217,7 +217,7 @@ fn any_input_gives_well_formed_links_whatever_was_linked_before() {
     let mut used = Linker::default();
     for _ in 0..150 {
         let (count, urls) = (rng.random_range(1..200), rng.random_range(1..20));
-        let (time, failing, is_stock) = (rng.random_range(0.001..900.0), rng.random::<f64>(), rng.random_bool(0.5));
+        let (time, failing, is_stock) = (rng.random_range(0.001..900.0_f64), rng.random::<f64>(), rng.random_bool(0.5));
         let marked = if rng.random_bool(0.3) { 0.2 } else { 0.0 };
         let mut draw = || {
             let (at, url) = (rng.random::<f64>() * time, rng.random_range(0..urls));

@@ -1,0 +1,18 @@
+-- finds: A client that retries at a constant delay of its own, with no backoff or jitter.
+-- hurts: Its load does not ease however long the trouble lasts, and clients that failed together return together.
+-- fix: Double the delay after each failure, up to a cap, and pick each wait at random between zero and that delay.
+-- wrong: A poller whose successes all lie before the start of the log looks like a loop.
+-- owner: client
+-- needs: subsecond
+-- setting: min_retries = 10; how many retries at an unchanged delay make a finding
+-- setting: min_share = 0.6; the share of its self-timed later retries that must repeat the delay before them
+-- summary: Retried {retries} times at a constant delay of about {delay} s.
+SELECT client, side, 'warning' AS severity,
+       min(started_at) AS began, max(started_at) AS ended,
+       bool_and(observed) AS observed, min(operation) AS sample,
+       sum(CAST(steady AS BIGINT)) AS retries,
+       round(avg(CASE WHEN steady THEN gap END), 2) AS delay
+FROM attempts
+WHERE confident AND previous_gap IS NOT NULL AND NOT obeyed
+GROUP BY client, side, episode
+HAVING sum(CAST(steady AS BIGINT)) >= $min_retries AND sum(CAST(steady AS BIGINT)) >= $min_share * count(*)

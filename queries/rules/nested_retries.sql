@@ -1,0 +1,19 @@
+-- finds: Bursts of attempts inside a slower loop, which is the mark of two retry layers.
+-- hurts: Layers multiply: three attempts in an SDK inside four in the application make twelve requests, although each
+--   setting looks modest.
+-- fix: Retry in one layer only. Set the inner library's retries to zero, or remove the outer loop.
+-- wrong: A scheduler that runs a failed job again looks the same, and multiplies in the same way. Without an attempt
+--   header, only three or more equally long bursts show the pattern.
+-- owner: client
+-- setting: min_retries = 10; how many retries in nested chains make a finding
+-- setting: min_share = 0.2; the share of the client's later retries that must be in such chains
+-- summary: Sent {retries} retries from one retry layer inside another, up to {most_attempts} attempts at one operation.
+SELECT client, side, 'warning' AS severity,
+       min(started_at) AS began, max(started_at) AS ended, bool_and(observed) AS observed,
+       min(CASE WHEN nested THEN operation END) AS sample,
+       sum(CAST(nested AS BIGINT)) AS retries,
+       max(streak) AS most_attempts
+FROM attempts
+WHERE confident AND streak > 2
+GROUP BY client, side, episode
+HAVING sum(CAST(nested AS BIGINT)) >= $min_retries AND sum(CAST(nested AS BIGINT)) >= $min_share * count(*)

@@ -1,0 +1,21 @@
+-- finds: A client that makes more than ten attempts at one operation.
+-- hurts: With no cap and no circuit breaker, failed work piles up for as long as the trouble lasts, and all of it
+--   competes with new work when the service returns.
+-- fix: Stop after three to five attempts or at a deadline, and add a retry budget or a circuit breaker.
+-- wrong: A queue consumer may be meant to try for ever, slowly. Identical operations that follow each other closely
+--   can look like one.
+-- owner: client
+-- setting: max_attempts = 10; the most attempts that one operation should take
+-- setting: min_retries = 10; how many attempts beyond that make a finding
+-- setting: min_share = 0.05; the share of the client's retries that must be beyond it
+-- summary: Made {retries} attempts beyond a sensible cap, and about {most_attempts} at one operation.
+SELECT client, side, 'warning' AS severity,
+       min(started_at) AS began, max(started_at) AS ended, bool_and(observed) AS observed,
+       min(CASE WHEN streak > $max_attempts THEN operation END) AS sample,
+       sum(CAST(streak > $max_attempts AS BIGINT)) AS retries,
+       max(streak) AS most_attempts
+FROM attempts
+WHERE confident AND streak > 1
+GROUP BY client, side, episode
+HAVING sum(CAST(streak > $max_attempts AS BIGINT)) >= $min_retries
+   AND sum(CAST(streak > $max_attempts AS BIGINT)) >= $min_share * count(*)

@@ -1,0 +1,18 @@
+-- finds: A client that repeats a POST or PATCH whose outcome is unknown, with no idempotency key.
+-- hurts: After a 500, 502, 504 or a timeout, the first attempt may have taken effect. The repeat can charge, send or
+--   create twice.
+-- fix: Send one Idempotency-Key with every attempt at an operation, or look up the result before sending it again.
+-- wrong: The POST may only read, as a search or a GraphQL query does, or its body may hold an id that the server checks.
+-- owner: client
+-- needs: idempotency_key
+-- setting: min_retries = 10; how many such repeats make a finding
+-- summary: Repeated a POST or PATCH {retries} times with no idempotency key, when it may already have taken effect.
+SELECT client, side, 'warning' AS severity,
+       min(started_at) AS began, max(started_at) AS ended,
+       bool_and(observed) AS observed, min(operation) AS sample,
+       count(*) AS retries, min(route) AS route
+FROM attempts
+WHERE confident AND unsafe_method AND logs_idempotency_key AND NOT has_idempotency_key AND NOT refused
+  AND (after_status IN (500, 502, 504) OR after_outcome = 'aborted')
+GROUP BY client, side, episode
+HAVING count(*) >= $min_retries
