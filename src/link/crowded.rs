@@ -12,6 +12,8 @@ use crate::request::{Micros, Request, SECOND, Traits};
 
 /// How late a retry that missed the usual delay may come.
 const LATEST: Micros = 20 * SECOND;
+/// A mean of this many retries in a chain is beyond any usual cap.
+const LONG_CHAIN: f64 = 9.0;
 
 #[derive(Default)]
 pub struct Crowded {
@@ -68,6 +70,11 @@ impl Crowded {
         let retries = fit.shares.map(|share| share * failures as f64);
         let usual_weight = spread(retries, 0, usual);
         let late_weight = spread(retries, usual, self.matched.len() - usual);
+        // Single chains cannot be told apart here, but their mean length is the retries over the ways that they end.
+        let recovered = self.matched.iter().filter(|&&(_, retry)| self.arrivals[retry].is_success).count() as f64;
+        let has_long_chains = fit
+            .loop_gives_up
+            .is_some_and(|share| (1.0 - share) * failures as f64 >= LONG_CHAIN * (share * failures as f64 + recovered));
         for (number, &(failure, retry)) in self.matched.iter().enumerate() {
             let (is_usual, failure) = (number < usual, members[failure]);
             let rival_gap = if is_usual && fit.is_delay_clear { band.to - 1 } else { horizon(&rows[failure as usize]) };
@@ -76,7 +83,7 @@ impl Crowded {
                 weight: if is_usual { usual_weight } else { late_weight },
                 rival_gap,
                 confident: is_usual && fit.is_proven && usual_weight.low >= 0.6,
-                same_operation: fit.is_endless,
+                same_operation: has_long_chains,
                 ..Pair::default()
             };
             if pair.weight.high > 0.0 {

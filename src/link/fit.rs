@@ -37,8 +37,8 @@ pub struct Fit {
     pub is_proven: bool,
     /// No slower or more obedient delay comes close.
     pub is_delay_clear: bool,
-    /// So many failures are retried that chains must be longer than any usual cap.
-    pub is_endless: bool,
+    /// For a loop that makes up most of the series, the small share of its failures that may have been given up.
+    pub loop_gives_up: Option<f64>,
     /// How much the fit had to go on: the lesser of its failures and its control successes.
     pub support: u32,
 }
@@ -106,8 +106,10 @@ impl Fitter {
             (best, high) = ((best * unseen).min(1.0), (high * unseen).min(1.0));
         }
         let floor = posterior.quantile(0.05);
-        let is_endless = retries_at_all > 0.9 && best >= 0.93 && floor >= 0.88;
-        if is_endless {
+        let mostly_fails = setting.failures as f64 >= 0.6 * arrivals.len() as f64;
+        let is_loop = mostly_fails && retries_at_all > 0.9 && best >= 0.93 && floor >= 0.88;
+        let loop_gives_up = is_loop.then_some(1.0 - best);
+        if is_loop {
             // Such a client is out of workers for new work, so its calm rate overstates its demand.
             best = 1.0;
         }
@@ -118,13 +120,13 @@ impl Fitter {
             high = high.max(0.7);
         }
 
-        let (mut rival, needed) = if is_endless { (null, PROOF_OF_LOOP) } else { (null.max(strongest_control), PROOF) };
+        let (mut rival, needed) = if is_loop { (null, PROOF_OF_LOOP) } else { (null.max(strongest_control), PROOF) };
         if !is_coarse {
             rival = rival.max(surge);
         }
         let is_proven = lead.min(likeliest - rival) >= needed && floor >= 0.4;
         let shares = [low.min(best), best, high.max(best)];
-        Fit { delay: chosen.delay, shares, is_proven, is_delay_clear, is_endless, support }
+        Fit { delay: chosen.delay, shares, is_proven, is_delay_clear, loop_gives_up, support }
     }
 
     fn prepare(&mut self, arrivals: &[Arrival], is_coarse: bool) -> Setting {
