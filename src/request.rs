@@ -166,6 +166,9 @@ impl Traits {
     /// The log names no client and no address.
     pub const ANONYMOUS: Self = Self(1 << 10);
 
+    /// Those that are worked out on every reading, and so are not stored.
+    pub const DERIVED: Self = Self(Self::BY_ADDRESS.0 | Self::SECOND_HOP.0 | Self::ANONYMOUS.0);
+
     pub fn has(self, other: Self) -> bool {
         self.0 & other.0 != 0
     }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 
 use super::field::Field;
+use super::tally::Skip;
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields, default)]
@@ -26,6 +27,10 @@ pub struct Definition {
     pub client_side: bool,
     /// A status of 0 means an empty 200 here, not that the client left.
     pub zero_status_is_success: bool,
+    /// The gateway logs every header, so one that is absent was not sent.
+    pub logs_all_headers: bool,
+    /// The wrapper splits long lines over several records.
+    pub splits_lines: bool,
     /// The layouts of a text line, most specific first.
     pub patterns: Vec<String>,
     /// An nginx `log_format`, pasted as it is.
@@ -48,6 +53,15 @@ pub struct Definition {
     pub except: Vec<String>,
     pub signs: Vec<Sign>,
     pub samples: Vec<Sample>,
+}
+
+impl Definition {
+    #[inline(always)]
+    pub fn check_kind(&self, kind: &[u8]) -> Result<(), Skip> {
+        let is_kind = |start: &String| kind.starts_with(start.as_bytes());
+        let is_request = !self.except.iter().any(is_kind) && (self.only.is_empty() || self.only.iter().any(is_kind));
+        if is_request { Ok(()) } else { Err(Skip::NotARequest) }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]

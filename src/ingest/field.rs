@@ -1,8 +1,9 @@
 //! The things that a log line can tell us. A format maps its own names and positions onto these.
 
+use bytemuck::Contiguous;
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize, Serialize, Contiguous)]
 #[serde(rename_all = "snake_case")]
 #[repr(u8)]
 pub enum Field {
@@ -85,8 +86,6 @@ pub enum Field {
 }
 
 impl Field {
-    pub const COUNT: usize = Self::FailedItems as usize + 1;
-
     pub const fn bit(self) -> u64 {
         1 << self as u8
     }
@@ -96,7 +95,12 @@ impl Field {
         serde_json::to_value(self).ok().and_then(|name| name.as_str().map(str::to_owned)).unwrap_or_default()
     }
 
-    pub fn from_name(name: &str) -> Option<Self> {
-        serde_json::from_value(name.into()).ok()
+    pub fn from_name(name: &str) -> Result<Self, String> {
+        serde_json::from_value(name.into()).map_err(|error| crate::suggest::improve_serde_message(&error.to_string()))
+    }
+
+    /// The fields whose bits are set in `bits`.
+    pub fn in_mask(bits: u64) -> impl Iterator<Item = Self> {
+        (0..=Self::MAX_VALUE).filter(move |bit| bits >> bit & 1 == 1).filter_map(Self::from_integer)
     }
 }

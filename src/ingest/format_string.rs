@@ -334,7 +334,8 @@ fn json_keys(pieces: &[Piece], rest: &str) -> Result<BTreeMap<Field, Vec<String>
         match value {
             Value::Object(map) => pending.extend(map.into_iter().map(|(key, value)| (format!("{path}.{key}"), value))),
             Value::String(text) => {
-                let field = text.trim_matches(['[', ']']).strip_prefix('$').and_then(Field::from_name);
+                let field =
+                    text.trim_matches(['[', ']']).strip_prefix('$').and_then(|name| Field::from_name(name).ok());
                 keys.extend(field.map(|field| (field, vec![path.trim_start_matches('.').to_owned()])));
             }
             _ => {}
@@ -358,7 +359,7 @@ mod tests {
     fn field_of(name: &str) -> Option<Field> {
         match name.to_ascii_lowercase().replace('-', "_").as_str() {
             "x_forwarded_for" => Some(Field::ForwardedFor),
-            name => Field::from_name(name),
+            name => Field::from_name(name).ok(),
         }
     }
 

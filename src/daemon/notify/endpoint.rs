@@ -10,7 +10,7 @@ use reqwest::{Client, StatusCode, redirect};
 use serde_json::Value;
 use url::{Host, Url};
 
-use super::config::{NotifierConfig, NotifierKind};
+use crate::config::{NotifierConfig, NotifierKind};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// A longer `Retry-After` is taken for a mistake, such as an epoch.

@@ -1,6 +1,5 @@
 //! Delivers alerts to Alertmanager, webhooks and Slack. A slow receiver delays neither evaluation nor the others.
 
-mod config;
 mod endpoint;
 mod payload;
 mod queue;
@@ -18,7 +17,7 @@ use parking_lot::Mutex;
 use tokio::task::JoinHandle;
 
 use super::alerts::{Alert, AlertState, Condition};
-pub use config::{NotifierConfig, NotifierKind};
+use crate::config::{NotifierConfig, NotifierKind};
 use endpoint::Endpoint;
 pub use queue::NotifierHealth;
 use queue::Queue;

@@ -10,9 +10,9 @@ use parking_lot::Mutex;
 use serde::Serialize;
 use tokio::sync::Notify;
 
-use super::config::NotifierKind;
 use super::endpoint::{Endpoint, Failure};
 use super::{payload, slack};
+use crate::config::NotifierKind;
 use crate::daemon::alerts::Alert;
 
 /// In messages. The oldest is dropped first, because later ones tell the present state.

@@ -1,0 +1,66 @@
+//! `retryscope analyze`: the report.
+
+use std::io::{BufWriter, Write};
+
+use super::input::InputArgs;
+use super::{Exit, print};
+use crate::engine::derive::ALWAYS;
+use crate::engine::rules::Severity;
+use crate::report;
+use crate::words;
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  retryscope analyze /var/log/nginx/access.log
+  retryscope analyze logs/ --since 15m --where \"host = 'api.example.com'\"
+  kubectl logs deploy/gateway --tail=-1 | retryscope analyze - --output html > incident.html
+  retryscope analyze load-test.log --fail-on warning")]
+pub struct Args {
+    /// The form of the report
+    #[arg(long, short, value_enum, default_value = "text")]
+    output: Output,
+    /// Exits 1 if a finding is at least this severe, as the gate of a load test
+    #[arg(long, value_enum, value_name = "SEVERITY")]
+    fail_on: Option<Severity>,
+    #[command(flatten)]
+    input: InputArgs,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Output {
+    Text,
+    Json,
+    Markdown,
+}
+
+pub async fn run(args: &Args) -> anyhow::Result<Exit> {
+    let job = args.input.job()?;
+    let (engine, judgement) = args.input.judge(&job, &[]).await?;
+    tracing::debug!("judged");
+    let report = report::build(&engine, judgement, ALWAYS).await?;
+    tracing::debug!("reported");
+    if report.summary.requests == 0 && engine.input.requests > 0 {
+        let span = engine
+            .input
+            .span
+            .map(|(from, to)| words::period(words::timestamp(from), words::timestamp(to)))
+            .unwrap_or_default();
+        anyhow::bail!("--since, --until and --where leave no request; the lines that were parsed run from {span}");
+    }
+    match args.output {
+        Output::Text => print(&report::text::render(&report)?)?,
+        Output::Markdown => print(&report::markdown::render(&report)?)?,
+        Output::Json => {
+            let mut out = BufWriter::with_capacity(1 << 16, std::io::stdout().lock());
+            serde_json::to_writer(&mut out, &report).map_err(std::io::Error::from)?;
+            writeln!(out)?;
+            out.flush()?;
+        }
+    }
+    let Some(threshold) = args.fail_on else { return Ok(Exit::after_reading(&engine.input)) };
+    if report.findings.iter().any(|finding| finding.severity >= threshold) {
+        return Ok(Exit::ThresholdMet);
+    }
+    anyhow::ensure!(report.not_judged.iter().all(|rule| !rule.failed), "a rule failed, so --fail-on cannot pass");
+    Ok(Exit::after_reading(&engine.input))
+}

@@ -1,0 +1,80 @@
+//! `retryscope ingest`: raw logs to a Parquet dataset.
+
+use anyhow::ensure;
+
+use super::input::{Reading, check_read};
+use super::{Exit, print};
+use crate::ingest::Options;
+use crate::ingest::source::{Body, Source};
+use crate::job::inputs::Inputs;
+use crate::job::{Job, progress_bar};
+use crate::store::append::{Appended, append};
+use crate::store::place::Place;
+use crate::words::{count, counted};
+
+#[derive(clap::Args, Clone)]
+#[command(after_help = "Examples:
+  retryscope ingest /var/log/nginx --to dataset && retryscope analyze dataset --since 1h
+  retryscope ingest s3://logs/alb/2027/01/05 --to s3://logs/retryscope")]
+pub struct Args {
+    /// Logs or telemetry: files, folders, globs, s3:// URLs, or - for stdin
+    #[arg(value_name = "PATH", required = true)]
+    paths: Vec<String>,
+    /// The dataset to add to, as a folder or an s3:// URL. What it already holds is not stored again
+    #[arg(long, value_name = "DIR")]
+    to: String,
+    #[command(flatten)]
+    reading: Reading,
+}
+
+pub async fn run(args: &Args) -> anyhow::Result<Exit> {
+    let (job, args) = (args.reading.job()?, args.clone());
+    tokio::task::spawn_blocking(move || ingest(&args, &job)).await?
+}
+
+fn ingest(args: &Args, job: &Job) -> anyhow::Result<Exit> {
+    let (place, options) = (Place::open(&args.to)?, Options { keep_text: true, ..job.options.clone() });
+    let mut spooled = std::collections::BTreeMap::new();
+    loop {
+        let mut inputs = Inputs::find(&args.paths);
+        ensure!(
+            inputs.datasets.is_empty() || !inputs.sources.is_empty(),
+            "the input is a dataset already; every command reads it as it is"
+        );
+        // A pipe is kept in a file, to be identified by its content like any other log.
+        for source in inputs.sources.iter_mut().filter(|source| source.size == 0) {
+            if let Body::Stream(pipe) = &mut source.body {
+                let file = spooled.entry(source.name.clone()).or_insert(tempfile::NamedTempFile::new()?);
+                std::io::copy(pipe, file)?;
+                *source = Source { name: source.name.clone(), ..Source::file(file.path().to_owned()) };
+            }
+        }
+        let progress = progress_bar(job.shows_progress);
+        progress.set_length(inputs.sources.iter().map(|source| source.size).sum());
+        let appended = append(inputs.sources, &place, &options, &progress)?;
+        progress.finish_and_clear();
+        let Appended::Done { mut tally, files_already_stored, bytes } = appended else { continue };
+        tally.failures.append(&mut inputs.failures);
+        if tally.used > 0
+            || files_already_stored == 0 && tally.lost() + tally.failures.len() as u64 > 0
+            || tally.lines + files_already_stored as u64 == 0
+        {
+            check_read(&tally, job)?;
+        } else {
+            eprint!("{}", crate::report::text::losses(&tally));
+        }
+        let known = if files_already_stored > 0 {
+            format!(" It already held {}.", counted(files_already_stored as u64, "file"))
+        } else {
+            String::new()
+        };
+        print(&format!(
+            "Stored {} of {} in {} ({}).{known}\n",
+            count(tally.used),
+            counted(tally.lines, "line"),
+            args.to,
+            indicatif::DecimalBytes(bytes)
+        ))?;
+        return Ok(Exit::after_reading(&tally));
+    }
+}

@@ -1,0 +1,206 @@
+//! The options that every command which reads logs shares.
+
+use std::io::IsTerminal;
+use std::path::PathBuf;
+use std::sync::{Arc, LazyLock};
+
+use anyhow::{Context, bail, ensure};
+use jiff::Timestamp;
+use regex::Regex;
+
+use super::Exit;
+use crate::config::{Config, Network, Size, Span};
+use crate::engine::derive::ALWAYS;
+use crate::engine::filter::Filter;
+use crate::engine::needs::Needs;
+use crate::engine::rules::Rules;
+use crate::engine::{Engine, Judgement, Workload};
+use crate::ingest::tally::{Skip, Tally};
+use crate::ingest::time::{Clock, DateOrder};
+use crate::job::inputs::{Inputs, STDIN};
+use crate::job::{Job, default_memory};
+use crate::request::Micros;
+use crate::{report, words};
+
+/// How to read logs.
+#[derive(clap::Args, Clone, Default)]
+#[command(next_help_heading = "Reading")]
+pub struct Reading {
+    /// The configuration [default: ./retryscope.toml, if it exists]
+    #[arg(long, value_name = "FILE", env = "RETRYSCOPE_CONFIG")]
+    pub config: Option<PathBuf>,
+    /// What names a client: ip, key, org, user_agent, or a JSON key or column [default: client id, else key, else address]
+    #[arg(long, value_name = "FIELD")]
+    pub client_key: Option<String>,
+    /// A proxy whose X-Forwarded-For is believed, as an address or a range; may be repeated
+    #[arg(long, value_name = "CIDR", value_delimiter = ',')]
+    pub trusted_proxy: Vec<Network>,
+    /// The zone of stamps that name none, such as Europe/Paris or +02:00 [default: UTC]
+    #[arg(long, value_name = "ZONE", allow_hyphen_values = true)]
+    pub time_zone: Option<String>,
+    /// How to read a date such as 01/02/2027
+    #[arg(long, value_enum)]
+    pub date_order: Option<DateOrder>,
+    /// Spills to temporary files past this much memory, such as 1GB [default: half of the machine's or container's]
+    #[arg(long, value_name = "SIZE")]
+    pub memory_limit: Option<Size>,
+}
+
+/// Which requests to show. These apply after linking, so they hide no evidence.
+#[derive(clap::Args, Clone, Default)]
+#[command(next_help_heading = "Selecting")]
+pub struct Selecting {
+    /// Only requests from this time on: "2027-01-05 10:00", or "15m" for so long ago
+    #[arg(long, value_name = "TIME")]
+    pub since: Option<String>,
+    /// Only requests before this time
+    #[arg(long, value_name = "TIME")]
+    pub until: Option<String>,
+    /// Only requests that meet an SQL condition, such as "host = 'api.example.com'"
+    #[arg(long = "where", value_name = "SQL")]
+    pub condition: Option<String>,
+}
+
+#[derive(clap::Args, Clone, Default)]
+pub struct InputArgs {
+    /// Logs, telemetry or datasets: files, folders, globs, s3:// URLs, or - for stdin
+    #[arg(value_name = "PATH")]
+    pub paths: Vec<String>,
+    #[command(flatten)]
+    pub selecting: Selecting,
+    #[command(flatten)]
+    pub reading: Reading,
+}
+
+impl Reading {
+    /// The configuration, with the flags laid over it.
+    pub fn config(&self) -> anyhow::Result<Config> {
+        let mut config = Config::load(self.config.as_deref())?;
+        config.client_key = self.client_key.clone().or(config.client_key);
+        config.time_zone = self.time_zone.clone().or(config.time_zone);
+        config.date_order = self.date_order.or(config.date_order);
+        config.trusted_proxies.extend(&self.trusted_proxy);
+        Ok(config)
+    }
+
+    pub fn job(&self) -> anyhow::Result<Job> {
+        const SMALLEST_LIMIT: u64 = 1_000_000;
+        ensure!(
+            self.memory_limit.is_none_or(|limit| limit.0 >= SMALLEST_LIMIT),
+            "--memory-limit needs a unit, such as 512MB"
+        );
+        let mut job = Job::new(
+            Arc::new(self.config()?),
+            self.memory_limit.map_or_else(default_memory, |limit| limit.0 as usize),
+        )?;
+        job.shows_progress = std::io::stderr().is_terminal();
+        Ok(job)
+    }
+}
+
+/// A time as the user typed it: a date and time, an epoch, or a length of time ago.
+pub fn parse_time(text: &str, job: &Job) -> anyhow::Result<Micros> {
+    let mut clock = Clock::new(job.options.time_zone.clone(), job.options.date_order);
+    let completions = [text.to_owned(), format!("{text}:00"), format!("{text} 00:00:00"), text.replace('Z', ":00Z")];
+    if let Some(instant) = completions.iter().find_map(|text| clock.read(text.as_bytes()).ok()) {
+        return Ok(instant.micros);
+    }
+    let ago = text.trim_end_matches(" ago").parse::<Span>().ok().filter(|_| text.contains(char::is_alphabetic));
+    let ago = ago
+        .with_context(|| format!("`{text}` is neither a time such as \"2027-01-05 10:00\" nor a length such as 15m"))?;
+    Ok(Timestamp::now().as_microsecond() - ago.micros())
+}
+
+impl Selecting {
+    pub fn apply(&self, job: &mut Job) -> anyhow::Result<()> {
+        static ONE_CLIENT: LazyLock<Regex> =
+            LazyLock::new(|| Regex::new(r"(?i-u)^\s*client\s*=\s*'([ -&(-~]*)'\s*(and\s|$)").expect("a valid regex"));
+        let since = self.since.as_deref().map(|text| parse_time(text, job).context("--since")).transpose()?;
+        let until = self.until.as_deref().map(|text| parse_time(text, job).context("--until")).transpose()?;
+        let window = since.unwrap_or(ALWAYS.start)..until.unwrap_or(ALWAYS.end);
+        ensure!(!window.is_empty(), "--since must be before --until");
+        job.limit_to(window);
+        if let Some(condition) = &self.condition {
+            job.plan.filter = Some(Filter::new(condition)?);
+            if let Some(found) =
+                ONE_CLIENT.captures(condition).filter(|_| !crate::engine::needs::words(condition).contains("or"))
+            {
+                job.focus_on(&found[1]);
+            }
+        }
+        Ok(())
+    }
+}
+
+impl InputArgs {
+    pub fn job(&self) -> anyhow::Result<Job> {
+        let mut job = self.reading.job()?;
+        self.selecting.apply(&mut job)?;
+        Ok(job)
+    }
+
+    /// Reads the inputs into the tables that `needs` names, and says on stderr what was skipped.
+    pub async fn open(&self, job: &Job, needs: Needs, workload: Workload) -> anyhow::Result<Engine> {
+        let mut job = job.clone();
+        job.plan.needs = needs;
+        let engine = job.open(find(&self.paths).await?, workload).await?;
+        check_read(&engine.input, &job)?;
+        Ok(engine)
+    }
+
+    /// Like [`Self::open`], and runs the rules too. `also` is SQL that will be run besides the report's own.
+    pub async fn judge(&self, job: &Job, also: &[&str]) -> anyhow::Result<(Engine, Judgement)> {
+        let rules = Rules::load(&job.config)?;
+        let mut needs = report::needs(&rules);
+        also.iter().for_each(|sql| needs.add(sql));
+        let engine = self.open(job, needs, Workload::Rules).await?;
+        let mut judgement = engine.judge(&rules).await?;
+        engine.attach_samples(&mut judgement.findings).await?;
+        for rule in judgement.not_judged.iter().filter(|rule| rule.failed) {
+            eprintln!("{}: {}", rule.rule, words::printable(&rule.reason));
+        }
+        Ok((engine, judgement))
+    }
+}
+
+/// With no path, reads stdin unless that is a terminal.
+pub async fn find(paths: &[String]) -> anyhow::Result<Inputs> {
+    ensure!(
+        !paths.is_empty() || !std::io::stdin().is_terminal(),
+        "name a log to read, such as /var/log/nginx/access.log"
+    );
+    let paths = if paths.is_empty() { vec![STDIN.to_owned()] } else { paths.to_vec() };
+    Ok(tokio::task::spawn_blocking(move || Inputs::find(&paths)).await?)
+}
+
+/// Reports what was skipped, and fails if that was everything.
+pub fn check_read(tally: &Tally, job: &Job) -> anyhow::Result<()> {
+    eprint!("{}", report::text::losses(tally));
+    if tally.used > 0 {
+        return Ok(());
+    }
+    match tally.examples.first() {
+        _ if tally.skipped.contains_key(&Skip::OutOfRange) => {
+            bail!("the log ends before --since ({})", words::instant(words::timestamp(job.plan.window.start)))
+        }
+        Some(first) => bail!(
+            "no line is a request in a known format. The first is {}:{}: {}.\n\
+             If this is an access log, paste the gateway's format string into retryscope.toml:\n\n  \
+             [[formats]]\n  name = \"ours\"\n  nginx = '''$remote_addr [$time_local] \"$request\" $status'''   # or apache, envoy, keys, regex",
+            words::printable(&first.source),
+            first.line,
+            first.reason.explain()
+        ),
+        None if tally.failures.is_empty() => {
+            bail!("the input holds no requests ({} read)", words::counted(tally.lines, "line"))
+        }
+        None => bail!("nothing could be read"),
+    }
+}
+
+impl Exit {
+    /// The exit code of a command that did its job on this input.
+    pub fn after_reading(tally: &Tally) -> Self {
+        if tally.failures.is_empty() { Self::Done } else { Self::PartlyRead }
+    }
+}

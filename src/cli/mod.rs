@@ -1,0 +1,111 @@
+//! The command line: one thin file for each command.
+
+mod analyze;
+mod fingerprint;
+mod generate;
+mod ingest;
+mod input;
+mod query;
+mod rows;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser, Subcommand};
+use tracing_subscriber::EnvFilter;
+
+#[derive(Parser)]
+#[command(
+    version,
+    about,
+    max_term_width = 110,
+    after_help = "Start with:
+  retryscope analyze /var/log/nginx/access.log
+
+Exit codes: 0 it ran, 1 --fail-on was met, 2 it could not do the job, 3 a file could not be read in full."
+)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Says how much of the load is retries, who sends them, and what to do
+    Analyze(analyze::Args),
+    /// Runs SQL or a named report
+    Query(query::Args),
+    /// Stores logs as a Parquet dataset, which every command reads
+    Ingest(ingest::Args),
+    /// Prints the fingerprint of an API key, to tell whose it is
+    Fingerprint(fingerprint::Args),
+    /// Writes a synthetic log from a scenario
+    #[command(after_help = "Examples:\n  retryscope generate fixtures/storm.toml --style combined > storm.log")]
+    Generate(generate::Args),
+    /// Prints completions for a shell
+    #[command(
+        after_help = "Examples:\n  retryscope completions bash > ~/.local/share/bash-completion/completions/retryscope"
+    )]
+    Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Exit {
+    Done = 0,
+    ThresholdMet = 1,
+    Failed = 2,
+    PartlyRead = 3,
+}
+
+/// Writes to stdout, with colour only on a terminal.
+fn print(text: &str) -> io::Result<()> {
+    let mut out = anstream::stdout().lock();
+    out.write_all(text.as_bytes())?;
+    out.flush()
+}
+
+async fn run(command: Command) -> anyhow::Result<Exit> {
+    match command {
+        Command::Analyze(args) => analyze::run(&args).await,
+        Command::Query(args) => query::run(&args).await,
+        Command::Ingest(args) => ingest::run(&args).await,
+        Command::Fingerprint(args) => fingerprint::run(&args),
+        Command::Generate(args) => generate::run(&args).map(|()| Exit::Done),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "retryscope", &mut script);
+            io::stdout().write_all(&script)?;
+            Ok(Exit::Done)
+        }
+    }
+}
+
+pub fn main() -> ExitCode {
+    let command = Cli::parse().command;
+    let filter = EnvFilter::try_from_env("RETRYSCOPE_LOG").unwrap_or_else(|_| EnvFilter::new("retryscope=info"));
+    let is_terminal = io::IsTerminal::is_terminal(&io::stderr());
+    tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_writer(io::stderr)
+        .with_ansi(is_terminal)
+        .with_target(false)
+        .init();
+    // SQL plans nest deeply, and a debug build's frames are large.
+    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(8 << 20).build();
+    let outcome = runtime.map_err(anyhow::Error::from).and_then(|runtime| {
+        let outcome = runtime.block_on(run(command));
+        runtime.shutdown_background();
+        outcome
+    });
+    let exit = outcome.unwrap_or_else(|error| {
+        let message = format!("{error:#}");
+        // Arrow's writers keep only the text of an I/O error.
+        if message.contains("Broken pipe") {
+            return Exit::Done;
+        }
+        let lines: Vec<_> = message.lines().map(crate::words::printable).collect();
+        eprintln!("error: {}", lines.join("\n"));
+        Exit::Failed
+    });
+    ExitCode::from(exit as u8)
+}

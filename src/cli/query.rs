@@ -1,0 +1,110 @@
+//! `retryscope query`: SQL, or a named report.
+
+use std::fmt::Write;
+
+use anyhow::Context;
+
+use super::input::InputArgs;
+use super::rows::{self, Output};
+use super::{Exit, print};
+use crate::config::Config;
+use crate::engine::needs::Needs;
+use crate::engine::rules::{Rules, findings_table};
+use crate::engine::{self, Engine, Workload, catalog, reports};
+use crate::job::{Derived, Job};
+use crate::report::style::{BOLD, RESET, wrap};
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  retryscope query top_retrying_clients access.log
+  retryscope query \"SELECT route, count(*) FROM requests WHERE is_retry GROUP BY 1 ORDER BY 2 DESC\" access.log
+  retryscope query --print top_retrying_clients > mine.sql; retryscope query @mine.sql access.log
+  retryscope query --server http://127.0.0.1:8429 \"SELECT * FROM findings\"")]
+pub struct Args {
+    /// SQL, the name of a report, or @FILE
+    #[arg(required_unless_present_any = ["list", "tables"], allow_hyphen_values = false)]
+    sql: Option<String>,
+    /// The form of the rows
+    #[arg(long, short, value_enum, default_value = "table")]
+    output: Output,
+    /// Lists the named reports
+    #[arg(long)]
+    list: bool,
+    /// Lists the tables and what each column means
+    #[arg(long)]
+    tables: bool,
+    /// Prints the report's SQL instead of running it
+    #[arg(long)]
+    print: bool,
+    #[command(flatten)]
+    input: InputArgs,
+}
+
+pub async fn run(args: &Args) -> anyhow::Result<Exit> {
+    let job = args.input.job()?;
+    if args.list || args.tables {
+        print(&if args.list { list_reports(&job.config)? } else { describe_tables(args.sql.as_deref())? })?;
+        return Ok(Exit::Done);
+    }
+    let query = args.sql.as_deref().unwrap_or_default();
+    let sql = match query.strip_prefix('@') {
+        Some(file) => std::fs::read_to_string(file).with_context(|| format!("cannot read {file}"))?,
+        None => reports::resolve(query, &job.config)?,
+    };
+    if args.print {
+        print(&sql)?;
+        return Ok(Exit::Done);
+    }
+    let mut needs = Needs::default();
+    needs.add(&sql);
+    // A mistake should show before a long read, not after it.
+    let mut trial = job.clone();
+    trial.plan.needs = needs.clone();
+    trial.engine(Derived::default(), Workload::AdHoc).await?.sql(&sql, &[]).await?;
+
+    let engine = open(&args.input, &job, needs).await?;
+    rows::print(engine.sql(&sql, &[]).await?.execute_stream().await.map_err(engine::explain)?, args.output).await?;
+    Ok(Exit::after_reading(&engine.input))
+}
+
+/// Opens the tables, and runs the rules if `findings` is among them.
+pub async fn open(input: &InputArgs, job: &Job, mut needs: Needs) -> anyhow::Result<Engine> {
+    if !needs.table("findings") {
+        return input.open(job, needs, Workload::AdHoc).await;
+    }
+    let rules = Rules::load(&job.config)?;
+    needs.merge(&rules.needs);
+    let engine = input.open(job, needs, Workload::AdHoc).await?;
+    let judgement = engine.judge(&rules).await?;
+    if let Some(rule) = judgement.not_judged.iter().find(|rule| rule.failed) {
+        anyhow::bail!("{}: {}", rule.rule, rule.reason);
+    }
+    engine.put("findings", findings_table(&judgement.findings)?)?;
+    Ok(engine)
+}
+
+pub fn list_reports(config: &Config) -> anyhow::Result<String> {
+    let (reports, mut out) = (reports::all(config)?, String::new());
+    let width = reports.iter().map(|report| report.name.len() + 2).max().unwrap_or(0);
+    reports.iter().try_for_each(|report| {
+        writeln!(out, "{BOLD}{:width$}{RESET}{}", report.name, wrap(report.get("about"), width))
+    })?;
+    Ok(out)
+}
+
+/// Every table's columns, or one table's.
+pub fn describe_tables(only: Option<&str>) -> anyhow::Result<String> {
+    let (tables, mut out) = (catalog::describe(), String::new());
+    for table in tables.iter().filter(|table| only.is_none_or(|only| only == table.name)) {
+        writeln!(out, "{BOLD}{}{RESET}: {}", table.name, table.about)?;
+        table.columns.iter().try_for_each(|column| writeln!(out, "  {:22}{}", column.name, wrap(&column.about, 24)))?;
+        writeln!(out)?;
+    }
+    let name = only.unwrap_or_default();
+    anyhow::ensure!(
+        !out.is_empty(),
+        "there is no table `{name}`.{}",
+        crate::suggest::hint(name, tables.iter().map(|table| table.name.as_str()))
+    );
+    Ok(out)
+}

@@ -1,0 +1,122 @@
+//! Prints a query's rows.
+
+use std::io::{BufWriter, IsTerminal, Write};
+use std::sync::Arc;
+
+use anyhow::ensure;
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringArray};
+use arrow::datatypes::DataType;
+use arrow::util::display::{ArrayFormatter, FormatOptions};
+use comfy_table::{CellAlignment, ContentArrangement, Table, presets};
+use datafusion::execution::SendableRecordBatchStream;
+use futures::StreamExt;
+
+use crate::engine::{self, columns};
+use crate::words;
+
+/// A table is held in memory to align it, and nobody reads more than this on a screen.
+const MOST_TABLE_ROWS: usize = 10_000;
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Output {
+    Table,
+    Json,
+    Csv,
+    Parquet,
+}
+
+pub async fn print(mut stream: SendableRecordBatchStream, output: Output) -> anyhow::Result<()> {
+    let (schema, mut out) = (stream.schema(), BufWriter::with_capacity(1 << 16, std::io::stdout()));
+    let mut next = async || stream.next().await.transpose().map_err(engine::explain);
+    match output {
+        Output::Table => {
+            let mut batches = vec![RecordBatch::new_empty(schema)];
+            while let Some(batch) = next().await? {
+                batches.push(batch);
+                if batches.iter().map(RecordBatch::num_rows).sum::<usize>() > MOST_TABLE_ROWS {
+                    eprintln!(
+                        "Showing the first {} rows; --output csv gives them all.",
+                        words::count(MOST_TABLE_ROWS as u64)
+                    );
+                    break;
+                }
+            }
+            writeln!(out, "{}", table(&batches)?)?;
+        }
+        Output::Json => {
+            let mut writer = engine::json_writer(&mut out);
+            while let Some(batch) = next().await? {
+                writer.write(&batch)?;
+            }
+            writer.finish()?;
+            writeln!(out)?;
+        }
+        Output::Csv => {
+            let mut writer = arrow::csv::WriterBuilder::new()
+                .with_timestamp_format(engine::TIMESTAMP_FORMAT.to_owned())
+                .build(&mut out);
+            writer.write(&inert(&RecordBatch::new_empty(schema))?)?;
+            while let Some(batch) = next().await? {
+                writer.write(&inert(&batch)?)?;
+            }
+        }
+        Output::Parquet => {
+            ensure!(!std::io::stdout().is_terminal(), "Parquet is binary; send it to a file with `> result.parquet`");
+            let properties = parquet::file::properties::WriterProperties::builder()
+                .set_compression(parquet::basic::Compression::SNAPPY);
+            let mut writer = parquet::arrow::ArrowWriter::try_new(&mut out, schema, Some(properties.build()))?;
+            while let Some(batch) = next().await? {
+                writer.write(&batch)?;
+            }
+            writer.close()?;
+        }
+    }
+    Ok(out.flush()?)
+}
+
+fn table(batches: &[RecordBatch]) -> anyhow::Result<Table> {
+    let (mut table, schema) = (Table::new(), batches[0].schema());
+    table.load_preset(presets::UTF8_BORDERS_ONLY).set_content_arrangement(ContentArrangement::Dynamic);
+    table.set_header(schema.fields().iter().map(|field| words::printable(field.name()).into_owned()));
+    let options = FormatOptions::new().with_timestamp_format(Some(engine::TIMESTAMP_FORMAT));
+    for batch in batches {
+        let columns = batch
+            .columns()
+            .iter()
+            .map(|column| ArrayFormatter::try_new(column, &options))
+            .collect::<Result<Vec<_>, _>>()?;
+        for row in 0..batch.num_rows().min(MOST_TABLE_ROWS - table.row_count()) {
+            table.add_row(columns.iter().map(|column| words::printable(&column.value(row).to_string()).into_owned()));
+        }
+    }
+    for (column, _) in table.column_iter_mut().zip(schema.fields()).filter(|(_, field)| field.data_type().is_numeric())
+    {
+        column.set_cell_alignment(CellAlignment::Right);
+    }
+    Ok(table)
+}
+
+/// Keeps a spreadsheet from running log text as a formula, and a terminal from obeying it.
+fn inert(batch: &RecordBatch) -> anyhow::Result<RecordBatch> {
+    let column = |array: &ArrayRef| -> anyhow::Result<ArrayRef> {
+        if array.data_type().is_primitive() || *array.data_type() == DataType::Boolean {
+            return Ok(array.clone());
+        }
+        let text = arrow::compute::cast(array, &DataType::Utf8)?;
+        let cell = |text: &str| {
+            format!(
+                "{}{}",
+                if text.trim_start().starts_with(['=', '+', '-', '@']) { "'" } else { "" },
+                words::printable(text)
+            )
+        };
+        Ok(Arc::new(text.as_string::<i32>().iter().map(|text| text.map(cell)).collect::<StringArray>()))
+    };
+    let named = batch
+        .schema_ref()
+        .fields()
+        .iter()
+        .zip(batch.columns())
+        .map(|(field, array)| Ok((field.name().as_str(), column(array)?)));
+    Ok(columns::batch(named.collect::<anyhow::Result<_>>()?, batch.num_rows())?)
+}

@@ -1,0 +1,250 @@
+//! `retryscope.toml`.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, anyhow};
+use jiff::SignedDuration;
+use serde::{Deserialize, Deserializer, Serialize};
+
+use crate::ingest::definition::Definition;
+use crate::ingest::telemetry::Mapping;
+use crate::ingest::time::DateOrder;
+use crate::suggest;
+
+pub const DEFAULT_FILE: &str = "retryscope.toml";
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct Config {
+    pub client_key: Option<String>,
+    pub trusted_proxies: Vec<Network>,
+    pub time_zone: Option<String>,
+    pub date_order: Option<DateOrder>,
+    /// The wait to assume for a refusal that shows none.
+    pub stated_wait: Option<Span>,
+    /// Requests a second that all hosts together can serve.
+    pub capacity: Option<f64>,
+    pub hosts: BTreeMap<String, Host>,
+    pub routes: Vec<String>,
+    pub ignore_clients: Vec<String>,
+    pub clients: BTreeMap<String, Client>,
+    pub rules_dir: Option<PathBuf>,
+    pub reports_dir: Option<PathBuf>,
+    pub disabled_rules: Vec<String>,
+    /// By rule, its settings.
+    pub rules: BTreeMap<String, BTreeMap<String, f64>>,
+    pub formats: Vec<Definition>,
+    pub metrics: Vec<Mapping>,
+    pub daemon: Daemon,
+    pub notifiers: Vec<NotifierConfig>,
+    /// The file's name and text, to say where a mistake is.
+    #[serde(skip)]
+    origin: (String, String),
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Host {
+    pub capacity: f64,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub struct Client {
+    pub name: Option<String>,
+    pub contact: Option<String>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct Daemon {
+    /// Where people reach the dashboard, for the links in alerts.
+    pub public_url: Option<String>,
+    pub retention: Span,
+    pub max_size: Size,
+    /// How far behind the newest line another may be and still count towards alerts.
+    pub lateness: Span,
+    /// How long an alert stays firing after its cause has gone.
+    pub keep_firing: Span,
+    /// How long a source may be silent before that is an alert.
+    pub silence_after: Span,
+    /// Further rules whose findings are alerts.
+    pub alert_on: Vec<String>,
+    pub scrape: Vec<url::Url>,
+    pub scrape_interval: Span,
+    pub statsd: Option<std::net::SocketAddr>,
+    pub query_timeout: Span,
+    pub query_rows: usize,
+    pub query_memory: Size,
+}
+
+impl Default for Daemon {
+    fn default() -> Self {
+        let seconds = |seconds| Span(SignedDuration::from_secs(seconds));
+        Self {
+            public_url: None,
+            retention: seconds(7 * 86_400),
+            max_size: Size(10_000_000_000),
+            lateness: seconds(600),
+            keep_firing: seconds(120),
+            silence_after: seconds(600),
+            alert_on: Vec::new(),
+            scrape: Vec::new(),
+            scrape_interval: seconds(15),
+            statsd: None,
+            query_timeout: seconds(30),
+            query_rows: 10_000,
+            query_memory: Size(256_000_000),
+        }
+    }
+}
+
+/// A length of time such as `90s`, `15m` or `7d`. A bare number is seconds.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Span(pub SignedDuration);
+
+/// A number of bytes such as `512MB` or `2GiB`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Size(pub u64);
+
+/// An address or a CIDR range.
+#[derive(Clone, Copy, Debug)]
+pub struct Network(pub ipnet::IpNet);
+
+impl Span {
+    pub fn micros(self) -> i64 {
+        self.0.as_micros() as i64
+    }
+}
+
+impl std::str::FromStr for Span {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let in_days = jiff::SpanRelativeTo::days_are_24_hours();
+        let duration = match text.parse::<f64>() {
+            Ok(seconds) => SignedDuration::try_from_secs_f64(seconds),
+            Err(_) => text.parse::<jiff::Span>().and_then(|span| span.to_duration(in_days)),
+        };
+        let duration = duration
+            .ok()
+            .filter(|duration| (0..100 * 365 * 86_400).contains(&duration.as_secs()) && !duration.is_negative());
+        duration.map(Self).ok_or_else(|| format!("`{text}` is not a length of time such as 90s, 15m or 7d"))
+    }
+}
+
+impl std::str::FromStr for Size {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+        let unit = unit.to_lowercase();
+        let power = ["", "k", "m", "g", "t"]
+            .iter()
+            .position(|prefix| *prefix == unit.trim_end_matches('b').trim_end_matches('i'));
+        let base: f64 = if unit.contains('i') { 1024.0 } else { 1000.0 };
+        match (number.trim().parse::<f64>(), power) {
+            (Ok(number), Some(power)) if number > 0.0 => Ok(Self((number * base.powi(power as i32)) as u64)),
+            _ => Err(format!("`{text}` is not a size such as 512MB or 2GiB")),
+        }
+    }
+}
+
+impl std::str::FromStr for Network {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let network = text.parse().or_else(|_| text.parse::<std::net::IpAddr>().map(Into::into));
+        network.map(Self).map_err(|_| format!("`{text}` is not an address or a range such as 10.0.0.0/8"))
+    }
+}
+
+macro_rules! deserialize_from_text {
+    ($($name:ty),*) => {$(
+        impl<'de> Deserialize<'de> for $name {
+            fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                let value = toml::Value::deserialize(deserializer)?;
+                value.as_str().map_or_else(|| value.to_string().parse(), str::parse).map_err(serde::de::Error::custom)
+            }
+        }
+    )*};
+}
+deserialize_from_text!(Span, Size, Network);
+
+impl Config {
+    /// Reads `path`, or else `retryscope.toml` in the current folder if there is one.
+    pub fn load(path: Option<&Path>) -> anyhow::Result<Self> {
+        let Some(path) = path.or(Some(Path::new(DEFAULT_FILE)).filter(|path| path.exists())) else {
+            return Ok(Self::default());
+        };
+        let text = std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
+        let mut config = Self::parse(&path.display().to_string(), &text)?;
+        for directory in [&mut config.rules_dir, &mut config.reports_dir].into_iter().flatten() {
+            *directory = path.parent().unwrap_or(path).join(&directory);
+        }
+        Ok(config)
+    }
+
+    pub fn parse(name: &str, text: &str) -> anyhow::Result<Self> {
+        // The library's own message quotes the line, which may hold a webhook's URL.
+        let config: Self = toml::from_str(text).map_err(|error| {
+            let at = error.span().map_or(0, |span| span.start);
+            anyhow!("{}: {}", position(name, text, at), suggest::improve_serde_message(error.message()))
+        })?;
+        Ok(Self { origin: (name.to_owned(), text.to_owned()), ..config })
+    }
+
+    /// Where the last of `words` stands, each being looked for after the one before.
+    pub fn position_of(&self, words: &[&str]) -> String {
+        let (name, text) = &self.origin;
+        position(
+            name,
+            text,
+            words.iter().fold(0, |from, word| text[from..].find(word).map_or(from, |offset| from + offset)),
+        )
+    }
+}
+
+fn position(name: &str, text: &str, at: usize) -> String {
+    let before = &text[..text.floor_char_boundary(at)];
+    let column = before.chars().rev().take_while(|&character| character != '\n').count() + 1;
+    format!("{name}:{}:{column}", before.matches('\n').count() + 1)
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum NotifierKind {
+    Alertmanager,
+    Webhook,
+    Slack,
+}
+
+impl NotifierKind {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Alertmanager => "alertmanager",
+            Self::Webhook => "webhook",
+            Self::Slack => "slack",
+        }
+    }
+}
+
+/// One receiver. Each instance of an Alertmanager cluster needs a table of its own.
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct NotifierConfig {
+    pub kind: NotifierKind,
+    pub url: Option<String>,
+    /// The environment variable that holds the URL.
+    pub url_env: Option<String>,
+    /// The environment variable that holds a bearer token.
+    pub token_env: Option<String>,
+}
+
+/// Shows the kind alone: a webhook's URL is its password.
+impl std::fmt::Debug for NotifierConfig {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.debug_struct("NotifierConfig").field("kind", &self.kind).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,3 @@
+pub mod alerts;
+pub mod follow;
+pub mod notify;

@@ -1,0 +1,79 @@
+//! Runs every rule, and fetches a sample chain for each finding.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, Int64Array};
+
+use super::rules::{self, Finding, NotJudged, Rule, Rules, SampleAttempt};
+use super::{Engine, columns};
+
+const SAMPLE_LENGTH: usize = 5;
+pub const SAMPLES_SQL: &str = "SELECT operation, attempt, started_at, method, route, status, retry_after, gap, source, line, user_agent \
+    FROM attempts WHERE attempt <= 5 AND operation IN (SELECT operation FROM sampled)";
+
+#[derive(Clone, Debug, Default)]
+pub struct Judgement {
+    /// The worst first.
+    pub findings: Vec<Finding>,
+    pub not_judged: Vec<NotJudged>,
+}
+
+impl Engine {
+    /// A rule that fails or cannot judge is listed as such, and does not stop the others.
+    pub async fn judge(&self, rules: &Rules) -> anyhow::Result<Judgement> {
+        let (mut judgement, mut running) = (Judgement::default(), Vec::new());
+        for rule in &rules.all {
+            let name = rule.file.name.clone();
+            match rule.blind_spot(&self.input, &self.config) {
+                Some(reason) => {
+                    judgement.not_judged.push(NotJudged { rule: name, reason: reason.to_owned(), failed: false })
+                }
+                None => running.push((name, tokio::spawn(self.clone().run(rule.clone())))),
+            }
+        }
+        for (rule, task) in running {
+            match task.await.map_err(anyhow::Error::from).flatten() {
+                Ok(findings) => judgement.findings.extend(findings),
+                Err(error) => judgement.not_judged.push(NotJudged {
+                    rule,
+                    reason: format!("the rule failed: {error:#}"),
+                    failed: true,
+                }),
+            }
+        }
+        rules::settle(&mut judgement.findings, &self.config);
+        Ok(judgement)
+    }
+
+    async fn run(self, rule: Arc<Rule>) -> anyhow::Result<Vec<Finding>> {
+        let began = std::time::Instant::now();
+        let rows = self.rows(&rule.sql, &[]).await?;
+        tracing::debug!(rule = rule.file.name, findings = rows.len(), elapsed = ?began.elapsed());
+        rows.into_iter().map(|row| rule.finding(row)).collect()
+    }
+
+    /// Needs the columns of [`SAMPLES_SQL`].
+    pub async fn attach_samples(&self, findings: &mut [Finding]) -> anyhow::Result<()> {
+        let operations: Int64Array = findings.iter().filter_map(|finding| finding.sample_operation).collect();
+        let count = operations.len();
+        if count == 0 {
+            return Ok(());
+        }
+        self.put("sampled", columns::batch(vec![("operation", Arc::new(operations) as ArrayRef)], count)?)?;
+        let mut chains = HashMap::<i64, Vec<SampleAttempt>>::new();
+        for attempt in self.rows::<SampleAttempt>(SAMPLES_SQL, &[]).await? {
+            chains.entry(attempt.operation).or_default().push(attempt);
+        }
+        self.context.deregister_table("sampled")?;
+        for chain in chains.values_mut() {
+            chain.sort_by_key(|attempt| (attempt.started_at, attempt.attempt, attempt.line));
+            chain.truncate(SAMPLE_LENGTH);
+        }
+        for finding in findings {
+            finding.sample =
+                finding.sample_operation.and_then(|operation| chains.get(&operation)).cloned().unwrap_or_default();
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,127 @@
+//! The DataFusion context: the tables derived from a log, the rules over them, and read-only SQL.
+
+mod arrange;
+pub mod catalog;
+mod chains;
+pub mod columns;
+pub mod derive;
+mod errors;
+pub mod filter;
+mod judge;
+mod metrics;
+pub mod needs;
+mod register;
+pub mod reports;
+mod rollup;
+pub mod rules;
+pub mod sql_file;
+pub mod tables;
+
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use datafusion::common::ScalarValue;
+use datafusion::execution::memory_pool::FairSpillPool;
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::prelude::{DataFrame, SQLOptions, SessionConfig, SessionContext};
+use serde::de::DeserializeOwned;
+
+pub use arrange::{Arranged, slice_of};
+pub use chains::Carry;
+pub use errors::explain;
+pub use judge::{Judgement, SAMPLES_SQL};
+
+use crate::config::Config;
+use crate::ingest::tally::Tally;
+use crate::request::Micros;
+
+/// Timestamps with no zone are UTC too, and are written so.
+pub const TIMESTAMP_FORMAT: &str = "%Y-%m-%dT%H:%M:%S%.fZ";
+
+/// A value for a `$name` in SQL. Text from a log reaches SQL only this way.
+pub type Parameter = (&'static str, ScalarValue);
+
+pub fn text(name: &'static str, value: &str) -> Parameter {
+    (name, ScalarValue::Utf8View(Some(value.to_owned())))
+}
+
+pub fn time(name: &'static str, value: Micros) -> Parameter {
+    (name, ScalarValue::TimestampMicrosecond(Some(value), Some("+00:00".into())))
+}
+
+#[derive(Clone)]
+pub struct Engine {
+    pub context: SessionContext,
+    /// What was read to make the tables.
+    pub input: Arc<Tally>,
+    pub config: Arc<Config>,
+    /// Keeps their temporary files alive.
+    pub tables: Arc<tables::Tables>,
+}
+
+/// How a context is going to be used.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Workload {
+    /// Many short queries side by side, each best left on one core.
+    Rules,
+    /// One query at a time, of any size.
+    AdHoc,
+}
+
+pub fn session_config(workload: Workload) -> SessionConfig {
+    let mut config = SessionConfig::new().with_information_schema(workload == Workload::AdHoc);
+    let options = config.options_mut();
+    options.execution.time_zone = Some("+00:00".to_owned());
+    options.execution.collect_statistics = workload == Workload::AdHoc;
+    if workload == Workload::Rules {
+        options.execution.target_partitions = rayon::current_num_threads().div_ceil(4);
+        options.optimizer.max_passes = 1;
+        options.optimizer.enable_dynamic_filter_pushdown = false;
+    }
+    config
+}
+
+/// A context whose queries spill past `memory` bytes.
+pub fn local_context(workload: Workload, memory: usize) -> anyhow::Result<SessionContext> {
+    let runtime = RuntimeEnvBuilder::new().with_memory_pool(Arc::new(FairSpillPool::new(memory))).build_arc()?;
+    Ok(SessionContext::new_with_config_rt(session_config(workload), runtime))
+}
+
+impl Engine {
+    /// Plans a query that can change nothing and reach no file.
+    pub async fn sql(&self, sql: &str, parameters: &[Parameter]) -> anyhow::Result<DataFrame> {
+        let read_only = SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false);
+        let frame = self.context.sql_with_options(sql, read_only).await.map_err(explain)?;
+        if parameters.is_empty() { Ok(frame) } else { frame.with_param_values(parameters.to_vec()).map_err(explain) }
+    }
+
+    pub async fn batches(&self, sql: &str, parameters: &[Parameter]) -> anyhow::Result<Vec<RecordBatch>> {
+        self.sql(sql, parameters).await?.collect().await.map_err(explain)
+    }
+
+    /// Runs a query and reads each row into a `T` by column name.
+    pub async fn rows<T: DeserializeOwned>(&self, sql: &str, parameters: &[Parameter]) -> anyhow::Result<Vec<T>> {
+        Ok(serde_json::from_slice(&to_json(&self.batches(sql, parameters).await?)?)?)
+    }
+}
+
+/// One JSON array of objects, with timestamps in RFC 3339.
+pub fn to_json(batches: &[RecordBatch]) -> anyhow::Result<Vec<u8>> {
+    let mut writer = json_writer(Vec::new());
+    batches.iter().try_for_each(|batch| writer.write(batch))?;
+    writer.finish()?;
+    Ok(writer.into_inner())
+}
+
+pub fn json_writer<W: std::io::Write>(out: W) -> arrow::json::ArrayWriter<W> {
+    arrow::json::WriterBuilder::new()
+        .with_explicit_nulls(true)
+        .with_timestamp_format(TIMESTAMP_FORMAT.to_owned())
+        .build(out)
+}
+
+/// A list, for `array_has`.
+pub fn texts<'a>(name: &'static str, values: impl Iterator<Item = &'a str>) -> Parameter {
+    let values: Vec<ScalarValue> = values.map(|value| text(name, value).1).collect();
+    (name, ScalarValue::List(ScalarValue::new_list_nullable(&values, &arrow::datatypes::DataType::Utf8View)))
+}

@@ -1,0 +1,121 @@
+//! Makes derived tables, and the tables defined on them in SQL, known to a context.
+
+use std::sync::Arc;
+
+use anyhow::Context;
+use arrow::array::{ArrayRef, Float64Array, RecordBatch, StringViewArray};
+use arrow::datatypes::SchemaRef;
+use datafusion::catalog::{MemTable, TableProvider};
+use datafusion::prelude::{ParquetReadOptions, SessionContext};
+
+use super::derive::{empty_tables, shares_of};
+use super::needs::{Needs, VIEWS, tables_in};
+use super::rollup::{COUNTS, DIMENSIONS, Dimension};
+use super::tables::{Table, Tables};
+use super::{Engine, columns, explain, rules};
+use crate::config::Config;
+use crate::ingest::tally::Tally;
+
+impl Engine {
+    /// `tables` must have been derived for these same `needs`.
+    pub async fn new(
+        context: SessionContext,
+        tables: Arc<Tables>,
+        needs: &Needs,
+        input: Arc<Tally>,
+        config: Arc<Config>,
+    ) -> anyhow::Result<Self> {
+        let engine = Self { context, input, config, tables: tables.clone() };
+        for (name, empty) in empty_tables(needs)? {
+            let provider = engine.provider(empty.schema(), tables.0.get(&name).unwrap_or(&Table::default())).await?;
+            engine.context.register_table(name.as_str(), provider)?;
+        }
+        engine.put("capacities", capacities(&engine.config)?)?;
+        engine.put("findings", rules::findings_table(&[])?)?;
+
+        let dimensions = DIMENSIONS.iter().filter(|dimension| needs.table(dimension.name));
+        let sums = dimensions.map(|dimension| (engine.clone(), dimension.name, sum_of_shares(dimension, needs)));
+        let sums: Vec<_> = sums
+            .map(|(engine, name, sql)| tokio::spawn(async move { engine.define(name, &sql, true).await }))
+            .collect();
+        for sum in sums {
+            sum.await??;
+        }
+        // A view may read another, so each waits for its own tables.
+        let mut waiting: Vec<_> = VIEWS.iter().filter(|view| needs.table(&view.name)).collect();
+        while !waiting.is_empty() {
+            let is_waiting = |table: &String| waiting.iter().any(|view| view.name == *table);
+            let ready =
+                waiting.iter().position(|view| waiting.len() == 1 || !tables_in(&view.sql).iter().any(is_waiting));
+            let view = waiting.remove(ready.context("the tables in queries/tables read one another in a circle")?);
+            let sql = view.with_settings(&engine.config)?;
+            engine
+                .define(&view.name, &sql, view.get("materialize") == "yes")
+                .await
+                .with_context(|| format!("table `{}`", view.name))?;
+        }
+        Ok(engine)
+    }
+
+    async fn provider(&self, schema: SchemaRef, table: &Table) -> anyhow::Result<Arc<dyn TableProvider>> {
+        let in_memory = self.in_memory(schema.clone(), &table.batches)?;
+        if table.files.is_empty() {
+            return Ok(in_memory);
+        }
+        let urls: Vec<&str> = table.files.iter().map(|file| file.url.as_str()).collect();
+        let mut frame = self.context.read_parquet(urls, ParquetReadOptions::new().schema(&schema)).await?;
+        if !table.batches.is_empty() {
+            frame = frame.union(self.context.read_table(in_memory)?)?;
+        }
+        Ok(frame.into_view())
+    }
+
+    fn in_memory(&self, schema: SchemaRef, batches: &[RecordBatch]) -> anyhow::Result<Arc<dyn TableProvider>> {
+        let partitions = self.context.copied_config().target_partitions();
+        let mut partitions: Vec<Vec<RecordBatch>> =
+            batches.chunks(batches.len().div_ceil(partitions).max(1)).map(<[_]>::to_vec).collect();
+        partitions.resize(partitions.len().max(1), Vec::new());
+        Ok(Arc::new(MemTable::try_new(schema, partitions)?))
+    }
+
+    /// Registers a query as a table. DataFusion would compute a view again for each use, so a shared one is materialized.
+    async fn define(&self, name: &str, sql: &str, materialize: bool) -> anyhow::Result<()> {
+        let frame = self.sql(sql, &[]).await?;
+        let provider = if materialize {
+            let planned = Arc::new(frame.schema().as_arrow().clone());
+            let batches = frame.collect().await.map_err(explain)?;
+            self.in_memory(batches.first().map_or(planned, RecordBatch::schema), &batches)?
+        } else {
+            frame.into_view()
+        };
+        self.context.register_table(name, provider)?;
+        Ok(())
+    }
+
+    /// Registers a small table, in place of any of that name.
+    pub fn put(&self, name: &str, batch: RecordBatch) -> anyhow::Result<()> {
+        self.context.deregister_table(name)?;
+        self.context.register_batch(name, batch)?;
+        Ok(())
+    }
+}
+
+fn sum_of_shares(dimension: &Dimension, needs: &Needs) -> String {
+    let keys = std::iter::once(&"at").chain(dimension.keys).copied().collect::<Vec<_>>().join(", ");
+    let counts = COUNTS.iter().filter(|(name, ..)| needs.column(dimension.name, name));
+    let sums = counts.map(|(name, _, unit)| match unit {
+        1 => format!(", sum({name}) AS {name}"),
+        _ => format!(", sum({name}) / {unit}.0 AS {name}"),
+    });
+    format!("SELECT {keys}{} FROM {} GROUP BY {keys}", sums.collect::<String>(), shares_of(dimension.name))
+}
+
+fn capacities(config: &Config) -> anyhow::Result<RecordBatch> {
+    let by_host = config.hosts.iter().map(|(host, settings)| (Some(host.as_str()), settings.capacity));
+    let (hosts, capacities): (Vec<_>, Vec<_>) =
+        config.capacity.map(|capacity| (None, capacity)).into_iter().chain(by_host).unzip();
+    let rows = hosts.len();
+    let (hosts, capacities): (ArrayRef, ArrayRef) =
+        (Arc::new(StringViewArray::from(hosts)), Arc::new(Float64Array::from(capacities)));
+    Ok(columns::batch(vec![("host", hosts), ("capacity", capacities)], rows)?)
+}

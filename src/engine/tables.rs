@@ -1,0 +1,108 @@
+//! Derived tables: in memory while they fit, and in temporary Parquet files once they do not.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use arrow::array::{Array, RecordBatch};
+use arrow::datatypes::DataType;
+use parquet::arrow::ArrowWriter;
+use parquet::file::properties::{EnabledStatistics, WriterProperties};
+use tempfile::TempPath;
+
+/// A Parquet file, which is deleted with its last reference if it is temporary.
+#[derive(Clone, Debug)]
+pub struct TableFile {
+    pub url: String,
+    pub _temporary: Option<Arc<TempPath>>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Table {
+    pub batches: Vec<RecordBatch>,
+    pub files: Vec<TableFile>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Tables(pub BTreeMap<String, Table>);
+
+impl Tables {
+    pub fn merge(&mut self, other: &Self) {
+        for (name, table) in &other.0 {
+            let ours = self.0.entry(name.clone()).or_default();
+            ours.batches.extend_from_slice(&table.batches);
+            ours.files.extend_from_slice(&table.files);
+        }
+    }
+
+    pub fn resident_bytes(&self) -> usize {
+        self.0.values().flat_map(|table| &table.batches).map(own_bytes).sum()
+    }
+}
+
+/// The size of a batch, less the name tables that all batches share.
+fn own_bytes(batch: &RecordBatch) -> usize {
+    let size = |(field, array): (&arrow::datatypes::FieldRef, &arrow::array::ArrayRef)| match array.data_type() {
+        DataType::Utf8View if !super::columns::TEXT_COLUMNS.contains(&field.name().as_str()) => {
+            array.len() * size_of::<u128>()
+        }
+        _ => array.get_buffer_memory_size(),
+    };
+    batch.schema_ref().fields().iter().zip(batch.columns()).map(size).sum()
+}
+
+/// One thread's output. `room` is the memory that all threads may still fill.
+pub struct TableWriter<'a> {
+    tables: Tables,
+    spilling: BTreeMap<String, ArrowWriter<File>>,
+    room: &'a AtomicUsize,
+}
+
+impl<'a> TableWriter<'a> {
+    pub fn new(room: &'a AtomicUsize) -> Self {
+        Self { tables: Tables::default(), spilling: BTreeMap::new(), room }
+    }
+
+    pub fn push(&mut self, name: &str, batch: RecordBatch) -> anyhow::Result<()> {
+        if batch.num_rows() == 0 {
+            return Ok(());
+        }
+        let (table, size) = (self.tables.0.entry(name.to_owned()).or_default(), own_bytes(&batch));
+        if size == 0 || self.room.fetch_update(Relaxed, Relaxed, |room| room.checked_sub(size)).is_ok() {
+            table.batches.push(batch);
+            return Ok(());
+        }
+        let writer = match self.spilling.get_mut(name) {
+            Some(writer) => writer,
+            None => {
+                let (file, path) =
+                    tempfile::Builder::new().prefix("retryscope-").suffix(".parquet").tempfile()?.into_parts();
+                table.files.push(TableFile { url: path.display().to_string(), _temporary: Some(Arc::new(path)) });
+                let writer = ArrowWriter::try_new(file, batch.schema(), Some(spill_properties(&batch)))?;
+                self.spilling.entry(name.to_owned()).or_insert(writer)
+            }
+        };
+        Ok(writer.write(&batch)?)
+    }
+
+    pub fn finish(self) -> anyhow::Result<Tables> {
+        self.spilling.into_values().try_for_each(|writer| writer.close().map(drop))?;
+        Ok(self.tables)
+    }
+}
+
+/// Quick to write and to read back, rather than small.
+pub fn spill_properties(batch: &RecordBatch) -> WriterProperties {
+    let properties = WriterProperties::builder()
+        .set_dictionary_enabled(false)
+        .set_statistics_enabled(EnabledStatistics::None)
+        .set_write_batch_size(8192)
+        .set_max_row_group_row_count(Some(128 << 10));
+    let strings = batch.schema_ref().fields().iter().filter(|field| *field.data_type() == DataType::Utf8View);
+    strings
+        .fold(properties, |properties, field| {
+            properties.set_column_dictionary_enabled(field.name().as_str().into(), true)
+        })
+        .build()
+}

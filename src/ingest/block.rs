@@ -1,0 +1,231 @@
+//! Reads a block of whole lines, and accounts for each one.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::field::Field;
+use super::layout::{self, FIELDS_DIRECTIVE, Layer, Layout, Scan};
+use super::parser::{MAX_LINE, Parser, SHORTEST_PIECE, trimmed};
+use super::redact;
+use super::sink::{Collector, Sink};
+use super::tally::{Example, Skip};
+use crate::request::{MINUTE, Micros};
+
+/// A file's format is the one that reads most of its first requests, looked for in so many lines.
+const VOTES: usize = 9;
+const LINES_SEARCHED: usize = 200;
+/// A title, a few notes and empty rows may stand above a header.
+const LINES_BEFORE_HEADER: usize = 20;
+
+/// What is known of a file at the start of a block.
+#[derive(Clone, Default)]
+pub struct Context {
+    pub name: Arc<str>,
+    pub source: u32,
+    pub layout: Layout,
+    /// The number of the header's line; lines up to it are no data.
+    pub header_line: u64,
+    /// The number of the block's first line.
+    pub line: u64,
+}
+
+impl Context {
+    fn header(&self) -> Option<&Layer> {
+        self.layout.first().filter(|layer| matches!(layer.scan, Scan::Columns(_)))
+    }
+
+    /// The separator of a CSV file, whose quoted cells may hold newlines.
+    pub fn csv_separator(&self) -> Option<u8> {
+        let Scan::Columns(columns) = &self.layout.first()?.scan else { return None };
+        (!columns.header.starts_with(FIELDS_DIRECTIVE)).then_some(columns.separator)
+    }
+}
+
+pub struct BlockReader<'a> {
+    parser: Parser<'a>,
+    pub sink: Sink<'a>,
+    /// The pieces so far of a line that a container runtime split.
+    pieces: Vec<u8>,
+}
+
+fn lines(block: &[u8]) -> impl Iterator<Item = Range<usize>> {
+    let mut start = 0;
+    memchr::memchr_iter(b'\n', block).map(move |end| std::mem::replace(&mut start, end + 1)..end)
+}
+
+impl<'a> BlockReader<'a> {
+    pub fn new(collector: &'a Collector<'a>) -> Self {
+        Self { parser: Parser::new(collector.options), sink: Sink::new(collector), pieces: Vec::new() }
+    }
+
+    /// Works out the layout from a file's first lines.
+    pub fn recognise(&mut self, head: &[u8], context: &mut Context) {
+        let catalog = &self.sink.collector.options.catalog;
+        let (mut header, mut votes) = (None, Vec::<Layout>::new());
+        for (index, line) in lines(head).take(LINES_SEARCHED).enumerate().filter(|(_, line)| line.len() <= MAX_LINE) {
+            let (line, next) = (trimmed(head, line.clone()), line.end + 1);
+            match self.parser.identify(header.as_ref(), head, line.clone()) {
+                Ok(layout) => votes.push(layout),
+                Err(_) if header.is_none() && votes.is_empty() && index < LINES_BEFORE_HEADER => {
+                    header = layout::from_header(catalog, &head[line], &head[next..]);
+                    context.header_line = if header.is_some() { index as u64 + 1 } else { 0 };
+                }
+                Err(_) => {}
+            }
+            if votes.len() == VOTES {
+                break;
+            }
+        }
+        let winner = votes.iter().rev().max_by_key(|layout| votes.iter().filter(|other| other == layout).count());
+        context.layout = winner.cloned().unwrap_or_else(|| header.into_iter().collect());
+    }
+
+    /// Moves `context` past a block, whose `#Fields` lines may change the layout for what follows.
+    pub fn advance(&self, block: &[u8], context: &mut Context) {
+        context.line += memchr::memchr_iter(b'\n', block).count() as u64;
+        if context.header().is_some() && context.csv_separator().is_none() {
+            let start = memchr::memmem::rfind(block, FIELDS_DIRECTIVE).filter(|&at| at == 0 || block[at - 1] == b'\n');
+            if let Some((start, length)) =
+                start.and_then(|start| Some((start, memchr::memchr(b'\n', &block[start..])?)))
+            {
+                self.follow_directive(block, start..start + length, context);
+            }
+        }
+    }
+
+    fn follow_directive(&self, block: &[u8], line: Range<usize>, context: &mut Context) {
+        let (catalog, previous) = (&self.sink.collector.options.catalog, context.header().cloned());
+        // With no row in this block to show the separator, it stays as it was.
+        let row = match previous.map(|layer| layer.scan) {
+            Some(Scan::Columns(columns)) if columns.separator == b'\t' => &b"-\t-"[..],
+            _ => &block[line.end..],
+        };
+        context.layout = layout::from_header(catalog, &block[line], row).into_iter().collect();
+    }
+
+    /// Reads the lines in `buffer[..length]`, which ends with a newline. Bytes past it only make searches faster.
+    pub fn read(&mut self, buffer: &[u8], length: usize, mut context: Context) {
+        let block = &buffer[..length];
+        if self.sink.collector.options.skip_before.is_some_and(|limit| self.is_before(block, &context, limit)) {
+            return self.sink.tally.skip(Skip::OutOfRange, memchr::memchr_iter(b'\n', block).count() as u64);
+        }
+        let is_utf8 = simdutf8::basic::from_utf8(block).is_ok();
+        let mut used = 0;
+        for line in lines(block) {
+            let is_ordinary =
+                is_utf8 && line.len() < SHORTEST_PIECE && self.pieces.is_empty() && context.line > context.header_line;
+            let place = (context.source, context.line as u32);
+            let is_read = is_ordinary
+                && self
+                    .parser
+                    .read(&context.layout, buffer, trimmed(buffer, line.clone()), place, &mut self.sink)
+                    .is_ok();
+            if is_read {
+                used += 1;
+            } else {
+                match self.read_unusual(block, line.clone(), &mut context) {
+                    Ok(()) => used += 1,
+                    Err(reason) => self.skip(reason, &block[line], &context),
+                }
+            }
+            context.line += 1;
+        }
+        self.pieces.clear();
+        self.sink.tally.used += used;
+        self.sink.tally.lines += used;
+    }
+
+    #[cold]
+    fn read_unusual(&mut self, block: &[u8], whole: Range<usize>, context: &mut Context) -> Result<(), Skip> {
+        let line = trimmed(block, whole.clone());
+        let text = &block[line.clone()];
+        if text.len() > MAX_LINE {
+            return Err(Skip::TooLong);
+        } else if text.iter().all(|byte| b" \t,;|\"".contains(byte)) {
+            return Err(Skip::Blank);
+        } else if text.starts_with(FIELDS_DIRECTIVE) {
+            self.follow_directive(block, line, context);
+            return Err(Skip::Header);
+        }
+        let repeats_header =
+            matches!(context.header(), Some(Layer { scan: Scan::Columns(columns), .. }) if columns.header == text);
+        if text.starts_with(b"#") || repeats_header || context.line <= context.header_line {
+            return Err(Skip::Header);
+        }
+        simdutf8::basic::from_utf8(text).map_err(|_| Skip::NotUtf8)?;
+        // A piece may end in a space that belongs to the line.
+        if let Some((piece, is_open)) =
+            self.parser.piece(block, line.start..whole.end - usize::from(block[..whole.end].ends_with(b"\r")))
+            && (is_open || !self.pieces.is_empty())
+        {
+            self.pieces.truncate(MAX_LINE);
+            self.pieces.extend_from_slice(&piece);
+            if is_open {
+                return Err(Skip::Continued);
+            }
+            let joined = std::mem::take(&mut self.pieces);
+            return if joined.len() > MAX_LINE {
+                Err(Skip::TooLong)
+            } else {
+                self.read_alone(&joined, trimmed(&joined, 0..joined.len()), context)
+            };
+        }
+        self.pieces.clear();
+        self.read_alone(block, line, context)
+    }
+
+    /// Reads a line that may not be laid out like the rest of its file.
+    fn read_alone(&mut self, text: &[u8], line: Range<usize>, context: &Context) -> Result<(), Skip> {
+        let place = (context.source, context.line as u32);
+        match self.parser.read(&context.layout, text, line.clone(), place, &mut self.sink) {
+            Err(Skip::Malformed | Skip::MissingField | Skip::BadStatus | Skip::BadTime | Skip::BadDuration) => {
+                let layout = self.parser.identify(context.header(), text, line.clone())?;
+                self.parser.read(&layout, text, line, place, &mut self.sink)
+            }
+            ruling => ruling,
+        }
+    }
+
+    pub fn skip(&mut self, reason: Skip, line: &[u8], context: &Context) {
+        let tally = &mut self.sink.tally;
+        tally.skip(reason, 1);
+        if reason.is_loss() && tally.wants_example() {
+            let source = context.name.to_string();
+            tally.examples.push(Example {
+                source,
+                line: context.line,
+                reason,
+                text: redact::example(line.trim_ascii()),
+            });
+        }
+    }
+
+    /// Whether lines from all over the block are in time order and before `limit`, so that it need not be parsed.
+    fn is_before(&mut self, block: &[u8], context: &Context, limit: Micros) -> bool {
+        const PROBES: usize = 16;
+        let mut times = Vec::new();
+        for probe in 0..=PROBES {
+            let inside = (block.len() - 1) * probe / PROBES;
+            let start = memchr::memrchr(b'\n', &block[..inside]).map_or(0, |at| at + 1);
+            let end = memchr::memchr(b'\n', &block[inside..]).map_or(block.len(), |length| inside + length);
+            match self.parser.peek(&context.layout, block, trimmed(block, start..end)) {
+                Some(time) if time < limit => times.push(time),
+                _ => return false,
+            }
+        }
+        times.is_sorted_by(|earlier, later| *earlier <= later + MINUTE)
+    }
+}
+
+impl Drop for BlockReader<'_> {
+    fn drop(&mut self) {
+        let formats = self.sink.collector.options.catalog.0.iter().map(|format| &format.definition);
+        for (format, &logged) in formats.zip(&self.parser.logged).filter(|(_, logged)| **logged != 0) {
+            self.sink.tally.formats.insert(format.name.clone());
+            self.sink.tally.fields.extend(Field::in_mask(logged));
+            if format.logs_all_headers {
+                self.sink.tally.fields.extend([Field::RetryAfter, Field::IdempotencyKey]);
+            }
+        }
+    }
+}

@@ -1,0 +1,110 @@
+//! Who sent a request: a client id, else a key's fingerprint, else the address.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+
+use super::redact;
+
+/// The name of everyone in a log that identifies nobody.
+pub const ANONYMOUS: &str = "(unknown)";
+const MAX_AGENT_LENGTH: usize = 512;
+
+/// What names a client, where the user overrides the usual order.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ClientKey {
+    #[default]
+    Best,
+    Address,
+    Secret,
+    Org,
+    UserAgent,
+}
+
+/// Every candidate identity in a line, with the credential already a fingerprint.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Identity<'a> {
+    pub client_id: Option<&'a str>,
+    pub key: Option<&'a str>,
+    pub ip: Option<&'a str>,
+    pub org: Option<&'a str>,
+    pub user_agent: Option<&'a str>,
+}
+
+impl<'a> Identity<'a> {
+    /// The client's name, and whether that is only an address.
+    pub fn client(&self, key: ClientKey) -> (&'a str, bool) {
+        let named = match key {
+            ClientKey::Best => self.client_id.or(self.key),
+            ClientKey::Address => None,
+            ClientKey::Secret => self.key,
+            ClientKey::Org => self.org,
+            ClientKey::UserAgent => self.user_agent,
+        };
+        let is_group = matches!(key, ClientKey::Org | ClientKey::UserAgent);
+        (named.or(self.ip).unwrap_or(ANONYMOUS), named.is_none() || is_group)
+    }
+}
+
+pub fn user_agent(logged: &str) -> String {
+    // CloudFront percent-encodes it.
+    let decoded = if logged.contains(' ') {
+        logged.into()
+    } else {
+        percent_encoding::percent_decode_str(logged).decode_utf8_lossy()
+    };
+    redact::text(&decoded[..decoded.floor_char_boundary(MAX_AGENT_LENGTH)])
+}
+
+/// Drops the port from `1.2.3.4:80` and `[::1]:80`. A bare IPv6 address keeps all its groups unless it has one too many.
+#[inline]
+pub fn strip_port(address: &[u8]) -> &[u8] {
+    let Some(colon) = address.iter().rposition(|&byte| byte == b':') else { return address };
+    let (host, port) = (&address[..colon], &address[colon + 1..]);
+    if let Some(bracketed) = address.strip_prefix(b"[") {
+        return bracketed.split(|&byte| byte == b']').next().unwrap_or(address);
+    }
+    let is_port = !port.is_empty()
+        && port.iter().all(u8::is_ascii_digit)
+        && (port.len() == 5 || host.contains(&b'.') || !host.contains(&b':'));
+    if is_port { host } else { address }
+}
+
+/// The client's address: the peer, or the last hop before the trusted proxies.
+///
+/// Where the gateway logged a forwarded list and no peer, the list's last entry stands in for the peer.
+pub fn address(peer: &str, forwarded_for: &str, trusted: &[IpNet]) -> Option<String> {
+    let forwarded_for = forwarded_for.replace("\\x20", "").replace("%20", "");
+    let hops =
+        forwarded_for.split([',', '+']).chain(peer.split(',')).map(str::trim).filter(|hop| !matches!(*hop, "" | "-"));
+    let mut client = None;
+    for hop in hops.rev() {
+        let hop = str::from_utf8(strip_port(hop.as_bytes())).unwrap_or(hop);
+        let Ok(ip) = hop.parse::<IpAddr>().map(|ip| ip.to_canonical()) else {
+            return client.or_else(|| Some(hop.to_owned()));
+        };
+        client = Some(ip.to_string());
+        if !trusted.iter().any(|network| network.contains(&ip)) {
+            break;
+        }
+    }
+    client
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_forwarded_address_counts_only_through_trusted_proxies() {
+        let trusted = ["10.0.0.0/8".parse().unwrap()];
+        let client = |peer, forwarded| address(peer, forwarded, &trusted);
+        assert_eq!(client("10.0.0.1:443", "192.0.2.66, 198.51.100.7, 10.0.0.9").unwrap(), "198.51.100.7");
+        assert_eq!(client("203.0.113.5", "192.0.2.66").unwrap(), "203.0.113.5");
+        assert_eq!(client("::ffff:203.0.113.5:51234", "").unwrap(), "203.0.113.5");
+        assert_eq!(client("[2001:db8::1]:80", "").unwrap(), "2001:db8::1");
+        assert_eq!(client("2001:db8::1", "").unwrap(), "2001:db8::1");
+        assert_eq!(client("", "-"), None);
+    }
+}

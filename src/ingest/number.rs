@@ -1,0 +1,91 @@
+//! Numbers and durations as logs write them.
+
+use crate::request::{MILLISECOND, Micros, SECOND};
+
+pub const NANOS_PER_MICRO: i64 = 1_000;
+const POWERS_OF_TEN: [i64; 10] =
+    [1, 10, 100, 1_000, 10_000, 100_000, 1_000_000, 10_000_000, 100_000_000, 1_000_000_000];
+
+/// The number that `text` starts with, and how many digits it has. Reads at most `limit` digits.
+#[inline(always)]
+pub fn leading_digits(text: &[u8], limit: usize) -> (i64, usize) {
+    let (mut number, mut used) = (0i64, 0);
+    while let Some(digit) =
+        text.get(used).map(|byte| byte.wrapping_sub(b'0')).filter(|&digit| digit < 10 && used < limit)
+    {
+        number = number.wrapping_mul(10).wrapping_add(i64::from(digit));
+        used += 1;
+    }
+    (number, used)
+}
+
+/// The fraction that `text` starts with, in billionths, and its length with the point; `(0, 0)` for none.
+#[inline(always)]
+pub fn fraction(text: &[u8]) -> (i64, usize) {
+    let [b'.' | b',', digits @ ..] = text else { return (0, 0) };
+    match leading_digits(digits, 9) {
+        (_, 0) => (0, 0),
+        (number, 9) => (number, 1 + digits.iter().take_while(|byte| byte.is_ascii_digit()).count()),
+        (number, used) => (number * POWERS_OF_TEN[9 - used], 1 + used),
+    }
+}
+
+/// A count, which a spreadsheet may have written as `200.0`.
+#[inline]
+pub fn count(text: &[u8]) -> Option<u32> {
+    let (number, used) = leading_digits(text, 18);
+    let is_whole = used == text.len() || fraction(&text[used..]) == (0, text.len() - used);
+    (used > 0 && is_whole).then(|| u32::try_from(number).unwrap_or(u32::MAX))
+}
+
+/// A length of time. A bare number counts in `unit_nanos`; `2ms`, `0.005s` and `6m0s` carry their own units.
+#[inline]
+pub fn duration(text: &[u8], unit_nanos: i64) -> Option<Micros> {
+    let (whole, used) = leading_digits(text, 15);
+    let (billionths, fraction_length) = fraction(&text[used..]);
+    if used + fraction_length == text.len() && used > 0 {
+        let nanos = whole.checked_mul(unit_nanos)?.checked_add(billionths * unit_nanos / 1_000_000_000)?;
+        return Some(nanos / NANOS_PER_MICRO);
+    }
+    duration_with_unit(text, unit_nanos)
+}
+
+fn duration_with_unit(text: &[u8], unit_nanos: i64) -> Option<Micros> {
+    for (suffix, unit) in [(&b"ms"[..], MILLISECOND), (b"s", SECOND)] {
+        if let Some(number) = text.strip_suffix(suffix).filter(|number| number.iter().all(|byte| *byte <= b'9')) {
+            return duration(number, unit * NANOS_PER_MICRO);
+        }
+    }
+    let text = str::from_utf8(text).ok()?.trim();
+    let micros = match text.parse::<f64>() {
+        Ok(number) => number * unit_nanos as f64 / NANOS_PER_MICRO as f64,
+        Err(_) => text.parse::<jiff::SignedDuration>().ok()?.as_micros() as f64,
+    };
+    (0.0..1e15).contains(&micros).then_some(micros.round() as Micros)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn durations_are_read_by_their_own_unit_first() {
+        let second = 1_000_000_000;
+        for (text, unit, micros) in [
+            ("0.022", second, Some(22_000)),
+            ("0,5", second, Some(500_000)),
+            ("2ms", second, Some(2_000)),
+            ("0.005s", 1, Some(5_000)),
+            ("6m0s", second, Some(360_000_000)),
+            ("4.2e-05", second, Some(42)),
+            ("+17", 1_000_000, Some(17_000)),
+            ("40356", 1, Some(40)),
+            ("NaN", second, None),
+            ("inf", second, None),
+            ("soon", second, None),
+            ("s", second, None),
+        ] {
+            assert_eq!(duration(text.as_bytes(), unit), micros, "{text}");
+        }
+    }
+}

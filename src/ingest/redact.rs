@@ -1,0 +1,173 @@
+//! Keeps credentials out of everything that is stored or shown.
+
+use std::borrow::Cow;
+use std::sync::LazyLock;
+
+use regex::{Captures, Regex};
+
+pub const MASK: &str = "***";
+pub const FINGERPRINT_PREFIX: &str = "key-";
+const EXAMPLE_LENGTH: usize = 200;
+
+fn regex(pattern: &str) -> Regex {
+    Regex::new(pattern).expect("a valid regex")
+}
+
+/// The credential in a header or field, less its scheme and anything that changes with each request.
+/// `None` when the gateway has masked it already.
+pub fn credential(value: &[u8]) -> Option<&[u8]> {
+    let value = value.trim_ascii();
+    let token = match memchr::memchr(b' ', value) {
+        Some(space) if value[..space].iter().all(|byte| byte.is_ascii_alphanumeric() || *byte == b'-') => {
+            value[space..].trim_ascii()
+        }
+        _ => value,
+    };
+    let signed_key = token.strip_prefix(b"Credential=").and_then(|rest| rest.split(|&byte| byte == b'/').next());
+    let bare = token.trim_ascii_start().iter().filter(|byte| byte.is_ascii_alphanumeric());
+    let is_masked = [&b""[..], b"redacted", b"filtered", b"masked", b"hidden", b"null", b"undefined", b"bearer"]
+        .iter()
+        .any(|word| bare.clone().map(u8::to_ascii_lowercase).eq(word.iter().copied()));
+    (!is_masked).then(|| signed_key.unwrap_or(token))
+}
+
+/// Names a credential without revealing it, alike on every machine.
+pub fn fingerprint(credential: &[u8]) -> String {
+    let hash = blake3::Hash::from(blake3::derive_key("retryscope key fingerprint 1", credential));
+    format!("{FINGERPRINT_PREFIX}{}", &hash.to_hex()[..12])
+}
+
+/// Whether a field of this name is likely to hold a credential.
+pub fn is_secret_name(name: &str) -> bool {
+    let name = name.to_lowercase();
+    ["key", "token", "secret", "auth", "cookie", "password", "session"].iter().any(|word| name.contains(word))
+}
+
+/// Whether a word looks generated rather than chosen: a JWT, a vendor's key, or a long random string.
+fn is_token(word: &str) -> bool {
+    const PREFIXES: [&str; 10] = ["eyJ", "sk_", "sk-", "rk_", "ghp_", "gho_", "github_pat_", "xox", "AKIA", "glpat-"];
+    let has = |class: fn(&u8) -> bool| word.as_bytes().iter().any(class);
+    let longest_run = word.split(['-', '_', '.', ':']).map(str::len).max().unwrap_or(0);
+    let is_mixed = has(u8::is_ascii_uppercase) && has(u8::is_ascii_lowercase) && has(u8::is_ascii_digit);
+    word.len() >= 12
+        && (PREFIXES.iter().any(|prefix| word.starts_with(prefix))
+            || (word.starts_with("bot") && word.contains(':'))
+            || (is_mixed && (longest_run >= 20 || word.len() >= 32))
+            || (longest_run >= 32 && has(u8::is_ascii_digit)))
+}
+
+/// A path with its tokens masked.
+pub fn path(path: &str) -> Cow<'_, str> {
+    const HOLDS_A_SECRET: [&str; 14] = [
+        "token",
+        "tokens",
+        "key",
+        "apikey",
+        "api_key",
+        "api-key",
+        "secret",
+        "password",
+        "reset",
+        "reset-password",
+        "verify",
+        "invite",
+        "session",
+        "webhook",
+    ];
+    let is_suspect = |segment: &str| segment.len() >= 12 || segment.contains([';', '=']);
+    if !path.split('/').any(is_suspect) {
+        return Cow::Borrowed(path);
+    }
+    let (mut masked, mut previous) = (String::with_capacity(path.len()), "");
+    for segment in path.split('/') {
+        // Matrix parameters carry session ids, and an encoded `?` carries a query string.
+        let value = [";", "=", "%3F", "%3f"].iter().filter_map(|mark| Some(segment.find(mark)? + mark.len())).min();
+        let name = &segment[..value.unwrap_or(segment.len())];
+        let is_announced = name.len() >= 12 && HOLDS_A_SECRET.iter().any(|word| previous.eq_ignore_ascii_case(word));
+        let is_secret = is_token(name) || (is_announced && !name.starts_with('{'));
+        masked.extend([
+            if is_secret { MASK } else { name },
+            if value.is_some() && !is_secret { MASK } else { "" },
+            "/",
+        ]);
+        previous = segment;
+    }
+    masked.pop();
+    Cow::Owned(masked)
+}
+
+/// Free text, such as a User-Agent, with its tokens and `name=value` values masked.
+pub fn text(text: &str) -> String {
+    static NAMED: LazyLock<Regex> =
+        LazyLock::new(|| regex(r#"(?i-u)(=|://[a-z0-9._%+-]*:|\b(?:bearer|basic|token) +)[!#-%'*-+\--:<-~]+"#));
+    let text = if text.contains('=')
+        || text.contains('@')
+        || is_secret_name(text)
+        || text.contains("earer")
+        || text.contains("asic ")
+    {
+        NAMED.replace_all(text, format!("${{1}}{MASK}"))
+    } else {
+        Cow::Borrowed(text)
+    };
+    let is_edge = |character: char| !(character.is_ascii_alphanumeric() || matches!(character, '-' | '_' | '.' | ':'));
+    let pieces = text.split_inclusive(is_edge).map(|piece| piece.split_at(piece.trim_end_matches(is_edge).len()));
+    pieces.flat_map(|(word, edge)| [if is_token(word) { MASK } else { word }, edge]).collect()
+}
+
+/// The start of a line that could not be parsed. Its fields are unknown, so whatever might be a secret is masked.
+pub fn example(line: &[u8]) -> String {
+    static PAIR: LazyLock<Regex> = LazyLock::new(|| regex(r#"\\*"([^"\\]+)\\*"\s*:\s*\[?\s*\\*"((?:[^"\\]|\\[^"])*)"#));
+    static HARMLESS: LazyLock<Regex> =
+        LazyLock::new(|| regex(r"(?i-u)(time|date|stamp|method|status|uri|url|path|level|addr|agent|duration)$"));
+    static USER: LazyLock<Regex> = LazyLock::new(|| regex(r"(?-u:( - )[!-,.-~][!-~]*)"));
+    static HEADER: LazyLock<Regex> =
+        LazyLock::new(|| regex(r#"(?i)((?:key|token|secret|authorization|cookie|password)[a-z_-]*: *)[^"]+"#));
+    static LATE_FIELD: LazyLock<Regex> = LazyLock::new(|| regex(r#"[^\s",;|{}\[\]:]*[A-Za-z][^\s",;|{}\[\]:]*"#));
+
+    let line = String::from_utf8_lossy(&line[..line.len().min(4 * EXAMPLE_LENGTH)]);
+    let line = PAIR.replace_all(&line, |pair: &Captures<'_>| {
+        let kept = if HARMLESS.is_match(&pair[1]) { &pair[2] } else { MASK };
+        format!("\"{}\":\"{kept}", &pair[1])
+    });
+    let line = USER.replace_all(&line, format!("${{1}}{MASK}"));
+    let line = text(&HEADER.replace_all(&line, format!("${{1}}{MASK}")));
+    // In a row of columns, and after a request line, any word may be a key that no name gives away.
+    let is_row = !line.contains('{')
+        && line.matches([',', ';', '\t', '|']).count() >= 3
+        && line.contains(|c: char| c.is_ascii_digit());
+    let unnamed_from = match line.find("HTTP/") {
+        _ if line.contains("\":") => line.len(),
+        Some(at) if !is_row => line[at..].find([' ', '"']).map_or(line.len(), |length| at + length),
+        _ if is_row => 0,
+        _ => line.len(),
+    };
+    let (named, unnamed) = line.split_at(unnamed_from);
+    let unnamed = LATE_FIELD.replace_all(unnamed, |word: &Captures<'_>| {
+        let is_date = word[0].chars().filter(char::is_ascii_alphabetic).count() == 1;
+        if word[0].len() <= 4 || is_date { word[0].to_owned() } else { MASK.to_owned() }
+    });
+    format!("{named}{unnamed}").chars().take(EXAMPLE_LENGTH).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_key_has_one_fingerprint_however_it_is_sent() {
+        assert_eq!(credential(b"Bearer abc123"), Some(&b"abc123"[..]));
+        assert_eq!(credential(b"AWS4-HMAC-SHA256 Credential=AKID/20270101/s3, Signature=1"), Some(&b"AKID"[..]));
+        assert_eq!(credential(b"[REDACTED]"), None);
+        assert_eq!(credential(b"Bearer ****"), None);
+    }
+
+    #[test]
+    fn tokens_leave_a_path_and_ids_stay() {
+        assert_eq!(path("/bot4242:AAfake-token/sendMessage"), "/***/sendMessage");
+        assert_eq!(path("/cart;jsessionid=12AB"), "/cart;***");
+        assert_eq!(path("/reset/plainlowercasesecret"), "/reset/***");
+        let ordinary = "/v1/orders/3f2b8c1e-7a55-4a0e-9d7c-0c1f2e3d4a5b/line-items-and-totals";
+        assert_eq!(path(ordinary), ordinary);
+    }
+}

@@ -1,0 +1,185 @@
+//! The scanner for JSON lines.
+//!
+//! Between two values a log repeats the same few bytes on every line, such as `","status":`. The scanner parses each such
+//! stretch once, remembers it as an edge from one place in the record to the next, and afterwards only compares bytes.
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use super::bytes::{Literal, closing_quote, find};
+use super::values::{Target, Values, undo_backslashes};
+use crate::ingest::keys::Keys;
+use crate::ingest::tally::Skip;
+
+pub const MAX_DEPTH: usize = 32;
+pub const MAX_FIELDS: usize = 4096;
+/// Records whose keys never repeat must not fill memory with edges.
+const MAX_PLACES: usize = 8192;
+const MAX_EDGES: usize = 32;
+
+#[derive(Default)]
+pub struct JsonScanner {
+    places: Vec<Place>,
+    index: HashMap<(Vec<Frame>, bool), u32>,
+}
+
+/// The end of a value, or the start of the line.
+#[derive(Default)]
+struct Place {
+    edges: Vec<Edge>,
+    path: Vec<Frame>,
+    in_string: bool,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Frame {
+    Key(String),
+    /// Items past the second share one place.
+    Item(u8),
+}
+
+struct Edge {
+    literal: Literal,
+    leads_to: Next,
+    place: u32,
+    target: Option<Target>,
+    marks: u32,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Next {
+    String,
+    Bare,
+    End,
+}
+
+impl Edge {
+    #[inline(always)]
+    fn is_at(&self, text: &[u8], at: usize, end: usize) -> bool {
+        let after = at + self.literal.bytes.len();
+        self.literal.is_at(text, at, end)
+            && match self.leads_to {
+                Next::String => true,
+                Next::Bare => after < end && starts_bare_value(text[after]),
+                Next::End => after == end,
+            }
+    }
+}
+
+#[inline(always)]
+fn starts_bare_value(byte: u8) -> bool {
+    matches!(byte, b'0'..=b'9' | b'-' | b't' | b'f' | b'n')
+}
+
+impl JsonScanner {
+    #[inline]
+    pub fn scan(&mut self, keys: &Keys, text: &[u8], line: Range<usize>, values: &mut Values) -> Result<(), Skip> {
+        if self.places.is_empty() || self.places.len() > MAX_PLACES {
+            *self = Self { places: vec![Place::default()], index: HashMap::new() };
+        }
+        values.clear();
+        let (mut at, end, mut place) = (line.start, line.end, 0);
+        for _ in 0..=MAX_FIELDS {
+            let edge = match self.places[place].edges.iter().find(|edge| edge.is_at(text, at, end)) {
+                Some(edge) => edge,
+                None => self.learn(keys, place, &text[at..end])?,
+            };
+            let start = at + edge.literal.bytes.len();
+            let (stop, escaped, is_null) = match edge.leads_to {
+                Next::String => {
+                    let (stop, escaped) = closing_quote(text, start, end);
+                    (stop, escaped, false)
+                }
+                Next::Bare => (find(text, start, end, [b',', b'}', b']', b' ', b'"']), false, text[start] == b'n'),
+                Next::End => return Ok(()),
+            };
+            if let Some(target) = edge.target {
+                values.set(target, text, start..if is_null { start } else { stop }, escaped);
+            }
+            values.marks |= edge.marks;
+            (at, place) = (stop, edge.place as usize);
+        }
+        Err(Skip::TooManyFields)
+    }
+
+    #[cold]
+    fn learn(&mut self, keys: &Keys, from: usize, rest: &[u8]) -> Result<&Edge, Skip> {
+        let mut path = self.places[from].path.clone();
+        let (length, leads_to) = walk_to_value(rest, self.places[from].in_string, from == 0, &mut path)?;
+        let segments: Vec<&str> = path
+            .iter()
+            .map(|frame| match frame {
+                Frame::Key(key) => key.as_str(),
+                Frame::Item(index) => ["0", "1", "*"][usize::from(*index)],
+            })
+            .collect();
+        let (target, marks) = keys.resolve(&segments);
+        let in_string = leads_to == Next::String;
+        let place = *self.index.entry((path.clone(), in_string)).or_insert_with(|| {
+            self.places.push(Place { edges: Vec::new(), path, in_string });
+            self.places.len() as u32 - 1
+        });
+        let edges = &mut self.places[from].edges;
+        edges.truncate(MAX_EDGES - 1);
+        edges.push(Edge { literal: Literal::new(&rest[..length]), leads_to, place, target, marks });
+        Ok(&edges[edges.len() - 1])
+    }
+}
+
+/// Parses the punctuation and keys up to the next scalar, and moves `path` there. Returns the bytes used.
+fn walk_to_value(text: &[u8], in_string: bool, at_start: bool, path: &mut Vec<Frame>) -> Result<(usize, Next), Skip> {
+    #[derive(PartialEq)]
+    enum Expect {
+        Value,
+        Key,
+        Colon,
+        Separator,
+    }
+    if in_string && text.first() != Some(&b'"') {
+        return Err(Skip::Malformed);
+    }
+    let (mut at, mut may_close) = (usize::from(in_string), !at_start);
+    let mut expect = if at_start { Expect::Value } else { Expect::Separator };
+    while let Some(&byte) = text.get(at) {
+        at += 1;
+        if byte.is_ascii_whitespace() {
+            continue;
+        }
+        expect = match (expect, byte, path.last_mut()) {
+            (_, b'}', Some(Frame::Key(_))) | (_, b']', Some(Frame::Item(_))) if may_close => {
+                path.pop();
+                Expect::Separator
+            }
+            (Expect::Separator, b',', Some(Frame::Key(_))) => Expect::Key,
+            (Expect::Separator, b',', Some(Frame::Item(index))) => {
+                *index = (*index + 1).min(2);
+                Expect::Value
+            }
+            (Expect::Key, b'"', Some(Frame::Key(key))) => {
+                let (stop, _) = closing_quote(text, at, text.len());
+                let mut name = Vec::new();
+                undo_backslashes(&text[at..stop], &mut name);
+                *key = String::from_utf8_lossy(&name).into_owned();
+                at = stop + 1;
+                Expect::Colon
+            }
+            (Expect::Colon, b':', _) => Expect::Value,
+            (Expect::Value, b'{', _) => {
+                path.push(Frame::Key(String::new()));
+                Expect::Key
+            }
+            (Expect::Value, b'[', _) => {
+                path.push(Frame::Item(0));
+                Expect::Value
+            }
+            (Expect::Value, b'"', Some(_)) => return Ok((at, Next::String)),
+            (Expect::Value, _, Some(_)) if starts_bare_value(byte) => return Ok((at - 1, Next::Bare)),
+            _ => return Err(Skip::Malformed),
+        };
+        may_close = expect == Expect::Separator || matches!(byte, b'{' | b'[');
+        if path.len() > MAX_DEPTH {
+            return Err(Skip::TooDeep);
+        }
+    }
+    if path.is_empty() && expect == Expect::Separator { Ok((at, Next::End)) } else { Err(Skip::Malformed) }
+}

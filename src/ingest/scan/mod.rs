@@ -1,0 +1,6 @@
+//! The scanners that every format compiles to. They find where a line's fields lie, and read none of them.
+
+pub mod bytes;
+pub mod json;
+pub mod text;
+pub mod values;

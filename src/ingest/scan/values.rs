@@ -1,0 +1,172 @@
+//! Where each field of one line lies.
+
+use std::ops::Range;
+
+use crate::ingest::field::Field;
+
+/// Where a scanner puts a value: its field, and how good a source of that field it is (0 is best).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Target {
+    pub field: Field,
+    pub rank: u8,
+}
+
+#[derive(Clone, Debug)]
+pub struct Values {
+    spans: [(u32, u32); 64],
+    ranks: [u8; 64],
+    /// Fields that have a value.
+    pub present: u64,
+    /// Fields that the line has a place for, with or without a value.
+    pub logged: u64,
+    escaped: u64,
+    /// The format's marks that were seen, a bit each.
+    pub marks: u32,
+    pub upstream_tries: u8,
+}
+
+impl Default for Values {
+    fn default() -> Self {
+        Self { spans: [(0, 0); 64], ranks: [0; 64], present: 0, logged: 0, escaped: 0, marks: 0, upstream_tries: 0 }
+    }
+}
+
+/// How a scanner's values hide their special characters.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Escaping {
+    Backslash,
+    DoubledQuotes,
+}
+
+impl Values {
+    #[inline(always)]
+    pub fn clear(&mut self) {
+        (self.present, self.logged, self.escaped, self.marks, self.upstream_tries) = (0, 0, 0, 0, 0);
+    }
+
+    #[inline(always)]
+    pub fn set(&mut self, target: Target, text: &[u8], span: Range<usize>, escaped: bool) {
+        let (slot, bit) = (target.field as usize & 63, target.field.bit());
+        self.logged |= bit;
+        if self.present & bit != 0 {
+            self.upstream_tries = self.upstream_tries.saturating_add(u8::from(target.field == Field::UpstreamTry));
+            if self.ranks[slot] <= target.rank {
+                return;
+            }
+        }
+        if span.len() > 1 || (span.len() == 1 && text[span.start] != b'-') {
+            self.present |= bit;
+            self.escaped = self.escaped & !bit | (bit * u64::from(escaped));
+            self.spans[slot] = (span.start as u32, span.end as u32);
+            self.ranks[slot] = target.rank;
+        }
+    }
+
+    #[inline(always)]
+    pub fn has(&self, field: Field) -> bool {
+        self.present & field.bit() != 0
+    }
+
+    /// The field's place in the text; empty when it has no value.
+    #[inline(always)]
+    pub fn span(&self, field: Field) -> Range<usize> {
+        let (start, end) = if self.has(field) { self.spans[field as usize] } else { (0, 0) };
+        start as usize..end as usize
+    }
+
+    /// The text that the spans point into: the line itself, or `scratch` once escapes had to be undone.
+    #[inline(always)]
+    pub fn resolve<'a>(&mut self, text: &'a [u8], escaping: Escaping, scratch: &'a mut Vec<u8>) -> &'a [u8] {
+        if self.escaped == 0 {
+            return text;
+        }
+        self.copy_unescaped(text, escaping, scratch);
+        scratch
+    }
+
+    fn copy_unescaped(&mut self, text: &[u8], escaping: Escaping, out: &mut Vec<u8>) {
+        out.clear();
+        let mut remaining = self.present;
+        while remaining != 0 {
+            let slot = remaining.trailing_zeros() as usize;
+            remaining &= remaining - 1;
+            let (start, end) = self.spans[slot];
+            let (value, copy_start) = (&text[start as usize..end as usize], out.len());
+            match escaping {
+                _ if self.escaped >> slot & 1 == 0 => out.extend_from_slice(value),
+                Escaping::Backslash => undo_backslashes(value, out),
+                Escaping::DoubledQuotes => undo_doubled_quotes(value, out),
+            }
+            self.spans[slot] = (copy_start as u32, out.len() as u32);
+        }
+        // Room for the vector searches to read past the last value.
+        out.extend_from_slice(&[0; 64]);
+    }
+}
+
+fn undo_doubled_quotes(mut value: &[u8], out: &mut Vec<u8>) {
+    while let Some(at) = memchr::memchr(b'"', value) {
+        out.extend_from_slice(&value[..=at]);
+        value = value.get(at + 2..).unwrap_or_default();
+    }
+    out.extend_from_slice(value);
+}
+
+/// Undoes JSON's escapes and the `\xNN` of nginx and Apache, which also turns up inside hand-made JSON.
+pub fn undo_backslashes(mut value: &[u8], out: &mut Vec<u8>) {
+    let hex = |digits: Option<&[u8]>| u16::from_str_radix(str::from_utf8(digits?).ok()?, 16).ok();
+    while let Some(at) = memchr::memchr(b'\\', value) {
+        out.extend_from_slice(&value[..at]);
+        value = &value[at..];
+        let mut units = Vec::new();
+        while let Some(unit) = value.strip_prefix(b"\\u").and_then(|rest| hex(rest.get(..4))) {
+            units.push(unit);
+            value = &value[6..];
+        }
+        if !units.is_empty() {
+            out.extend_from_slice(String::from_utf16_lossy(&units).as_bytes());
+            continue;
+        }
+        let (byte, used) = match value.get(1) {
+            Some(b'x') => hex(value.get(2..4)).map_or((b'\\', 1), |byte| (byte as u8, 4)),
+            Some(b'n') => (b'\n', 2),
+            Some(b'r') => (b'\r', 2),
+            Some(b't') => (b'\t', 2),
+            Some(b'b') => (8, 2),
+            Some(b'f') => (12, 2),
+            Some(&byte @ (b'"' | b'\\' | b'/')) => (byte, 2),
+            _ => (b'\\', 1),
+        };
+        out.push(byte);
+        value = &value[used..];
+    }
+    out.extend_from_slice(value);
+}
+
+/// A scanned line: its values and the text that they point into.
+#[derive(Clone, Copy)]
+pub struct Line<'a> {
+    pub values: &'a Values,
+    pub text: &'a [u8],
+}
+
+impl<'a> Line<'a> {
+    /// The field's value; empty when it has none.
+    #[inline(always)]
+    pub fn get(&self, field: Field) -> &'a [u8] {
+        &self.text[self.values.span(field)]
+    }
+
+    #[inline(always)]
+    pub fn value(&self, field: Field) -> Option<&'a [u8]> {
+        self.values.has(field).then(|| self.get(field))
+    }
+
+    pub fn str(&self, field: Field) -> Option<&'a str> {
+        self.value(field).map(|value| str::from_utf8(value).unwrap_or("?").trim())
+    }
+
+    pub fn logs(&self, field: Field) -> bool {
+        self.values.logged & field.bit() != 0
+    }
+}

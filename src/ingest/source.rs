@@ -1,0 +1,114 @@
+//! A place that log bytes come from, opened to plain text.
+
+use std::fs::File;
+use std::io::{self, Cursor, Read};
+use std::path::PathBuf;
+
+use bytes::Bytes;
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use indicatif::ProgressBar;
+
+use super::{container, telemetry};
+
+/// Enough of a file to recognise it by.
+const HEAD_BYTES: u64 = 64 << 10;
+
+pub type Reader = Box<dyn Read + Send>;
+
+pub struct Source {
+    pub name: String,
+    pub body: Body,
+    /// Bytes as stored, where that is known.
+    pub size: u64,
+    /// How many of its first lines are known to have been read before.
+    pub repeated_lines: u64,
+}
+
+pub enum Body {
+    File(PathBuf),
+    /// What can be read only once.
+    Stream(Reader),
+    /// Lines from the middle of a file, with the start of that file to recognise them by.
+    Excerpt {
+        head: Bytes,
+        first_line: u64,
+        lines: Bytes,
+    },
+}
+
+pub enum Content {
+    Lines(Reader),
+    Telemetry(telemetry::Kind, Reader),
+}
+
+impl Source {
+    pub fn new(name: impl Into<String>, size: u64, body: Body) -> Self {
+        Self { name: name.into(), body, size, repeated_lines: 0 }
+    }
+
+    pub fn from_bytes(name: impl Into<String>, bytes: impl Into<Bytes>) -> Self {
+        let bytes: Bytes = bytes.into();
+        Self::new(name, bytes.len() as u64, Body::Stream(Box::new(Cursor::new(bytes))))
+    }
+
+    pub fn file(path: PathBuf) -> Self {
+        let size = path.metadata().map_or(0, |metadata| metadata.len());
+        Self::new(path.display().to_string(), size, Body::File(path))
+    }
+}
+
+/// Reads the first bytes, and gives a reader that starts with them again. An error waits for its turn in the stream.
+fn peek(mut reader: Reader, length: u64) -> (Bytes, Reader) {
+    let mut head = Vec::with_capacity(length as usize);
+    if let Err(error) = reader.by_ref().take(length).read_to_end(&mut head) {
+        let mut error = Some(error);
+        reader = container::refilled(move |_| error.take().map_or(Ok(false), Err));
+    }
+    let head = Bytes::from(head);
+    (head.clone(), Box::new(Cursor::new(head).chain(reader)))
+}
+
+pub fn decompress(reader: Reader) -> io::Result<Reader> {
+    let (magic, reader) = peek(reader, 4);
+    Ok(match *magic {
+        [0x1f, 0x8b, ..] => Box::new(flate2::read::MultiGzDecoder::new(reader)),
+        [0x28, 0xb5, 0x2f, 0xfd] | [0x50..=0x5f, 0x2a, 0x4d, 0x18] => Box::new(zstd::Decoder::new(reader)?),
+        _ => reader,
+    })
+}
+
+impl Body {
+    pub fn open(self, progress: &ProgressBar) -> io::Result<Content> {
+        let (raw, path): (Reader, _) = match self {
+            Self::File(path) => (Box::new(File::open(&path)?), Some(path)),
+            Self::Stream(reader) => (reader, None),
+            Self::Excerpt { head, lines, .. } => {
+                let reader = Box::new(Cursor::new(lines));
+                return Ok(match telemetry::recognise(&head) {
+                    Some(kind) => Content::Telemetry(kind, reader),
+                    None => Content::Lines(reader),
+                });
+            }
+        };
+        let (magic, mut reader) = peek(decompress(Box::new(progress.wrap_read(raw)))?, 4);
+        if *magic == *b"PAR1" {
+            return Ok(Content::Lines(
+                match path.filter(|path| path.extension().is_some_and(|ending| ending == "parquet")) {
+                    Some(path) => container::parquet_rows(File::open(path)?)?,
+                    None => {
+                        let mut whole = Vec::new();
+                        reader.read_to_end(&mut whole)?;
+                        container::parquet_rows(Bytes::from(whole))?
+                    }
+                },
+            ));
+        }
+        let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(reader);
+        let (head, reader) = peek(Box::new(text), HEAD_BYTES);
+        Ok(match telemetry::recognise(&head) {
+            Some(kind) => Content::Telemetry(kind, reader),
+            None if container::is_json_document(&head) => Content::Lines(container::json_records(reader)),
+            None => Content::Lines(reader),
+        })
+    }
+}

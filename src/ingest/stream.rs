@@ -1,0 +1,110 @@
+//! Cuts a stream of bytes into blocks of whole lines.
+
+use std::io::{self, Read};
+
+use super::parser::{MAX_LINE, SHORTEST_PIECE};
+
+/// Small enough to stay in the processor's cache between reading and parsing.
+const BLOCK_BYTES: usize = 256 << 10;
+const PADDING: usize = 64;
+
+pub struct Stream {
+    reader: Box<dyn Read + Send>,
+    /// What was read past the last block's end.
+    carried: Vec<u8>,
+    /// Why the stream ended early, if it did, and the unfinished line that it ended in.
+    pub failure: Option<(io::Error, Vec<u8>)>,
+    is_spent: bool,
+}
+
+impl Stream {
+    pub fn new(reader: Box<dyn Read + Send>) -> Self {
+        Self { reader, carried: Vec::new(), failure: None, is_spent: false }
+    }
+
+    pub fn is_finished(&self) -> bool {
+        self.is_spent && self.carried.is_empty()
+    }
+
+    /// Puts a block back, to be returned again.
+    pub fn unread(&mut self, block: &[u8]) {
+        self.carried.splice(..0, block.iter().copied());
+    }
+
+    /// Fills `buffer` with whole lines and returns their length, which is 0 at the end.
+    ///
+    /// In a CSV file, newlines in quoted cells become spaces. An endless line is cut just past the longest allowed.
+    pub fn next_block(&mut self, buffer: &mut Vec<u8>, csv_separator: Option<u8>) -> usize {
+        let mut filled = self.carried.len();
+        let mut wanted = filled + BLOCK_BYTES;
+        buffer.resize(buffer.len().max(wanted + PADDING), 0);
+        buffer[..filled].copy_from_slice(&self.carried);
+        self.carried.clear();
+        loop {
+            buffer.resize(buffer.len().max(wanted + PADDING), 0);
+            filled = self.fill(&mut buffer[..wanted], filled);
+            if let Some(separator) = csv_separator {
+                join_quoted_lines(&mut buffer[..filled], separator, self.is_spent);
+            }
+            let cut = memchr::memrchr(b'\n', &buffer[..filled]).map_or(0, |at| at + 1);
+            if self.is_spent {
+                return self.finish(buffer, cut, filled);
+            }
+            // The pieces of a line that a container runtime split must stay in one block.
+            let last_line = memchr::memrchr(b'\n', &buffer[..cut.saturating_sub(1)]).map_or(cut, |at| cut - at - 1);
+            if cut > 0 && (last_line < SHORTEST_PIECE || filled > 4 * MAX_LINE) {
+                self.carried.extend_from_slice(&buffer[cut..filled]);
+                return cut;
+            }
+            filled = filled.min(cut + MAX_LINE + PADDING);
+            wanted = filled + BLOCK_BYTES;
+        }
+    }
+
+    fn finish(&mut self, buffer: &mut [u8], cut: usize, filled: usize) -> usize {
+        match &mut self.failure {
+            Some((_, unfinished)) => unfinished.extend_from_slice(&buffer[cut..filled]),
+            None if cut < filled => {
+                buffer[filled] = b'\n';
+                return filled + 1;
+            }
+            None => {}
+        }
+        cut
+    }
+
+    fn fill(&mut self, buffer: &mut [u8], mut filled: usize) -> usize {
+        while filled < buffer.len() && !self.is_spent {
+            match self.reader.read(&mut buffer[filled..]) {
+                Ok(0) => self.is_spent = true,
+                Ok(length) => filled += length,
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                Err(error) => (self.failure, self.is_spent) = (Some((error, Vec::new())), true),
+            }
+        }
+        filled
+    }
+}
+
+fn join_quoted_lines(text: &mut [u8], separator: u8, is_last: bool) {
+    let mut at = 0;
+    while let Some(open) = memchr::memchr(b'"', &text[at..]).map(|length| at + length) {
+        at = open + 1;
+        if open > 0 && ![separator, b'\n', b'"'].contains(&text[open - 1]) {
+            continue;
+        }
+        let close = memchr::memchr(b'"', &text[at..]).map(|length| at + length);
+        // A quote that nothing closes is a stray one, and must not swallow the rows after it.
+        let is_cell = match close {
+            Some(close) => text.get(close + 1).is_none_or(|next| [separator, b'\r', b'\n', b'"', b' '].contains(next)),
+            None => !is_last && text.len() - at < SHORTEST_PIECE,
+        };
+        if is_cell {
+            let end = close.unwrap_or(text.len());
+            if memchr::memchr(b'\n', &text[at..end]).is_some() {
+                text[at..end].iter_mut().filter(|byte| matches!(byte, b'\r' | b'\n')).for_each(|byte| *byte = b' ');
+            }
+            at = (end + 1).min(text.len());
+        }
+    }
+}

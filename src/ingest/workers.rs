@@ -1,0 +1,216 @@
+//! Reads many sources on all cores. Each thread takes a file of its own, and joins another's when none is left.
+
+use std::collections::VecDeque;
+use std::io::{self, BufRead, BufReader, Read};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use indicatif::ProgressBar;
+use parking_lot::Mutex;
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::block::{BlockReader, Context};
+use super::names::ByHash;
+use super::sink::Collector;
+use super::source::{Body, Content, Reader, Source};
+use super::stream::Stream;
+use super::tally::{Example, Skip};
+use super::telemetry;
+
+/// Files that share this much of their start, or are the same and shorter, may be copies of one another.
+const SHARED_START: usize = 2048;
+/// Two logs can share a line or two by chance.
+const FEWEST_SHARED_LINES: u64 = 4;
+/// Metrics are read whole, to tell their series apart.
+const MAX_TELEMETRY_BYTES: u64 = 1 << 30;
+
+struct OpenFile {
+    stream: Stream,
+    context: Context,
+}
+
+struct Work<'a> {
+    waiting: Mutex<VecDeque<Source>>,
+    open: Mutex<Vec<Arc<Mutex<OpenFile>>>>,
+    starts: Mutex<ByHash<Vec<PathBuf>>>,
+    progress: &'a ProgressBar,
+}
+
+pub fn read_all(sources: Vec<Source>, collector: &Collector<'_>, progress: &ProgressBar) {
+    let is_small = sources.len() == 1 && (1..256 << 10).contains(&sources[0].size);
+    let threads = if is_small { 1 } else { rayon::current_num_threads() };
+    let work = Work { waiting: Mutex::new(sources.into()), open: Mutex::default(), starts: Mutex::default(), progress };
+    std::thread::scope(|scope| {
+        (1..threads).for_each(|_| drop(scope.spawn(|| work.run(collector))));
+        work.run(collector);
+    });
+}
+
+impl Work<'_> {
+    fn run(&self, collector: &Collector<'_>) {
+        let (mut reader, mut buffer) = (BlockReader::new(collector), Vec::new());
+        while let Some(file) = self.next_file(&mut reader, &mut buffer) {
+            while let Some((length, context)) = next_block(&mut file.lock(), &mut reader, &mut buffer) {
+                reader.read(&buffer, length, context);
+            }
+            self.open.lock().retain(|other| !Arc::ptr_eq(other, &file));
+        }
+    }
+
+    fn next_file(&self, reader: &mut BlockReader<'_>, buffer: &mut Vec<u8>) -> Option<Arc<Mutex<OpenFile>>> {
+        loop {
+            let mut waiting = self.waiting.lock();
+            let Some(source) = waiting.pop_front() else { return self.open.lock().first().cloned() };
+            // The last file is opened under the lock, so that idle threads wait to share it.
+            let _held = waiting.is_empty().then_some(waiting);
+            let name = source.name.clone();
+            match self.open(source, reader, buffer) {
+                Ok(file) => {
+                    let file = Arc::new(Mutex::new(file));
+                    self.open.lock().push(file.clone());
+                    return Some(file);
+                }
+                Err(error) => reader.sink.tally.failures.push(format!("{name}: {error}")),
+            }
+        }
+    }
+
+    fn open(&self, source: Source, reader: &mut BlockReader<'_>, buffer: &mut Vec<u8>) -> io::Result<OpenFile> {
+        let index = reader.sink.collector.names.lock().source(&source.name);
+        let mut context = Context { name: source.name.as_str().into(), source: index, line: 1, ..Context::default() };
+        let path = if let Body::File(path) = &source.body { Some(path.clone()) } else { None };
+        let is_excerpt = matches!(source.body, Body::Excerpt { .. });
+        if let Body::Excerpt { head, first_line, .. } = &source.body {
+            reader.recognise(head, &mut context);
+            context.line = *first_line;
+        }
+        let mut stream = Stream::new(match source.body.open(self.progress)? {
+            Content::Lines(lines) => lines,
+            Content::Telemetry(kind, text) => {
+                Box::new(io::Cursor::new(read_telemetry(kind, text, path.as_deref(), reader, &context)?))
+            }
+        });
+        if !is_excerpt {
+            let length = stream.next_block(buffer, None);
+            let head = &buffer[..length];
+            reader.recognise(head, &mut context);
+            stream.unread(head);
+            let shared = path.map_or(0, |path| self.lines_shared_with_others(&path, head));
+            let shared = if shared >= FEWEST_SHARED_LINES + context.header_line { shared } else { 0 };
+            skip_lines(&mut stream, shared.max(source.repeated_lines), reader, &mut context, buffer);
+        }
+        Ok(OpenFile { stream, context })
+    }
+
+    fn lines_shared_with_others(&self, path: &Path, head: &[u8]) -> u64 {
+        let twins = {
+            let mut starts = self.starts.lock();
+            let alike = starts.entry(xxh3_64(&head[..head.len().min(SHARED_START)])).or_default();
+            let twins = alike.iter().take(8).cloned().collect::<Vec<_>>();
+            alike.push(path.to_owned());
+            twins
+        };
+        twins.iter().map(|twin| shared_lines(twin, path).unwrap_or(0)).max().unwrap_or(0)
+    }
+}
+
+fn next_block(file: &mut OpenFile, reader: &mut BlockReader<'_>, buffer: &mut Vec<u8>) -> Option<(usize, Context)> {
+    let length =
+        if file.stream.is_finished() { 0 } else { file.stream.next_block(buffer, file.context.csv_separator()) };
+    if length == 0 {
+        if let Some((error, unfinished)) = file.stream.failure.take() {
+            let Context { name, line, .. } = &file.context;
+            let cause = if error.kind() == io::ErrorKind::UnexpectedEof {
+                "the file is cut off".into()
+            } else {
+                error.to_string()
+            };
+            reader.sink.tally.failures.push(format!("{name}:{line}: {cause}; the lines before were read"));
+            if !unfinished.is_empty() {
+                reader.skip(Skip::CutOff, &unfinished, &file.context);
+            }
+        }
+        return None;
+    }
+    let context = file.context.clone();
+    reader.advance(&buffer[..length], &mut file.context);
+    Some((length, context))
+}
+
+/// How many lines two files have in common from their start: a copy, a compressed copy, or an earlier state.
+fn shared_lines(one: &Path, other: &Path) -> io::Result<u64> {
+    let open = |path: &Path| match Body::File(path.to_owned()).open(&ProgressBar::hidden())? {
+        Content::Lines(text) | Content::Telemetry(_, text) => io::Result::Ok(BufReader::with_capacity(64 << 10, text)),
+    };
+    let (mut one, mut other, mut lines) = (open(one)?, open(other)?, 0);
+    loop {
+        let (ours, theirs) = (one.fill_buf()?, other.fill_buf()?);
+        let length = ours.len().min(theirs.len());
+        let same = if ours[..length] == theirs[..length] {
+            length
+        } else {
+            ours.iter().zip(theirs).take_while(|(a, b)| a == b).count()
+        };
+        lines += memchr::memchr_iter(b'\n', &ours[..same]).count() as u64;
+        if same == 0 || same < length {
+            return Ok(lines);
+        }
+        one.consume(same);
+        other.consume(same);
+    }
+}
+
+fn skip_lines(
+    stream: &mut Stream,
+    lines: u64,
+    reader: &mut BlockReader<'_>,
+    context: &mut Context,
+    buffer: &mut Vec<u8>,
+) {
+    while context.line <= lines {
+        let length = stream.next_block(buffer, None);
+        let last = memchr::memchr_iter(b'\n', &buffer[..length]).take((lines + 1 - context.line) as usize).last();
+        let Some(last) = last else { break };
+        reader.advance(&buffer[..=last], context);
+        stream.unread(&buffer[last + 1..length]);
+    }
+    reader.sink.tally.skip(Skip::Duplicate, context.line - 1);
+}
+
+/// Collects a file's metrics, and returns its spans as lines of client events.
+fn read_telemetry(
+    kind: telemetry::Kind,
+    text: Reader,
+    path: Option<&Path>,
+    reader: &mut BlockReader<'_>,
+    context: &Context,
+) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    if text.take(MAX_TELEMETRY_BYTES).read_to_end(&mut bytes)? as u64 == MAX_TELEMETRY_BYTES {
+        return Err(io::Error::other("a file of metrics or spans may hold at most 1 GiB; split it"));
+    }
+    let modified = path.and_then(|path| path.metadata().ok()?.modified().ok()).and_then(|time| time.try_into().ok());
+    let unstamped_at = modified.unwrap_or_else(jiff::Timestamp::now).as_microsecond();
+    let sink = &mut reader.sink;
+    let parsed = telemetry::parse(kind, &bytes, &context.name, unstamped_at, &sink.collector.options.metrics);
+    sink.tally.formats.insert(kind.title().to_owned());
+    // Spans are counted once they have been read as events.
+    let used = if parsed.events.is_empty() { parsed.used } else { 0 };
+    sink.tally.used += used;
+    sink.tally.lines += used;
+    sink.tally.skip(Skip::NotARequest, parsed.ignored);
+    for (line, cause) in parsed.rejects {
+        sink.tally.skip(Skip::Malformed, 1);
+        if sink.tally.wants_example() {
+            let source = context.name.to_string();
+            sink.tally.examples.push(Example {
+                source,
+                line: line.into(),
+                reason: Skip::Malformed,
+                text: cause.into(),
+            });
+        }
+    }
+    sink.collector.samples.lock().extend(parsed.samples);
+    Ok(parsed.events)
+}

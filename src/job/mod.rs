@@ -1,0 +1,212 @@
+//! One run of the pipeline: inputs are read, linked and counted into tables. Every command and the daemon drive this.
+
+pub mod inputs;
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+
+use anyhow::Context;
+use indicatif::{ProgressBar, ProgressStyle};
+
+use crate::config::Config;
+use crate::engine::derive::{ALWAYS, Plan, derive, derive_metrics};
+use crate::engine::needs::Needs;
+use crate::engine::tables::Tables;
+use crate::engine::{Carry, Engine, Workload, local_context, slice_of};
+use crate::ingest::catalog::Catalog;
+use crate::ingest::identity::ClientKey;
+use crate::ingest::sink::Collector;
+use crate::ingest::tally::Tally;
+use crate::ingest::{self, Options, telemetry};
+use crate::link::{CONTEXT, SLICE};
+use crate::request::{MINUTE, Micros};
+use crate::store::commit::FileEntry;
+use crate::store::place::Place;
+use crate::store::read::{self, Selection};
+use crate::store::{BUCKETS, bucket_of};
+use inputs::Inputs;
+
+/// Requests this long before `--since` are still linked, since the first ones shown may be their retries.
+const LEAD_IN: Micros = 10 * MINUTE;
+/// About what a parsed request takes in memory.
+const BYTES_PER_REQUEST: u64 = 64;
+
+#[derive(Clone)]
+pub struct Job {
+    pub config: Arc<Config>,
+    pub options: Options,
+    pub plan: Plan,
+    /// The buckets of a dataset that can hold a wanted client.
+    pub buckets: Range<usize>,
+    pub memory: usize,
+    pub shows_progress: bool,
+}
+
+#[derive(Default)]
+pub struct Derived {
+    pub tables: Tables,
+    pub tally: Tally,
+}
+
+/// Half of the machine's memory, or of its container's.
+pub fn default_memory() -> usize {
+    let mut system = sysinfo::System::new();
+    system.refresh_memory();
+    let total = system.cgroup_limits().map_or(system.total_memory(), |limits| limits.total_memory);
+    (total.max(512 << 20) / 2) as usize
+}
+
+impl Job {
+    pub fn new(config: Arc<Config>, memory: usize) -> anyhow::Result<Self> {
+        let (client_key, client_field) = match config.client_key.as_deref() {
+            None | Some("client") => (ClientKey::Best, None),
+            Some("ip") => (ClientKey::Address, None),
+            Some("key") => (ClientKey::Secret, None),
+            Some("org") => (ClientKey::Org, None),
+            Some("user_agent") => (ClientKey::UserAgent, None),
+            Some(field) if ingest::redact::is_secret_name(field) => (ClientKey::Secret, Some(field)),
+            Some(field) => (ClientKey::Best, Some(field)),
+        };
+        let zone = |name: &str| {
+            let offset = jiff::fmt::temporal::DateTimeParser::new().parse_time_zone(name);
+            offset.ok().with_context(|| format!("`{name}` is not a time zone such as Europe/Paris or +02:00"))
+        };
+        let options = Options {
+            catalog: Arc::new(Catalog::new(&config.formats, client_field)?),
+            time_zone: config.time_zone.as_deref().map_or(Ok(jiff::tz::TimeZone::UTC), zone)?,
+            date_order: config.date_order,
+            client_key,
+            trusted_proxies: config.trusted_proxies.iter().map(|network| network.0).collect(),
+            routes: config.routes.clone(),
+            metrics: config.metrics.clone(),
+            keep_text: false,
+            skip_before: None,
+            memory: memory / 5 * 2,
+        };
+        let plan = Plan { stated_wait: config.stated_wait.map(|wait| wait.micros()), ..Plan::new(Needs::default()) };
+        Ok(Self { config, options, plan, buckets: 0..BUCKETS, memory, shows_progress: false })
+    }
+
+    /// Shows only requests that start within `window`, and links only what they may depend on.
+    pub fn limit_to(&mut self, window: Range<Micros>) {
+        if window.start > ALWAYS.start {
+            self.plan.slices.start = slice_of(window.start - LEAD_IN);
+            self.options.skip_before = Some(self.plan.slices.start - CONTEXT);
+        }
+        if window.end < ALWAYS.end {
+            self.plan.slices.end = slice_of(window.end) + SLICE;
+        }
+        self.plan.window = window;
+    }
+
+    /// Says that no other client matters, so that a dataset's other files need not be read.
+    pub fn focus_on(&mut self, client: &str) {
+        self.buckets = bucket_of(client)..bucket_of(client) + 1;
+    }
+
+    /// Derives the tables, and opens them to SQL.
+    pub async fn open(&self, inputs: Inputs, workload: Workload) -> anyhow::Result<Engine> {
+        let job = self.clone();
+        let derived = tokio::task::spawn_blocking(move || job.derive(inputs, &Carry::default())).await??;
+        self.engine(derived, workload).await
+    }
+
+    pub async fn engine(&self, derived: Derived, workload: Workload) -> anyhow::Result<Engine> {
+        let context = local_context(workload, self.memory / 2)?;
+        Engine::new(context, Arc::new(derived.tables), &self.plan.needs, Arc::new(derived.tally), self.config.clone())
+            .await
+    }
+
+    /// Blocks until all is read and linked. `carry` holds the chains open at the start, and is left with those open at the end.
+    pub fn derive(&self, inputs: Inputs, carry: &Carry) -> anyhow::Result<Derived> {
+        self.derive_within(inputs, carry, &AtomicUsize::new(self.memory / 5 * 2))
+    }
+
+    /// Like [`Self::derive`], with `room` for the bytes of tables that may stay in memory.
+    pub fn derive_within(&self, inputs: Inputs, carry: &Carry, room: &AtomicUsize) -> anyhow::Result<Derived> {
+        let Inputs { mut sources, datasets, failures, .. } = inputs;
+        let options = Options { keep_text: self.plan.needs_text(), ..self.options.clone() };
+        let span = self.plan.slices.start - CONTEXT..self.plan.slices.end + CONTEXT;
+        let mut derived = Derived { tally: Tally { failures, ..Tally::default() }, ..Derived::default() };
+        datasets.iter().for_each(|dataset| derived.tally.merge(&dataset.contents.tally));
+        let mut plan = self.plan.clone();
+        plan.totals_from_events = derived.tally.requests == 0;
+        let has_stored_rows = derived.tally.requests + derived.tally.events > 0;
+        (derived.tally.requests, derived.tally.events, derived.tally.span) = (0, 0, None);
+
+        let all_files =
+            datasets.iter().flat_map(|dataset| dataset.contents.files.iter().map(|file| (&dataset.place, file)));
+        // A counter's growth is measured from the sample before, which may be some minutes older.
+        let files: Vec<_> = all_files
+            .filter(|(_, file)| file.overlaps(&(span.start - i64::from(file.metrics) * LEAD_IN..span.end)))
+            .collect();
+        let progress = progress_bar(self.shows_progress);
+        progress
+            .set_length(sources.iter().map(|source| source.size).chain(files.iter().map(|(_, file)| file.bytes)).sum());
+        let mut samples = Vec::new();
+        for buckets in self.passes(&files, sources.is_empty()) {
+            let is_wanted = |file: &FileEntry| match file.bucket.filter(|_| file.client_key == options.client_key) {
+                Some(bucket) => buckets.contains(&bucket),
+                None => !file.metrics || buckets.start == self.buckets.start,
+            };
+            let files: Vec<_> = files.iter().copied().filter(|(_, file)| is_wanted(file)).collect();
+            let collector = Collector::new(&options);
+            if !files.is_empty() {
+                read::read_all(&files, &Selection { span: span.clone(), buckets }, &collector, &progress);
+            }
+            if !sources.is_empty() {
+                ingest::read_all(std::mem::take(&mut sources), &collector, &progress);
+            }
+            let mut log = collector.finish()?;
+            tracing::debug!(lines = log.tally.lines, "read");
+            plan.totals_from_events &= log.tally.requests == 0;
+            let (tables, duplicates) = derive(&log, &plan, carry, room)?;
+            tracing::debug!("linked");
+            derived.tables.merge(&tables);
+            derived.tally.merge(&log.tally);
+            derived.tally.discard_duplicates(duplicates);
+            samples.append(&mut log.samples);
+        }
+        if !samples.is_empty() {
+            let as_totals = !has_stored_rows && derived.tally.requests + derived.tally.events == 0;
+            derived.tables.merge(&derive_metrics(&telemetry::increases(&samples, &options.metrics), &plan, as_totals)?);
+        }
+        derived.tally.failures.dedup();
+        progress.finish_and_clear();
+        Ok(derived)
+    }
+
+    /// A dataset is already split by client, so it can be taken a few buckets at a time instead of spilling.
+    fn passes(&self, files: &[(&Place, &FileEntry)], is_stored: bool) -> Vec<Range<usize>> {
+        let rows = |is_split: bool| -> u64 {
+            let is_alike =
+                |file: &FileEntry| (file.bucket.is_some() && file.client_key == self.options.client_key) == is_split;
+            files.iter().filter(|(_, file)| is_alike(file)).map(|(_, file)| file.rows).sum()
+        };
+        let passes = if is_stored && rows(true) > rows(false) {
+            (rows(true) * BYTES_PER_REQUEST).div_ceil(self.options.memory as u64)
+        } else {
+            1
+        };
+        let width = (BUCKETS / passes.max(1) as usize).max(1);
+        self.buckets.clone().step_by(width).map(|start| start..(start + width).min(self.buckets.end)).collect()
+    }
+}
+
+/// A bar that appears on stderr only once a run has taken a while.
+pub fn progress_bar(is_shown: bool) -> ProgressBar {
+    let bar = ProgressBar::hidden();
+    if is_shown {
+        let template = ProgressStyle::with_template("{bar:40} {bytes} of {total_bytes}, {eta} left");
+        bar.set_style(template.unwrap_or_else(|_| ProgressStyle::default_bar()));
+        let weak = bar.downgrade();
+        std::thread::spawn(move || {
+            std::thread::sleep(std::time::Duration::from_millis(700));
+            if let Some(bar) = weak.upgrade().filter(|bar| !bar.is_finished()) {
+                bar.set_draw_target(indicatif::ProgressDrawTarget::stderr());
+            }
+        });
+    }
+    bar
+}

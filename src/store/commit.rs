@@ -1,0 +1,157 @@
+//! A commit: the list of files that are part of a dataset. A file that no commit names does not count.
+
+use std::io;
+use std::ops::Range;
+
+use anyhow::{Context, ensure};
+use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::layout;
+use super::place::{IfExists, Place};
+use crate::ingest::identity::ClientKey;
+use crate::ingest::tally::Tally;
+use crate::request::Micros;
+
+pub use super::layout::DAEMON_COMMIT;
+
+const VERSION: u32 = 1;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Commit {
+    pub files: Vec<FileEntry>,
+    /// The logs that went into it, so that none is stored twice.
+    pub sources: Vec<SourceEntry>,
+    pub tally: Tally,
+    /// The daemon's read positions, which must change together with the files.
+    pub positions: Option<serde_json::Value>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FileEntry {
+    pub path: String,
+    /// It holds metric samples, not requests.
+    pub metrics: bool,
+    pub rows: u64,
+    /// How many of the rows are client events.
+    pub events: u64,
+    pub bytes: u64,
+    /// The earliest and the latest start.
+    pub first: Micros,
+    pub last: Micros,
+    /// The one bucket that its clients fall in, when they are named by `client_key`.
+    pub bucket: Option<usize>,
+    pub client_key: ClientKey,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SourceEntry {
+    pub name: String,
+    /// Hash of its first bytes, decompressed.
+    pub head: String,
+    /// Its length, hash and lines, decompressed.
+    pub length: u64,
+    pub hash: String,
+    pub lines: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Envelope<'a> {
+    version: u32,
+    checksum: String,
+    #[serde(borrow)]
+    commit: &'a RawValue,
+}
+
+fn checksum(text: &RawValue) -> String {
+    format!("{:016x}", xxh3_64(text.get().as_bytes()))
+}
+
+impl FileEntry {
+    pub fn overlaps(&self, span: &Range<Micros>) -> bool {
+        self.first < span.end && self.last >= span.start
+    }
+}
+
+impl Commit {
+    pub fn read(place: &Place, path: &str) -> anyhow::Result<Self> {
+        let read = || {
+            let bytes = place.get(path)?;
+            let envelope: Envelope<'_> = serde_json::from_slice(&bytes).context("it is damaged")?;
+            ensure!(
+                envelope.version <= VERSION,
+                "a newer retryscope wrote it (format {}); upgrade to read it",
+                envelope.version
+            );
+            ensure!(envelope.checksum == checksum(envelope.commit), "it is damaged: its checksum is wrong");
+            Ok(serde_json::from_str(envelope.commit.get())?)
+        };
+        read().with_context(|| place.locate(path))
+    }
+
+    /// Once this returns, the commit and so its files survive a crash.
+    pub fn write(&self, place: &Place, path: &str, if_exists: IfExists) -> io::Result<()> {
+        let commit = serde_json::value::to_raw_value(self)?;
+        place.put(
+            path,
+            serde_json::to_vec(&Envelope { version: VERSION, checksum: checksum(&commit), commit: &commit })?,
+            if_exists,
+        )
+    }
+
+    /// Gives the committed files their final names. Readers find them under either.
+    pub fn reveal(place: &Place, files: &[FileEntry]) -> io::Result<()> {
+        files.iter().try_for_each(|file| match place.rename(&layout::pending(&file.path), &file.path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+            renamed => renamed,
+        })
+    }
+
+    /// Removes files that were written and will never be committed.
+    pub fn abandon(place: &Place, files: &[FileEntry]) {
+        files.iter().for_each(|file| drop(place.delete(&layout::pending(&file.path))));
+    }
+}
+
+/// All of a dataset's commits as one.
+#[derive(Clone)]
+pub struct Dataset {
+    pub place: Place,
+    pub contents: Commit,
+    /// How many numbered commits it has.
+    pub commits: usize,
+}
+
+impl Dataset {
+    /// `None` if the place holds no commit.
+    pub fn open(place: &Place) -> anyhow::Result<Option<Self>> {
+        let paths: Vec<String> =
+            place.list(layout::COMMITS)?.into_iter().filter(|path| path.ends_with(".json")).collect();
+        let commits = paths.iter().filter(|path| *path != DAEMON_COMMIT).count();
+        let mut dataset = Self { place: place.clone(), contents: Commit::default(), commits };
+        for commit in paths.par_iter().map(|path| Commit::read(place, path)).collect::<anyhow::Result<Vec<_>>>()? {
+            dataset.contents.files.extend(commit.files);
+            dataset.contents.sources.extend(commit.sources);
+            dataset.contents.tally.merge(&commit.tally);
+        }
+        Ok((!paths.is_empty()).then_some(dataset))
+    }
+
+    /// Finishes the renames that a crash interrupted. With `is_sole_writer`, also removes files that were never committed.
+    pub fn tidy(&self, is_sole_writer: bool) -> anyhow::Result<()> {
+        let present: std::collections::HashSet<String> =
+            [self.place.list("requests")?, self.place.list("metrics")?].concat().into_iter().collect();
+        let hidden = self.contents.files.iter().filter(|file| present.contains(&layout::pending(&file.path)));
+        Commit::reveal(&self.place, &hidden.cloned().collect::<Vec<_>>())?;
+        let committed: std::collections::HashSet<&str> =
+            self.contents.files.iter().map(|file| file.path.as_str()).collect();
+        for path in
+            present.iter().filter(|path| is_sole_writer && !committed.contains(path.trim_end_matches(".pending")))
+        {
+            self.place.delete(path)?;
+        }
+        Ok(())
+    }
+}
