@@ -1,7 +1,81 @@
--- about: A row for each stretch of time in which many requests failed.
+-- about: A row for each incident: a retry storm, a real surge, an outage or a rise in rate limiting.
 -- materialize: yes
-SELECT max(host) AS host, 'retry_storm' AS kind, min(at) AS began, max(at) AS ended, false AS ongoing, 'errors' AS first_mover,
-       sum(requests) AS requests, sum(retries) AS retries, sum(throttled) AS throttled, sum(overloaded) AS overloaded,
-       sum(server_errors + aborted) AS errors, avg(requests) / 5 AS offered, avg(requests - retries) / 5 AS demand, avg(succeeded) / 5 AS goodput,
-       max(succeeded) / 5.0 AS capacity, sum(requests) / sum(requests - retries) AS amplification, 'shed' AS advice
-FROM host_load WHERE retries * 2 > requests AND retries < requests HAVING count(*) > 5
+-- setting: demand_rise = 1.3; how many times its earlier rate demand must reach to count as having risen
+-- setting: headroom = 1.1; demand fits while it is within this many times the best goodput seen
+-- column: host; The host; null for all together.
+-- column: kind; retry_storm, surge (real demand rose and was refused), outage (failures with neither) or throttling.
+-- column: began; Its start.
+-- column: ended; The first moment after it.
+-- column: seconds; Its length.
+-- column: ongoing; It lasts to the end of the log.
+-- column: critical; Retries surely reached the critical amplification.
+-- column: first_mover; What rose first: demand, errors or retries. Null when the log begins mid-incident.
+-- column: requests; All requests, retries included.
+-- column: retries; The best estimate of how many are retries.
+-- column: throttled; Refused by a rate limit.
+-- column: overloaded; Refused for overload.
+-- column: errors; Other 5xx and client aborts.
+-- column: offered; Requests a second.
+-- column: demand; First attempts a second.
+-- column: admitted_demand; Those of them that no rate limit refuses: what the service has to fit.
+-- column: goodput; Successes a second.
+-- column: capacity; As configured, else the best goodput held for 15 s, which is a lower bound. Null if the log has no calm.
+-- column: amplification; Requests over first attempts.
+-- column: amplification_low; The low end of that estimate.
+-- column: advice; shed, scale, repair, none or unknown.
+WITH distinct_episodes AS (
+    -- Of two views of one trouble, keep the graver sign, and the host only if it accounts for nearly all of it.
+    SELECT own.*
+    FROM episodes AS own LEFT ANTI JOIN episodes AS other
+      ON 3 * (least(own.since + own.seconds, other.since + other.seconds) - greatest(own.since, other.since)) >= own.seconds
+     AND CASE
+         WHEN own.scope = other.scope THEN other.sign < own.sign
+         WHEN own.scope = '' THEN other.sign <= own.sign AND CASE own.sign
+             WHEN 1 THEN other.retries >= 0.8 * own.retries
+             WHEN 2 THEN other.overloaded + other.errors >= 0.8 * (own.overloaded + own.errors)
+             ELSE other.throttled >= 0.8 * own.throttled END
+         WHEN other.scope = '' THEN other.sign < own.sign OR other.sign = own.sign AND CASE own.sign
+             WHEN 1 THEN own.retries < 0.8 * other.retries
+             WHEN 2 THEN own.overloaded + own.errors < 0.8 * (other.overloaded + other.errors)
+             ELSE own.throttled < 0.8 * other.throttled END
+         END
+), rates AS (
+    SELECT distinct_episodes.*, (requests - retries) / seconds AS demand, succeeded * 1.0 / seconds AS goodput,
+           -- Retries draw more than their share of 429s, so the share from before says more about first attempts.
+           greatest(least(succeeded, requests - retries), requests - retries - greatest(
+               throttled - retries, (requests - retries) * least(throttled_before, throttled * 1.0 / requests))) / seconds AS admitted_demand,
+           (retries_high - retries) / seconds AS doubt,
+           onset_demand >= greatest($demand_rise * demand_before, demand_before + sqrt(demand_before)) AND demand_before > 0 AS demand_rose,
+           coalesce(own.capacity, overall.capacity) AS configured,
+           CASE WHEN demand_before IS NOT NULL OR NOT ongoing THEN nullif(best_goodput, 0) END AS seen
+    FROM distinct_episodes
+    LEFT JOIN capacities AS own ON own.host = scope
+    LEFT JOIN capacities AS overall ON overall.host IS NULL AND traffic_share >= 0.95
+), judged AS (
+    SELECT *, coalesce(configured, seen * $headroom) AS room,
+           sign = 2 AND (demand_rose AND goodput >= 0.8 * demand_before * (1 - throttled_before)
+                         OR admitted_demand - doubt > coalesce(configured, seen * $headroom) AND (demand_rose OR goodput >= 0.7 * seen)) AS surge
+    FROM rates
+)
+SELECT nullif(scope, '') AS host,
+       CASE WHEN sign = 1 THEN 'retry_storm' WHEN sign = 3 THEN 'throttling' WHEN surge THEN 'surge' ELSE 'outage' END AS kind,
+       to_timestamp_micros(since * 1000000) AS began, to_timestamp_micros((since + seconds) * 1000000) AS ended,
+       seconds, ongoing, critical,
+       CASE WHEN demand_before IS NULL THEN NULL
+            WHEN demand_rose OR surge THEN 'demand'
+            WHEN sign = 1 AND onset_failures * 10 < onset_retries THEN 'retries'
+            ELSE 'errors' END AS first_mover,
+       requests, round(retries) AS retries, throttled, overloaded, errors,
+       round(requests * 1.0 / seconds, 1) AS offered, round(demand, 1) AS demand, round(admitted_demand, 1) AS admitted_demand,
+       round(goodput, 1) AS goodput, round(coalesce(configured, seen), 1) AS capacity,
+       round(requests / greatest(requests - retries, 1), 2) AS amplification,
+       round(requests / greatest(requests - retries_low, 1), 2) AS amplification_low,
+       CASE WHEN sign = 3 THEN 'none'
+            WHEN surge THEN 'scale'
+            -- Where only the limiter refuses, the service is carrying all that reaches it.
+            WHEN sign = 1 AND (admitted_demand <= room OR (overloaded + errors) * 10 < succeeded) THEN 'shed'
+            WHEN admitted_demand <= room THEN 'repair'
+            -- Calm goodput is only a lower bound: it takes a rise in demand or a plateau to show the limit.
+            WHEN admitted_demand - doubt > room AND (configured > 0 OR demand_rose OR goodput >= 0.7 * seen) THEN 'scale'
+            ELSE 'unknown' END AS advice
+FROM judged

@@ -1,0 +1,51 @@
+-- finds: A share of overload refusals that climbs above its own baseline, or is simply high: overall, on a host or on a
+--   route. A 503 whose body says `rate_limit` does not count, and a 429 that says `backpressure` does.
+-- hurts: The service is turning away work that it should have served, and every refusal invites a retry.
+-- fix: See whether demand or retries rose first. Shed retries and low-value routes, and add capacity if real demand does
+--   not fit.
+-- wrong: Planned maintenance also answers 503. Times are rounded to 30 s, and of several places that fail at once only
+--   the worst is named.
+-- owner: server
+-- setting: high_share = 0.05; this share is a finding whatever the baseline
+-- setting: min_rise = 0.01; how far a lower share must climb, besides tripling
+-- setting: min_refusals = 30; how many refusals make a finding
+-- setting: critical_share = 0.25; the share that is critical when it lasts over a minute
+-- summary: Overload refused up to {peak_percent}% of requests{place}, {requests} in all.
+WITH load AS (
+    -- A host or a route is named in place of the whole when it has four fifths of the refusals.
+    SELECT 1.25 - 0.25 * grouping(host) AS preference, host, '' AS route, slot, sum(requests) AS requests, sum(overloaded) AS refused
+    FROM (SELECT host, CAST(at AS BIGINT) / 30000000 AS slot, requests, overloaded FROM host_load)
+    GROUP BY slot, ROLLUP (host)
+    UNION ALL
+    SELECT 1.5, host, concat_ws(' ', method, route), CAST(at AS BIGINT) / 30000000, requests, overloaded
+    FROM route_load
+    WHERE requests >= 5
+), places AS (
+    SELECT preference, host, route, percentile_cont(refused * 1.0 / greatest(requests, 1), 0.25) AS usual,
+           unnest(array_agg([slot, requests, refused]) FILTER (WHERE refused >= 5)) AS counts
+    FROM load
+    GROUP BY preference, host, route
+), raised AS (
+    SELECT host, route, usual, usual >= $high_share AS chronic, counts[1] AS slot, counts[3] AS refused,
+           counts[3] * 1.0 / counts[2] AS share, counts[3] * preference AS rank
+    FROM places
+    WHERE counts[3] >= least($high_share * counts[2],
+                             greatest(3 * usual, usual + $min_rise) * counts[2] + 2 * sqrt(usual * counts[2] + 1))
+), worst AS (
+    -- A place that always fails is kept apart, so that it hides nothing else.
+    SELECT *, slot - lag(slot) OVER (PARTITION BY chronic ORDER BY slot, rank DESC, host, route) AS step FROM raised
+), runs AS (
+    SELECT *, count(CASE WHEN step > 3 THEN 1 END) OVER (PARTITION BY chronic ORDER BY slot) AS run
+    FROM worst
+    WHERE step IS DISTINCT FROM 0
+), found AS (
+    SELECT min(slot) AS since, max(slot) + 1 AS until, sum(refused) AS requests, max(struct(rank, host, route, usual, share)) AS peak
+    FROM runs
+    GROUP BY chronic, run
+    HAVING sum(refused) >= $min_refusals
+)
+SELECT CASE WHEN peak.c4 >= $critical_share AND until - since > 2 THEN 'critical' ELSE 'warning' END AS severity,
+       to_timestamp_micros(since * 30000000) AS began, to_timestamp_micros(until * 30000000) AS ended,
+       peak.c1 AS host, nullif(peak.c2, '') AS route, ' on ' || coalesce(nullif(peak.c2, ''), peak.c1) AS place, requests,
+       round(100 * peak.c4, 1) AS peak_percent, round(100 * peak.c3, 1) AS usual_percent
+FROM found

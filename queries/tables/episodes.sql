@@ -1,0 +1,108 @@
+-- about: Stretches of trouble, found for each host and for all together. They may overlap: `incidents` picks among them.
+-- materialize: yes
+-- setting: storm_amplification = 1.5; what the low estimate of amplification must reach in a storm
+-- setting: critical_amplification = 2.0; what it must reach in a critical one
+-- setting: storm_seconds = 30; how long it must hold
+-- setting: min_retry_rate = 3.0; a storm has at least this many retries a second
+-- setting: failing_share = 0.1; the share of admitted requests that must fail in an outage or a surge
+-- setting: failing_seconds = 15; how long they must fail
+-- setting: throttling_rise = 0.1; how far the throttled share must climb, besides doubling
+-- setting: throttling_seconds = 60; how long it must stay there
+-- setting: min_failures = 50; how many failures make an episode
+-- setting: lull = 30; a calm of more than this many seconds ends an episode
+-- column: scope; The host; empty for all together.
+-- column: sign; What marks it: 1 retries, 2 overload or errors, 3 rate limiting.
+-- column: since; Its start, in seconds since 1970.
+-- column: seconds; Its length.
+-- column: ongoing; No calm traffic follows it.
+-- column: critical; Retries surely reached the critical amplification.
+-- column: requests; All requests, retries included.
+-- column: retries; The best estimate of how many are retries.
+-- column: retries_low; The low end of that estimate.
+-- column: retries_high; Its high end.
+-- column: succeeded; Requests that succeeded.
+-- column: throttled; Refused by a rate limit.
+-- column: overloaded; Refused for overload.
+-- column: errors; Other 5xx and client aborts.
+-- column: demand_before; First attempts a second in the five minutes before; null if the log lacks them.
+-- column: throttled_before; The share of requests that were throttled then.
+-- column: onset_demand; First attempts a second around its start, at the least.
+-- column: onset_retries; Retries around its start.
+-- column: onset_failures; Overload and errors around its start.
+-- column: best_goodput; The most successes a second over any quarter of a minute in the log.
+-- column: traffic_share; The host's share of all requests in the log.
+WITH load AS (
+    SELECT coalesce(host, '') AS scope, CAST(at AS BIGINT) / 1000000 AS second,
+           requests, retries, retries_low, retries_high, succeeded, throttled, overloaded, server_errors + aborted AS errors
+    FROM host_load
+    WHERE host <> ''
+    UNION ALL
+    SELECT '', CAST(at AS BIGINT) / 1000000, sum(requests), sum(retries), sum(retries_low), sum(retries_high),
+           sum(succeeded), sum(throttled), sum(overloaded), sum(server_errors + aborted)
+    FROM host_load
+    GROUP BY at
+), usual AS (
+    SELECT scope, max(succeeded) / 15.0 AS best_goodput, percentile_cont(throttled_share, 0.25) AS throttled_share,
+           sum(requests) * 1.0 / max(sum(requests)) OVER () AS traffic_share
+    FROM (SELECT scope, sum(requests) AS requests, sum(succeeded) AS succeeded,
+                 sum(throttled) * 1.0 / greatest(sum(requests), 1) AS throttled_share
+          FROM load GROUP BY scope, second / 15)
+    GROUP BY scope
+), marked AS (
+    SELECT scope, second, best_goodput, traffic_share,
+           CASE WHEN retries_low >= 3 AND requests >= $storm_amplification * (requests - retries_low) THEN 1 END AS retrying,
+           CASE WHEN overloaded + errors >= greatest(2, $failing_share * (requests - throttled)) THEN 2 END AS failing,
+           CASE WHEN throttled >= greatest(2, requests * (throttled_share + greatest($throttling_rise, least(throttled_share, 0.25))))
+                THEN 3 END AS limited
+    FROM usual JOIN load USING (scope)
+), troubled AS (
+    SELECT *, second - lag(second) OVER (PARTITION BY scope, sign ORDER BY second) AS step
+    FROM (SELECT scope, second, best_goodput, traffic_share, unnest([retrying, failing, limited]) AS sign
+          FROM marked WHERE retrying = 1 OR failing = 2 OR limited = 3)
+    WHERE sign > 0
+), spans AS (
+    -- The hours are a join key, so that a span meets only the load near it.
+    SELECT scope, sign, best_goodput, traffic_share, min(second) AS since, max(second) + 5 AS until,
+           unnest(range((min(second) - 300) / 3600, (max(second) + 300) / 3600 + 1)) AS hour
+    FROM (SELECT *, count(CASE WHEN step > $lull + 5 THEN 1 END) OVER (PARTITION BY scope, sign ORDER BY second) AS run FROM troubled)
+    GROUP BY scope, sign, run, best_goodput, traffic_share
+    HAVING count(*) >= 3
+), nearby AS (
+    SELECT spans.scope, sign, best_goodput, traffic_share, since, until - since AS seconds, second - since AS age,
+           second >= since AND second < until AS inside,
+           requests, retries, retries_low, retries_high, succeeded, throttled, overloaded, errors
+    FROM spans JOIN load ON spans.scope = load.scope AND hour = second / 3600 AND second >= since - 300 AND second < until + 300
+), measured AS (
+    SELECT scope, sign, since, seconds, best_goodput, traffic_share, min(age) AS earliest, max(age) < seconds + 10 AS ongoing,
+           5 * count(*) FILTER (WHERE inside AND requests >= $critical_amplification * (requests - retries_low)) AS critical_seconds,
+           sum(requests) FILTER (WHERE inside) AS requests,
+           sum(retries) FILTER (WHERE inside) AS retries,
+           sum(retries_low) FILTER (WHERE inside) AS retries_low,
+           sum(retries_high) FILTER (WHERE inside) AS retries_high,
+           sum(succeeded) FILTER (WHERE inside) AS succeeded,
+           sum(throttled) FILTER (WHERE inside) AS throttled,
+           sum(overloaded) FILTER (WHERE inside) AS overloaded,
+           sum(errors) FILTER (WHERE inside) AS errors,
+           sum(requests - retries) FILTER (WHERE age < -10) / nullif(-10 - min(age), 0) AS demand_before,
+           sum(throttled) FILTER (WHERE age < -10) * 1.0 / nullif(sum(requests) FILTER (WHERE age < -10), 0) AS throttled_before,
+           sum(requests - retries_high) FILTER (WHERE age BETWEEN 0 AND 10) / 15 AS onset_demand,
+           sum(retries) FILTER (WHERE age BETWEEN -10 AND 5) AS onset_retries,
+           sum(overloaded + errors) FILTER (WHERE age BETWEEN -10 AND 5) AS onset_failures
+    FROM nearby
+    GROUP BY scope, sign, since, seconds, best_goodput, traffic_share
+)
+SELECT scope, sign, since, seconds, ongoing,
+       critical_seconds >= $storm_seconds OR requests >= $critical_amplification * (requests - retries_low) AS critical,
+       requests, retries, retries_low, retries_high, succeeded, throttled, overloaded, errors,
+       CASE WHEN earliest <= -20 THEN demand_before END AS demand_before, throttled_before,
+       onset_demand, onset_retries, onset_failures, best_goodput, traffic_share
+FROM measured
+WHERE CASE sign
+    WHEN 1 THEN seconds >= $storm_seconds AND retries_low >= $min_retry_rate * seconds
+        AND requests >= $storm_amplification * (requests - retries_low)
+        -- Polite clients that meet a limiter in a short burst come close to a mild storm.
+        AND (critical_seconds >= $storm_seconds OR seconds >= 2 * $storm_seconds OR (overloaded + errors) * 4 >= throttled)
+    WHEN 2 THEN seconds >= $failing_seconds AND overloaded + errors >= greatest($min_failures, $failing_share * (requests - throttled))
+    ELSE seconds >= $throttling_seconds AND earliest <= -60
+        AND throttled >= greatest($min_failures, requests * (throttled_before + greatest($throttling_rise, least(throttled_before, 0.25))))
+END
