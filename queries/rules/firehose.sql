@@ -1,0 +1,26 @@
+-- finds: A client that keeps sending new work at full rate through its 429s. It is over its quota, though not retrying.
+-- hurts: The refused work is lost, and refusing it still costs the gateway. The client never learns to slow down.
+-- fix: Pace the sender to its quota with a token bucket, and pause all of its workers on a 429. If the work is
+--   wanted, raise the quota.
+-- wrong: Many users behind one address look like one sender. Retries whose URL changes each time look like new work.
+-- owner: client
+-- needs: client
+-- setting: min_refusals = 100; how many refusals of new work make a finding
+-- setting: min_share = 0.3; the share of its requests that must be refused and not retried, while it is over its quota
+-- setting: min_seconds = 30; for how long in all
+-- summary: Kept sending new work through {throttled} refusals, at {rate} requests a second.
+WITH periods AS (
+    -- Long enough to hold both a refusal and its retry.
+    SELECT client, CAST(at AS BIGINT) / 300000000 AS slot, min(at) AS began, max(at) AS ended, count(*) * 10 AS seconds,
+           sum(requests) AS requests, sum(throttled) AS throttled
+    FROM client_load
+    WHERE throttled >= 5 OR (retries >= 5 AND overloaded = 0)
+    GROUP BY 1, 2
+    HAVING sum(throttled - retries) >= $min_share * sum(requests) AND sum(retries) * 5 <= sum(requests)
+)
+SELECT client, min(began) AS began, max(ended) + INTERVAL '10 seconds' AS ended,
+       sum(requests) AS requests, sum(throttled) AS throttled, round(sum(requests) * 1.0 / sum(seconds), 1) AS rate
+-- Consecutive slots share a run.
+FROM (SELECT *, slot - CAST(row_number() OVER (PARTITION BY client ORDER BY slot) AS BIGINT) AS run FROM periods)
+GROUP BY client, run
+HAVING sum(throttled) >= $min_refusals AND sum(seconds) >= $min_seconds
