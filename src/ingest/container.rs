@@ -12,6 +12,8 @@ use super::parser::MAX_LINE;
 /// The keys under which exports hold their records, each with the depth of its object.
 const ENVELOPES: [(&[u8], usize); 5] =
     [(b"\"records\":", 1), (b"\"logEvents\":", 1), (b"\"events\":", 1), (b"\"hits\":", 2), (b"\"values\":", 4)];
+/// Keys that a record could have too, which hold an export's records only when they come first.
+const LEADING_ENVELOPES: [&str; 5] = ["data", "logs", "results", "value", "entries"];
 
 /// Whether a file that starts like this is JSON with records that are not one to a line.
 pub fn is_json_document(head: &[u8]) -> bool {
@@ -19,7 +21,8 @@ pub fn is_json_document(head: &[u8]) -> bool {
         let array = r"\[\s*[{\]]";
         let pretty = r#"\{[ \t\r]*\n\s*""#;
         let envelope = r#"\{\s*"(?:records|events)"\s*:\s*\[|\{\s*"(?:messageType|took)"|\{[^\n]{0,80}"resultType"\s*:\s*"streams""#;
-        Regex::new(&format!(r"(?-u)\A\s*(?:{array}|{pretty}|{envelope})")).expect("a valid regex")
+        let leading = format!(r#"\{{\s*"(?:{})"\s*:\s*\[\s*\{{"#, LEADING_ENVELOPES.join("|"));
+        Regex::new(&format!(r"(?-u)\A\s*(?:{array}|{pretty}|{envelope}|{leading})")).expect("a valid regex")
     });
     head.trim_ascii_start().first().is_some_and(|first| b"{[".contains(first)) && START.is_match(head)
 }
@@ -140,7 +143,9 @@ impl Splitter {
     }
 
     fn opens_envelope(&self) -> bool {
+        let first_key = self.record.strip_prefix(b"{\"").and_then(|rest| rest.strip_suffix(b"\":"));
         ENVELOPES.iter().any(|(key, depth)| self.depth == *depth && self.record.ends_with(key))
+            || LEADING_ENVELOPES.iter().any(|key| first_key == Some(key.as_bytes()))
     }
 
     fn emit(&mut self, out: &mut Vec<u8>) {
@@ -166,6 +171,7 @@ mod tests {
         assert_eq!(records("[\n {\"a\": \"x ]\\\"\"},\n {\"a\": [2]}\n]"), expected);
         assert_eq!(records("{\n \"a\": \"x ]\\\"\"\n}\n{\n \"a\": [2]\n}"), expected);
         assert_eq!(records(r#"{"records":[{"a":"x ]\""}],"next":"b"}{"records":[{"a":[2]}]}"#), expected);
+        assert_eq!(records(r#"{"data":[{"a":"x ]\""},{"a":[2]}],"meta":{"page":1}}"#), expected);
         let loki = r#"{"data":{"resultType":"streams","result":[{"values":[["1","a"]]},{"values":[["2","b"]]}]}}"#;
         assert_eq!(records(loki), "[\"1\",\"a\"]\n[\"2\",\"b\"]\n");
     }

@@ -56,6 +56,11 @@ fn is_token(word: &str) -> bool {
             || (longest_run >= 32 && has(u8::is_ascii_digit)))
 }
 
+/// Whether text is like `user:password@host`.
+fn has_password(text: &str) -> bool {
+    text.split_once('@').is_some_and(|(user, _)| user.contains(':'))
+}
+
 /// A path with its tokens masked.
 pub fn path(path: &str) -> Cow<'_, str> {
     const HOLDS_A_SECRET: [&str; 14] = [
@@ -74,7 +79,7 @@ pub fn path(path: &str) -> Cow<'_, str> {
         "session",
         "webhook",
     ];
-    let is_suspect = |segment: &str| segment.len() >= 12 || segment.contains([';', '=']);
+    let is_suspect = |segment: &str| segment.len() >= 12 || segment.contains([';', '=', '@', '%']);
     if !path.split('/').any(is_suspect) {
         return Cow::Borrowed(path);
     }
@@ -84,12 +89,16 @@ pub fn path(path: &str) -> Cow<'_, str> {
         let value = [";", "=", "%3F", "%3f"].iter().filter_map(|mark| Some(segment.find(mark)? + mark.len())).min();
         let name = &segment[..value.unwrap_or(segment.len())];
         let is_announced = name.len() >= 12 && HOLDS_A_SECRET.iter().any(|word| previous.eq_ignore_ascii_case(word));
-        let is_secret = is_token(name) || (is_announced && !name.starts_with('{'));
+        let is_secret = is_token(name) || (is_announced && !name.starts_with('{')) || has_password(segment);
         masked.extend([
             if is_secret { MASK } else { name },
             if value.is_some() && !is_secret { MASK } else { "" },
             "/",
         ]);
+        // A query string's values may hold slashes.
+        if segment.contains("%3F") || segment.contains("%3f") || (segment.contains('&') && segment.contains('=')) {
+            break;
+        }
         previous = segment;
     }
     masked.pop();
@@ -99,14 +108,14 @@ pub fn path(path: &str) -> Cow<'_, str> {
 /// Free text, such as a User-Agent, with its tokens and `name=value` values masked.
 pub fn text(text: &str) -> String {
     static NAMED: LazyLock<Regex> =
-        LazyLock::new(|| regex(r#"(?i-u)(=|://[a-z0-9._%+-]*:|\b(?:bearer|basic|token) +)[!#-%'*-+\--:<-~]+"#));
+        LazyLock::new(|| regex(r#"(?i-u)(=|\b(?:bearer|basic|token) +)[!#-%'*-+\--:<-~]+|(://)[!#-.0-~]*(@)"#));
     let text = if text.contains('=')
         || text.contains('@')
         || is_secret_name(text)
         || text.contains("earer")
         || text.contains("asic ")
     {
-        NAMED.replace_all(text, format!("${{1}}{MASK}"))
+        NAMED.replace_all(text, format!("${{1}}${{2}}{MASK}${{3}}"))
     } else {
         Cow::Borrowed(text)
     };
@@ -120,18 +129,24 @@ pub fn example(line: &[u8]) -> String {
     static PAIR: LazyLock<Regex> = LazyLock::new(|| regex(r#"\\*"([^"\\]+)\\*"\s*:\s*\[?\s*\\*"((?:[^"\\]|\\[^"])*)"#));
     static HARMLESS: LazyLock<Regex> =
         LazyLock::new(|| regex(r"(?i-u)(time|date|stamp|method|status|uri|url|path|level|addr|agent|duration)$"));
-    static USER: LazyLock<Regex> = LazyLock::new(|| regex(r"(?-u:( - )[!-,.-~][!-~]*)"));
-    static HEADER: LazyLock<Regex> =
-        LazyLock::new(|| regex(r#"(?i)((?:key|token|secret|authorization|cookie|password)[a-z_-]*: *)[^"]+"#));
+    static USER: LazyLock<Regex> = LazyLock::new(|| regex(r#"( - )[^ \["-](?:[^\["]*[^ \["])?"#));
+    static SECRET: LazyLock<Regex> = LazyLock::new(|| {
+        let name = r#"(?i-u:key|token|secret|auth|cookie|passw|session)[A-Za-z_-]*\\*["']? *[:=] *"#;
+        regex(&format!(r#"({name})(?:(\[)[^\]]*|(")(?:[^"\\]|\\.)*|(')[^']*|(\\+")[^"]*|[^"]+)"#))
+    });
+    // A query string, a quoted value, a password before a host, and the headers that HAProxy captures.
+    static UNNAMED: LazyLock<Regex> =
+        LazyLock::new(|| regex(r#"(\?)[^ "]+|(=")[^"]+|[^ /"@:]+:[^ /"@]+(@)|( \{)[^"'{}]+"#));
     static LATE_FIELD: LazyLock<Regex> = LazyLock::new(|| regex(r#"[^\s",;|{}\[\]:]*[A-Za-z][^\s",;|{}\[\]:]*"#));
 
     let line = String::from_utf8_lossy(&line[..line.len().min(4 * EXAMPLE_LENGTH)]);
+    let line = SECRET.replace_all(&line, format!("${{1}}${{2}}${{3}}${{4}}${{5}}{MASK}"));
     let line = PAIR.replace_all(&line, |pair: &Captures<'_>| {
         let kept = if HARMLESS.is_match(&pair[1]) { &pair[2] } else { MASK };
         format!("\"{}\":\"{kept}", &pair[1])
     });
     let line = USER.replace_all(&line, format!("${{1}}{MASK}"));
-    let line = text(&HEADER.replace_all(&line, format!("${{1}}{MASK}")));
+    let line = text(&UNNAMED.replace_all(&line, format!("${{1}}${{2}}${{4}}{MASK}${{3}}")));
     // In a row of columns, and after a request line, any word may be a key that no name gives away.
     let is_row = !line.contains('{')
         && line.matches([',', ';', '\t', '|']).count() >= 3
@@ -140,7 +155,7 @@ pub fn example(line: &[u8]) -> String {
         _ if line.contains("\":") => line.len(),
         Some(at) if !is_row => line[at..].find([' ', '"']).map_or(line.len(), |length| at + length),
         _ if is_row => 0,
-        _ => line.len(),
+        _ => line.find(" /").and_then(|at| Some(at + 1 + line[at + 1..].find(' ')?)).unwrap_or(line.len()),
     };
     let (named, unnamed) = line.split_at(unnamed_from);
     let unnamed = LATE_FIELD.replace_all(unnamed, |word: &Captures<'_>| {
@@ -163,9 +178,27 @@ mod tests {
     }
 
     #[test]
+    fn a_skipped_line_keeps_its_shape_and_loses_its_secrets() {
+        let line = r#"192.0.2.1 - - [05/Jan/2027:10:00:00 +0000] "GET /a?b=(hunter2)&hunter2 HTTP/1.1" oops"#;
+        assert_eq!(example(line.as_bytes()), line.replace("b=(hunter2)&hunter2", MASK));
+        for line in [
+            r#"192.0.2.1 - ann hunter2 [05/Jan/2027] "CONNECT hunter2:hunter2@proxy:443 HTTP/1.1""#,
+            r#"{"password": "a\"hunter2", "headers": {"Cookie": ["a", "hunter2"]}}"#,
+            r#"{"log":"{\"key\":\"hunter2\"}"}"#,
+            r#"level=info user="hunter2" {'authorization': 'hunter2'}"#,
+            r#"0/0 {hunter2|x} "GET /a HTTP/1.1""#,
+            "2027-01-05 10:00:00 GET /a hunter2 443 hunter2",
+        ] {
+            assert!(!example(line.as_bytes()).contains("hunter2"), "{line}");
+        }
+    }
+
+    #[test]
     fn tokens_leave_a_path_and_ids_stay() {
         assert_eq!(path("/bot4242:AAfake-token/sendMessage"), "/***/sendMessage");
         assert_eq!(path("/cart;jsessionid=12AB"), "/cart;***");
+        assert_eq!(path("/next%3Fto=a/b"), "/next%3F***");
+        assert_eq!(path("ann:hunter2@proxy:443"), "***");
         assert_eq!(path("/reset/plainlowercasesecret"), "/reset/***");
         let ordinary = "/v1/orders/3f2b8c1e-7a55-4a0e-9d7c-0c1f2e3d4a5b/line-items-and-totals";
         assert_eq!(path(ordinary), ordinary);

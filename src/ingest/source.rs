@@ -68,9 +68,20 @@ fn peek(mut reader: Reader, length: u64) -> (Bytes, Reader) {
     (head.clone(), Box::new(Cursor::new(head).chain(reader)))
 }
 
+/// Delivery services may compress what was compressed already.
 pub fn decompress(reader: Reader) -> io::Result<Reader> {
+    decompress_once(decompress_once(reader)?)
+}
+
+fn decompress_once(reader: Reader) -> io::Result<Reader> {
     let (magic, reader) = peek(reader, 4);
+    let unsupported = |kind: &str, tool: &str| {
+        io::Error::other(format!("it is {kind}, and only gzip and zstd are read; pipe it through `{tool}`"))
+    };
     Ok(match *magic {
+        [b'B', b'Z', b'h', b'1'..=b'9'] => return Err(unsupported("bzip2", "bzcat")),
+        [0xfd, b'7', b'z', b'X'] => return Err(unsupported("xz", "xzcat")),
+        [b'P', b'K', 3, 4] => return Err(unsupported("a zip archive", "unzip -p")),
         [0x1f, 0x8b, ..] => Box::new(flate2::read::MultiGzDecoder::new(reader)),
         [0x28, 0xb5, 0x2f, 0xfd] | [0x50..=0x5f, 0x2a, 0x4d, 0x18] => Box::new(zstd::Decoder::new(reader)?),
         _ => reader,
@@ -108,7 +119,17 @@ impl Body {
         Ok(match telemetry::recognise(&head) {
             Some(kind) => Content::Telemetry(kind, reader),
             None if container::is_json_document(&head) => Content::Lines(container::json_records(reader)),
+            None if !head.contains(&b'\n') && head.contains(&b'\r') => Content::Lines(returns_as_newlines(reader)),
             None => Content::Lines(reader),
         })
     }
+}
+
+/// Spreadsheets on macOS can end lines with a carriage return alone.
+fn returns_as_newlines(mut reader: Reader) -> Reader {
+    container::refilled(move |out| {
+        let length = reader.by_ref().take(HEAD_BYTES).read_to_end(out)?;
+        out.iter_mut().filter(|byte| **byte == b'\r').for_each(|byte| *byte = b'\n');
+        Ok(length > 0)
+    })
 }

@@ -7,6 +7,8 @@ use super::parser::{MAX_LINE, SHORTEST_PIECE};
 /// Small enough to stay in the processor's cache between reading and parsing.
 const BLOCK_BYTES: usize = 256 << 10;
 const PADDING: usize = 64;
+/// CRI-O cuts lines at 8 KiB, and other container runtimes at 16 KiB.
+const SHORTEST_CUT_LINE: usize = 8_000;
 
 pub struct Stream {
     reader: Box<dyn Read + Send>,
@@ -52,7 +54,7 @@ impl Stream {
             }
             // The pieces of a line that a container runtime split must stay in one block.
             let last_line = memchr::memrchr(b'\n', &buffer[..cut.saturating_sub(1)]).map_or(cut, |at| cut - at - 1);
-            if cut > 0 && (last_line < SHORTEST_PIECE || filled > 4 * MAX_LINE) {
+            if cut > 0 && (last_line < SHORTEST_CUT_LINE || filled > 4 * MAX_LINE) {
                 self.carried.extend_from_slice(&buffer[cut..filled]);
                 return cut;
             }
@@ -86,6 +88,14 @@ impl Stream {
     }
 }
 
+/// Whether the lines on either side of a newline have as many cells, which the lines of one cell seldom do.
+fn parts_whole_rows(text: &[u8], newline: usize, separator: u8) -> bool {
+    let is_in_line = |byte: &&u8| **byte != b'\n';
+    let before = text[..newline].iter().rev().take_while(is_in_line).filter(|&&byte| byte == separator).count();
+    let after = text[newline + 1..].iter().take_while(is_in_line).filter(|&&byte| byte == separator).count();
+    before >= 2 && before == after
+}
+
 fn join_quoted_lines(text: &mut [u8], separator: u8, is_last: bool) {
     let mut at = 0;
     while let Some(open) = memchr::memchr(b'"', &text[at..]).map(|length| at + length) {
@@ -101,7 +111,10 @@ fn join_quoted_lines(text: &mut [u8], separator: u8, is_last: bool) {
         };
         if is_cell {
             let end = close.unwrap_or(text.len());
-            if memchr::memchr(b'\n', &text[at..end]).is_some() {
+            if let Some(length) = memchr::memchr(b'\n', &text[at..end]) {
+                if parts_whole_rows(&text[..end], at + length, separator) {
+                    continue;
+                }
                 text[at..end].iter_mut().filter(|byte| matches!(byte, b'\r' | b'\n')).for_each(|byte| *byte = b' ');
             }
             at = (end + 1).min(text.len());

@@ -19,6 +19,9 @@ pub enum DateOrder {
     Mdy,
 }
 
+/// A later stamp is a mistake, and would overflow the tables' seconds.
+const YEAR_2100: Micros = 4_102_444_800 * SECOND;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Instant {
     pub micros: Micros,
@@ -74,7 +77,9 @@ impl Clock {
         let [whole, hour, rest] = [0, 1, 2].map(|group| found.get(group).map_or(0..0, |part| part.range()));
         let date = self.date(text[..whole.start].trim_matches([' ', ',', '@', '[']))?;
         let hour: i8 = text[hour].parse().map_err(|_| Skip::BadTime)?;
-        let suffix = text[rest.end..].trim_matches([' ', '\u{202f}', ']']).to_ascii_uppercase();
+        // Java follows the offset with the zone's name in brackets.
+        let suffix = text[rest.end..].split('[').next().unwrap_or_default();
+        let suffix = suffix.trim_matches([' ', '\u{202f}', ']']).to_ascii_uppercase();
         let (hour, zone) = match (suffix.strip_prefix("AM"), suffix.strip_prefix("PM")) {
             (Some(zone), _) => (hour % 12, zone),
             (_, Some(zone)) => (hour % 12 + 12, zone),
@@ -106,7 +111,7 @@ impl Clock {
             "%Y%m%d",
         ];
         let parse = |format: &str, text: &str| {
-            Date::strptime(format, text).ok().filter(|date| (1971..2200).contains(&date.year()))
+            Date::strptime(format, text).ok().filter(|date| (1971..2100).contains(&date.year()))
         };
         if let Some(date) = PLAIN.iter().find_map(|format| parse(format, text)) {
             return Ok(date);
@@ -146,7 +151,7 @@ fn epoch(text: &[u8]) -> Option<Instant> {
         18 | 19 => whole / NANOS_PER_MICRO,
         _ => return None,
     };
-    Some(Instant { micros, whole_seconds: digits <= 10 && length == 0 })
+    (micros < YEAR_2100).then_some(Instant { micros, whole_seconds: digits <= 10 && length == 0 })
 }
 
 /// An epoch such as `1.7988000366e9`. A spreadsheet's `1.7988E+09` has lost the time, and is refused.
@@ -170,6 +175,7 @@ mod tests {
             "2027-03-15T14:05:09Z",
             "2027-03-15 09:05:09,000-05:00",
             "2027-03-15 14:05:09 +0000 UTC",
+            "2027-03-15T15:05:09+01:00[Europe/Paris]",
             "3/15/2027 2:05:09 PM",
             "15/03/2027 14:05:09",
             "15.03.2027 14:05:09",
@@ -188,7 +194,9 @@ mod tests {
     fn a_doubtful_stamp_is_refused() {
         let mut clock = Clock::new(TimeZone::UTC, None);
         assert_eq!(clock.read(b"01/02/2027 10:00:00"), Err(Skip::AmbiguousDate));
-        for text in ["1.8051E+09", "2027-03-15 14:05", "2027-03-15 14:05:09 IST", "2027-02-30 10:00:00", "12"] {
+        for text in
+            ["1.8051E+09", "2027-03-15 14:05", "2027-03-15 14:05:09 IST", "2027-02-30 10:00:00", "12", "9999999999"]
+        {
             assert_eq!(clock.read(text.as_bytes()), Err(Skip::BadTime), "{text}");
         }
     }
