@@ -1,6 +1,7 @@
 //! Turns containers whose records are not lines into JSON lines: arrays, pretty-printed JSON, export envelopes and Parquet.
 
 use std::io::{self, BufRead, BufReader, Read};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::LazyLock;
 
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
@@ -49,13 +50,23 @@ pub fn refilled(refill: impl FnMut(&mut Vec<u8>) -> io::Result<bool> + Send + 's
     Box::new(Refilled { refill, piece: io::Cursor::default(), has_more: true })
 }
 
+/// The Parquet library panics on some damaged files.
+pub fn unless_damaged<T>(read: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+    catch_unwind(AssertUnwindSafe(read)).unwrap_or_else(|_| Err(io::Error::other("the Parquet file is damaged")))
+}
+
 pub fn parquet_rows(file: impl ChunkReader + 'static) -> io::Result<Box<dyn Read + Send>> {
-    let mut batches = ParquetRecordBatchReaderBuilder::try_new(file)?.build()?;
+    let mut batches = unless_damaged(|| Ok(ParquetRecordBatchReaderBuilder::try_new(file)?.build()?))?;
     Ok(refilled(move |out| {
-        let Some(batch) = batches.next().transpose().map_err(io::Error::other)? else { return Ok(false) };
-        let builder = arrow::json::WriterBuilder::new().with_explicit_nulls(true);
-        builder.build::<_, arrow::json::writer::LineDelimited>(out).write(&batch).map_err(io::Error::other)?;
-        Ok(true)
+        unless_damaged(|| {
+            let Some(batch) = batches.next().transpose().map_err(io::Error::other)? else { return Ok(false) };
+            let builder = arrow::json::WriterBuilder::new().with_explicit_nulls(true);
+            builder
+                .build::<_, arrow::json::writer::LineDelimited>(&mut *out)
+                .write(&batch)
+                .map_err(io::Error::other)?;
+            Ok(true)
+        })
     }))
 }
 

@@ -134,9 +134,9 @@ pub fn example(line: &[u8]) -> String {
         let name = r#"(?i-u:key|token|secret|auth|cookie|passw|session)[A-Za-z_-]*\\*["']? *[:=] *"#;
         regex(&format!(r#"({name})(?:(\[)[^\]]*|(")(?:[^"\\]|\\.)*|(')[^']*|(\\+")[^"]*|[^"]+)"#))
     });
-    // A query string, a quoted value, a password before a host, and the headers that HAProxy captures.
+    // A query string or fragment, a quoted value, a password before a host, and the headers that HAProxy captures.
     static UNNAMED: LazyLock<Regex> =
-        LazyLock::new(|| regex(r#"(\?)[^ "]+|(=")[^"]+|[^ /"@:]+:[^ /"@]+(@)|( \{)[^"'{}]+"#));
+        LazyLock::new(|| regex(r#"([?#])[^ "]+|(=")[^"]+|[^ /"@:]+:[^ /"@]+(@)|( \{)[^"'{}]+"#));
     static LATE_FIELD: LazyLock<Regex> = LazyLock::new(|| regex(r#"[^\s",;|{}\[\]:]*[A-Za-z][^\s",;|{}\[\]:]*"#));
 
     let line = String::from_utf8_lossy(&line[..line.len().min(4 * EXAMPLE_LENGTH)]);
