@@ -1,0 +1,87 @@
+//! Exit codes, selection, and the named reports.
+
+use retryscope::engine::{catalog, sql_file};
+use retryscope::simulate::Style;
+
+use crate::support::{Scratch, gzip, hammering_log, joined, json_lines, number};
+
+#[test]
+fn skipped_lines_are_shown_and_the_run_exits_0() {
+    let scratch = Scratch::with("log", joined(json_lines(2)) + "oops\n");
+    scratch.pipe("log", &["analyze", "-", "--fail-on", "warning"]).exits(0).complains("stdin:3");
+}
+
+#[test]
+fn a_finding_at_the_threshold_exits_1() {
+    let scratch = Scratch::with("log", hammering_log(Style::Json));
+    assert!(scratch.run(&["analyze", "log", "--fail-on", "warning"]).exits(1).stdout.contains("stock-sync"));
+}
+
+#[test]
+fn input_with_no_request_exits_2() {
+    let scratch = Scratch::with("notes", "dear diary\n");
+    scratch.write("empty", "");
+    let run = scratch.run(&["analyze", "notes"]).exits(2).complains("notes:1: dear diary").complains("[[formats]]");
+    assert_eq!(run.stdout, "");
+    scratch.run(&["analyze", "empty"]).exits(2).complains("no requests");
+    scratch.run(&["analyze", "missing"]).exits(2).complains("missing");
+}
+
+#[test]
+fn an_unreadable_file_stops_no_other_and_exits_3() {
+    let (scratch, whole) = (Scratch::with("good", joined(json_lines(3))), gzip("# a comment\n"));
+    scratch.write("cut.gz", &whole[..whole.len() - 4]);
+    let run = scratch.run(&["analyze", "missing", "cut.gz", "good", "--output", "json"]);
+    assert_eq!(run.exits(3).complains("missing").complains("cut.gz").json()["summary"]["requests"], 3);
+}
+
+#[test]
+fn since_is_inclusive_and_until_is_not() {
+    let scratch = Scratch::with("log", joined(json_lines(200)).replace(".25,", ","));
+    assert_eq!(scratch.count_requests(&["log", "--since", "2027-01-15 08:01", "--until", "2027-01-15T08:02:00Z"]), 60);
+    scratch.run(&["analyze", "log", "--since", "soon"]).exits(2).complains("--since");
+}
+
+#[test]
+fn where_hides_no_evidence() {
+    let scratch = Scratch::with("log", hammering_log(Style::Json));
+    let sql = "SELECT count(*) AS n FROM requests WHERE is_retry AND status = 200";
+    let all = scratch.query(sql, &["log"]);
+    assert!(number(&all[0]["n"]) > 0.0);
+    assert_eq!(scratch.query(sql, &["log", "--where", "status = 200"]), all);
+}
+
+#[test]
+fn a_mistake_gets_the_nearest_name() {
+    let scratch = Scratch::with("log", joined(json_lines(1)));
+    scratch.run(&["query", "SELECT clent FROM requests", "log"]).exits(2).complains("Did you mean `client`?");
+    scratch.run(&["query", "SELECT * FROM reqests", "log"]).exits(2).complains("Did you mean `requests`?");
+    scratch.run(&["analyze", "log", "--where", "staus = 429"]).exits(2).complains("Did you mean `status`?");
+    scratch.run(&["query", "top_retrying_client", "log"]).exits(2).complains("`top_retrying_clients`");
+}
+
+#[test]
+fn every_named_report_is_listed_and_runs() {
+    let scratch = Scratch::with("gateway.log", hammering_log(Style::Json));
+    scratch.write("events.log", hammering_log(Style::Events));
+    let (reports, list) = (sql_file::built_in("reports"), scratch.run(&["query", "--list"]).exits(0).stdout);
+    assert!(!reports.is_empty());
+    for report in reports {
+        assert!(list.contains(&report.name) && !report.get("about").is_empty(), "{}", report.name);
+        assert!(scratch.query(&report.name, &["gateway.log", "events.log"]).is_array(), "{}", report.name);
+    }
+}
+
+#[test]
+fn every_table_has_the_columns_that_are_described() {
+    let scratch = Scratch::with("log", joined(json_lines(1)));
+    for table in catalog::describe() {
+        let sql = format!("SELECT * FROM {} LIMIT 0", table.name);
+        let csv = scratch.run(&["query", &sql, "log", "--output", "csv"]).exits(0).stdout;
+        let mut found: Vec<&str> = csv.trim_end().split(',').collect();
+        let mut described: Vec<&str> = table.columns.iter().map(|column| column.name.as_str()).collect();
+        found.sort_unstable();
+        described.sort_unstable();
+        assert_eq!(found, described, "{}", table.name);
+    }
+}

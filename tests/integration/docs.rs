@@ -1,0 +1,91 @@
+//! The reference pages are generated. `UPDATE_DOCS=1 cargo test docs` rewrites them.
+
+use std::fmt::{self, Write};
+
+use retryscope::engine::catalog::{self, TableDescription};
+use retryscope::engine::sql_file;
+
+use crate::support::in_project;
+
+const NOTICE: &str = "<!-- Generated. Run `UPDATE_DOCS=1 cargo test docs` to refresh. -->";
+
+fn cell(text: &str) -> String {
+    text.replace('|', "\\|")
+}
+
+fn rules_page(out: &mut String) -> fmt::Result {
+    let rules = sql_file::built_in("rules");
+    writeln!(out, "# Rules\n\n{NOTICE}\n")?;
+    writeln!(out, "Each rule is one SQL file in [`queries/rules`](../queries/rules).")?;
+    writeln!(out, "To change a setting, put it under the rule's name in `retryscope.toml`:\n")?;
+    writeln!(out, "```toml\n[rules.hammering]\nmin_retries = 50\n```\n")?;
+    writeln!(out, "| Rule | Owner | Finds |\n| --- | --- | --- |")?;
+    for rule in &rules {
+        writeln!(out, "| [`{0}`](#{0}) | {1} | {2} |", rule.name, rule.get("owner"), cell(rule.get("finds")))?;
+    }
+    for rule in &rules {
+        writeln!(out, "\n## {}\n\n{}\n", rule.name, rule.get("finds"))?;
+        for (key, title) in [("hurts", "Why it hurts"), ("fix", "The fix"), ("wrong", "When it can be wrong")] {
+            writeln!(out, "- **{title}.** {}", rule.get(key))?;
+        }
+        if !rule.get("needs").is_empty() {
+            let needs: Vec<String> = rule.get("needs").split(',').map(|need| format!("`{}`", need.trim())).collect();
+            writeln!(out, "- **What the input must show.** {}", needs.join(", "))?;
+        }
+        if rule.settings().next().is_some() {
+            writeln!(out, "\n| Setting | Default | Meaning |\n| --- | --- | --- |")?;
+        }
+        for setting in rule.settings() {
+            writeln!(out, "| `{}` | {} | {} |", setting.name, setting.default, cell(setting.about))?;
+        }
+    }
+    Ok(())
+}
+
+fn rows(table: &TableDescription) -> Vec<String> {
+    table.columns.iter().map(|column| format!("| `{}` | {} |", column.name, cell(&column.about))).collect()
+}
+
+fn tables_page(out: &mut String) -> fmt::Result {
+    let tables = catalog::describe();
+    writeln!(out, "# Tables\n\n{NOTICE}\n")?;
+    writeln!(out, "Queries, reports and rules read these tables. `retryscope query --tables` prints the same list.\n")?;
+    writeln!(out, "| Table | Holds |\n| --- | --- |")?;
+    for table in &tables {
+        writeln!(out, "| [`{0}`](#{0}) | {1} |", table.name, cell(&table.about))?;
+    }
+    for (index, table) in tables.iter().enumerate() {
+        writeln!(out, "\n## {}\n\n{}", table.name, table.about)?;
+        let mut own = rows(table);
+        if let Some(base) = tables[..index].iter().find(|base| rows(base).iter().all(|row| own.contains(row))) {
+            let shared = rows(base);
+            own.retain(|row| !shared.contains(row));
+            let ending = if own.is_empty() { "." } else { ", and these:" };
+            writeln!(out, "\nIt has the columns of [`{0}`](#{0}){ending}", base.name)?;
+        }
+        if !own.is_empty() {
+            writeln!(out, "\n| Column | Meaning |\n| --- | --- |\n{}", own.join("\n"))?;
+        }
+    }
+    Ok(())
+}
+
+fn assert_current(page: &str, generate: fn(&mut String) -> fmt::Result) {
+    let (path, mut expected) = (in_project(page), String::new());
+    generate(&mut expected).unwrap();
+    if std::env::var("UPDATE_DOCS").is_ok_and(|value| value == "1") {
+        std::fs::write(&path, &expected).unwrap();
+    }
+    let found = std::fs::read_to_string(&path).unwrap_or_default();
+    assert!(found.lines().eq(expected.lines()), "{page} is out of date; run `UPDATE_DOCS=1 cargo test docs`");
+}
+
+#[test]
+fn the_rule_reference_is_current() {
+    assert_current("docs/rules.md", rules_page);
+}
+
+#[test]
+fn the_table_reference_is_current() {
+    assert_current("docs/tables.md", tables_page);
+}

@@ -1,0 +1,16 @@
+//! Tests that run the real binary in a scratch folder. They need Rust alone.
+
+mod accuracy;
+mod bad_input;
+mod commands;
+mod configuration;
+mod datasets;
+mod docs;
+mod formats;
+mod fuzz;
+mod invariance;
+mod rules;
+mod safety;
+mod saved_files;
+mod support;
+mod telemetry;

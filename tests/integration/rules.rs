@@ -1,0 +1,61 @@
+//! Every rule fires on its fixture and spares its near miss.
+
+use std::path::Path;
+
+use rayon::prelude::*;
+use retryscope::engine::sql_file;
+
+use crate::support::{
+    STORM, Scratch, assert_none, client_id, false_accusations, findings, in_project, render, scenario, stem, toml_files,
+};
+
+fn unmet_expectations(path: &Path) -> Vec<String> {
+    let scenario = scenario(path);
+    let report = Scratch::with("log", render(&scenario, scenario.expect.style).0).analyze(&["log"]);
+    let (found, mut faults) = (findings(&report), false_accusations(&scenario, &report));
+    for must in &scenario.expect.must {
+        let is_wanted =
+            |client: &str| must.client.as_deref().is_none_or(|wanted| client_id(&scenario, client).starts_with(wanted));
+        if !found.iter().any(|&(rule, client)| rule == must.rule && is_wanted(client)) {
+            faults.push(format!("{} does not fire for {:?}", must.rule, must.client));
+        }
+    }
+    for rule in scenario.expect.never.iter().filter(|never| found.iter().any(|(rule, _)| *rule == never.as_str())) {
+        faults.push(format!("{rule} fires"));
+    }
+    faults.iter().map(|fault| format!("{}: {fault}", stem(path))).collect()
+}
+
+#[test]
+fn every_fixture_meets_its_expectations() {
+    let mut paths = toml_files("fixtures/rules");
+    paths.push(in_project(STORM));
+    assert_none(&paths.par_iter().flat_map(|path| unmet_expectations(path)).collect::<Vec<_>>());
+}
+
+#[test]
+fn every_rule_has_a_whole_header_and_both_fixtures() {
+    for rule in sql_file::built_in("rules") {
+        let name = &rule.name;
+        for key in ["finds", "hurts", "fix", "wrong", "owner", "summary"] {
+            assert!(!rule.get(key).is_empty(), "{name} has no `{key}`");
+        }
+        assert!(["client", "server", "both"].contains(&rule.get("owner")), "{name}");
+        let expect = |kind: &str| {
+            let path = in_project(format!("fixtures/rules/{name}.{kind}.toml"));
+            assert!(path.exists(), "{} is missing", path.display());
+            scenario(path).expect
+        };
+        assert!(expect("fires").must.iter().any(|must| must.rule == *name), "{name} need not fire on its fixture");
+        assert!(expect("near-miss").never.contains(name), "{name} may fire on its near miss");
+    }
+}
+
+#[test]
+fn every_fixture_belongs_to_a_rule() {
+    let rules = sql_file::built_in("rules");
+    for path in toml_files("fixtures/rules") {
+        let name = stem(&path).split('.').next().unwrap();
+        assert!(rules.iter().any(|rule| rule.name == name), "there is no rule {name}");
+    }
+}
