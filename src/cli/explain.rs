@@ -1,0 +1,58 @@
+//! `retryscope explain`: one client.
+
+use std::net::IpAddr;
+use std::path::Path;
+
+use super::input::InputArgs;
+use super::{Exit, print};
+use crate::engine::Workload;
+use crate::engine::derive::ALWAYS;
+use crate::engine::needs::Needs;
+use crate::report::{explain, throttle};
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  retryscope explain inventory-sync access.log
+  retryscope explain 203.0.113.7 logs/ --since 1h --output markdown > note.md")]
+pub struct Args {
+    /// A client id, a key's fingerprint or an address, as `analyze` shows it
+    client: String,
+    /// The form of the explanation
+    #[arg(long, short, value_enum, default_value = "text")]
+    output: Output,
+    #[command(flatten)]
+    input: InputArgs,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Output {
+    Text,
+    Json,
+    /// A note to send to the client's owner
+    Markdown,
+}
+
+pub async fn run(args: &Args) -> anyhow::Result<Exit> {
+    let everyone = args.input.job()?;
+    let mut job = everyone.clone();
+    // Only the other clients can show that an address is shared.
+    if args.client.parse::<IpAddr>().is_err() {
+        job.focus_on(&args.client);
+    }
+    let (mut engine, judgement) = args.input.judge(&job, &[explain::SQL, throttle::SQL].concat()).await?;
+    let Some(explanation) = explain::explain(&engine, &judgement.findings, &args.client, &ALWAYS).await? else {
+        // The nearest name may be in a part of a dataset that was not read. A pipe cannot be read again.
+        let (paths, mut needs) = (&args.input.paths, Needs::default());
+        if !paths.is_empty() && paths.iter().all(|path| Path::new(path).is_dir() || path.starts_with("s3://")) {
+            explain::SQL.iter().for_each(|sql| needs.add(sql));
+            engine = args.input.open(&everyone, needs, Workload::Rules).await?;
+        }
+        anyhow::bail!(explain::unknown_client(&engine, &args.client).await?);
+    };
+    print(&match args.output {
+        Output::Text => explain::render(&explanation)?,
+        Output::Json => serde_json::to_string(&explanation)? + "\n",
+        Output::Markdown => explanation.note,
+    })?;
+    Ok(Exit::after_reading(&engine.input))
+}
