@@ -1,0 +1,110 @@
+// The overview: what is happening, who is behind it, and what to do.
+
+const CLIENTS_SHOWN = 6;
+
+/** @type {Record<Incident["advice"], string>} */
+const ADVICE = {
+  shed: "Shed the retries",
+  scale: "Scale up, or shed new work",
+  repair: "Look at the service",
+  none: "Nothing: the limiter is working",
+  unknown: "Capacity unknown",
+};
+
+/**
+ * @param {Analysis} report
+ * @param {boolean} isCurrent False when the data has stopped coming, so that good news may be old.
+ * @param {Alerts | null} alerts
+ */
+function verdictPanel({ summary, incidents: [worst], not_judged }, isCurrent, alerts) {
+  const isOutdated = summary.state === "healthy" && !isCurrent;
+  const { label, tone } = isOutdated ? VERDICTS.cannot_tell : VERDICTS[summary.state];
+  const when = worst && (worst.ongoing ? "still going at the last request" : `ended ${clock(worst.to)} UTC`);
+  const blind = el("a", { href: viewLink({ view: "health" }) }, `${counted(not_judged.length, "rule")} could not judge`);
+  return el(
+    "section",
+    { class: `verdict ${tone}`, "aria-label": "Verdict" },
+    el(
+      "div",
+      "inline",
+      badge(tone, label),
+      el("span", "hint", isZoomedFile() ? "for the whole file, not only the selected range" : when),
+      not_judged.length > 0 && el("span", "hint aside", blind),
+    ),
+    el("h1", "", isOutdated && "Up to the last data seen: ", summary.verdict),
+    summary.caveats.map((caveat) => el("p", "caveat", prose(caveat))),
+    firingStrip(alerts),
+  );
+}
+
+/** @param {Analysis} report */
+function answersCard({ summary }) {
+  const answers = definitions(summary.answers.map(({ question, answer }) => [question, prose(answer)]));
+  answers.classList.add("answers");
+  return card("In plain words", isZoomedFile() && hint("whole file"), answers);
+}
+
+/**
+ * @param {Analysis} report
+ * @param {Schema} schema
+ */
+function clientsCard({ clients, summary }, schema) {
+  const allRetries = (embedded?.report.summary ?? summary).retries;
+  const row = (/** @type {ClientRow} */ client) => {
+    const share = Math.min(1, client.retries / Math.max(1, allRetries));
+    return [
+      [clientLink(client.client), el("div", "hint", [client.name, client.user_agent].filter(Boolean).join(" · "))],
+      count(client.retries),
+      el("span", "share", el("span", "meter", el("i", { style: { width: cssPercent(share) } })), percent(share)),
+      count(client.refused),
+      offenceChips(client.offences, schema),
+    ];
+  };
+  const draw = (/** @type {ClientRow[]} */ some) =>
+    el("div", "clients", table(["Client", "#Retries", "Share of all retries", "#Refused", "Offences"], some.map(row)));
+  const hasOffenders = clients.some((client) => client.offences.length > 0);
+  const about = hasOffenders ? "Offenders first, then by requests wasted on retries" : "None is seen misbehaving";
+  return card(
+    hasOffenders ? "Worst clients" : "Clients that retried or were refused",
+    clients.length > 0 && hint(about, isZoomedFile() && "; whole file"),
+    clients.length ? firstFew("client", clients, CLIENTS_SHOWN, draw) : hint("No client retried or was refused."),
+  );
+}
+
+/** @param {Incident[]} incidents */
+function incidentsCard(incidents) {
+  const row = (/** @type {Incident} */ incident) => [
+    badge(VERDICTS[incident.kind].tone, VERDICTS[incident.kind].label),
+    incident.host ?? "all hosts",
+    el("a", { href: rangeLink(withMargin(spanOf(incident))) }, period(incident.from, incident.to)),
+    times(incident.amplification),
+    ADVICE[incident.advice],
+  ];
+  const draw = (/** @type {Incident[]} */ some) => table(["Kind", "Host", "When", "#Amplification", "What to do"], some.map(row));
+  return card("Incidents", hint("The worst first"), firstFew("incident", incidents, 5, draw));
+}
+
+function emptyRange() {
+  const reset = el("a", { href: linkWith(embedded ? NO_RANGE : { ...NO_RANGE, last: "all" }), class: "button" }, "Show all the data");
+  return emptyState("No requests in this time range", hint("That is not the same as healthy: there is nothing to judge."), reset);
+}
+
+/**
+ * @param {Analysis} report
+ * @param {Schema} schema
+ * @param {Alerts | null} alerts
+ * @param {boolean} isCurrent
+ */
+function overviewView(report, schema, alerts, isCurrent) {
+  const span = extentOf(report);
+  if (!span) return [firingStrip(alerts), emptyRange()];
+  const { findings, incidents } = report;
+  return [
+    verdictPanel(report, isCurrent, alerts),
+    figures(report, span),
+    el("div", "columns wide-left", el("div", "stack", loadChart(report, span), ratioChart(report, span)), answersCard(report)),
+    clientsCard(report, schema),
+    findings.length > 0 && card("Findings", hint("Open one for its fix and evidence"), findingList(findings, schema)),
+    incidents.length > 0 && incidentsCard(incidents),
+  ];
+}

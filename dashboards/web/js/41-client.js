@@ -1,0 +1,102 @@
+// One client: how it retries, and what to send its owner or paste into the gateway.
+
+/** @type {Record<string, string | undefined>} */
+const GATEWAYS = { nginx: "nginx", haproxy: "HAProxy", envoy: "Envoy" };
+
+let chosenGateway = "nginx";
+
+/** @param {Explanation} client */
+function throttleCard({ throttle, throttle_refusal }) {
+  const title = "Throttle it at the gateway";
+  if (!throttle) return card(title, null, hint(prose(throttle_refusal ?? "There is nothing to throttle.")));
+  const options = Object.keys(throttle).map((value) => el("option", { value }, GATEWAYS[value] ?? value));
+  const gateway = el("select", { "aria-label": "Gateway" }, options);
+  gateway.value = chosenGateway;
+  const snippet = codeBlock(throttle[chosenGateway]);
+  gateway.addEventListener("change", () => {
+    chosenGateway = gateway.value;
+    snippet.textContent = throttle[chosenGateway];
+  });
+  return card(title, el("span", "inline", gateway, copyButton("Copy snippet", () => throttle[chosenGateway])), snippet);
+}
+
+/**
+ * @param {Explanation} client
+ * @param {Schema} schema
+ */
+function clientHeading(client, schema) {
+  const offences = [...new Set(client.findings.map((finding) => finding.rule))];
+  const tone = client.findings[0]?.severity ?? "unknown";
+  const known = [client.name, client.contact, client.user_agent].filter(Boolean).join(" · ");
+  return el(
+    "section",
+    { class: `verdict ${tone}`, "aria-label": "Client" },
+    el("div", "inline", el("h1", "", client.client), offences.length ? offenceChips(offences, schema) : badge("unknown", "No offence seen")),
+    known && hint(known),
+    client.policy.words.length > 0 && el("p", "policy", el("b", "", "Apparent policy: "), prose(client.policy.words.join(" "))),
+    client.by_address && el("p", "caveat", "Known only by its address, which several users may share."),
+  );
+}
+
+/** @param {Explanation} client */
+function clientTiles({ requests, retries, refused, gaps, from, to }) {
+  const early = gaps.reduce((sum, bucket) => sum + bucket.early, 0);
+  const share = (/** @type {number} */ part) => `${percent(part / requests)} of its requests`;
+  return el(
+    "dl",
+    "tiles",
+    tile("Requests", count(requests), period(from, to)),
+    tile("Retries", count(retries), share(retries)),
+    tile("Refused", count(refused), share(refused)),
+    early > 0 && tile("Too early", count(early), "retries before the wait was over"),
+  );
+}
+
+/**
+ * @param {Explanation} client
+ * @param {Analysis} report
+ */
+function clientChart({ timeline }, report) {
+  const extent = extentOf(report);
+  if (!extent || timeline.points.length === 0) return null;
+  const span = wholeSteps(timeline, extent);
+  const [bins, series] = [binned(timeline, span), LOAD_SERIES.filter(({ shape }) => shape === "area")];
+  const chart = timeChart(
+    { title: "Its requests per second", span, bins, series, format: compactRate, incidents: report.incidents },
+    hint("Drawn only for the times at which it had failures or retries."),
+  );
+  chart.classList.add("short");
+  return chart;
+}
+
+/**
+ * @param {string} name
+ * @param {Analysis} report
+ * @param {Schema} schema
+ */
+function unknownClient(name, report, schema) {
+  const findings = report.findings.filter((finding) => finding.client === name);
+  const why = embedded
+    ? "This file details only its worst clients. For any other, run `retryscope explain CLIENT PATH…` on the logs."
+    : "No request from this client is known in this time range.";
+  return [emptyState(name, hint(prose(why))), findings.length > 0 && card("Findings", null, findingList(findings, schema))];
+}
+
+/**
+ * @param {Explanation | null} client
+ * @param {Analysis} report
+ * @param {Schema} schema
+ */
+function clientView(client, report, schema) {
+  const back = el("a", { href: viewLink({}), class: "back" }, "← Overview");
+  if (!client) return [back, unknownClient(currentRoute().client, report, schema)];
+  const note = card("Note for its owner", copyButton("Copy note", () => client.note), codeBlock(client.note));
+  return [
+    back,
+    clientHeading(client, schema),
+    clientTiles(client),
+    el("div", "columns", chainsCard(client.chains), el("div", "stack", gapsCard(client.gaps), clientChart(client, report))),
+    client.findings.length > 0 && card("Findings", hint("Open one for its fix and evidence"), findingList(client.findings, schema)),
+    el("div", "columns", note, throttleCard(client)),
+  ];
+}

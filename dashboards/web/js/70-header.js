@@ -1,0 +1,113 @@
+// What surrounds every view: the tabs, the time range, the state of the data and the theme.
+
+/**
+ * @param {string} view
+ * @param {Child[]} label
+ */
+function tab(view, ...label) {
+  const current = currentRoute().view;
+  const isCurrent = view === (current === "client" ? "overview" : current);
+  const href = viewLink({ view: view === "overview" ? null : view });
+  return el("a", { href, "data-key": view, "aria-current": isCurrent ? "page" : null }, label);
+}
+
+function rangeLabel() {
+  const { from, to, preset } = currentRoute();
+  if (from !== null) return to === null ? `Since ${moment(from)}` : period(from, to);
+  return to === null ? (preset?.label ?? defaultRangeLabel()) : `Until ${moment(to)}`;
+}
+
+function defaultRangeLabel() {
+  return embedded || shared.health?.state === "finished" ? "Whole log" : "Last hour";
+}
+
+function rangeForm() {
+  const shown = { ...shared.extent, ...requestedRange(shared.health) };
+  const field = (/** @type {number | undefined} */ time) =>
+    el("input", { type: "datetime-local", step: 1, required: "", value: time ? `${dayOf(time)}T${clock(time)}` : null });
+  const [from, to] = [field(shown.from), field(shown.to)];
+  const form = el("form", "stack", el("label", "", "From (UTC)", from), el("label", "", "To (UTC)", to), el("button", "", "Apply"));
+  form.addEventListener("input", () => to.setCustomValidity(to.valueAsNumber > from.valueAsNumber ? "" : "The end must follow the start."));
+  form.addEventListener("submit", (event) => {
+    event.preventDefault();
+    location.hash = rangeLink({ from: from.valueAsNumber, to: to.valueAsNumber });
+  });
+  return form;
+}
+
+function rangePicker() {
+  const { from, to, preset } = currentRoute();
+  const presets = embedded ? [] : Object.entries(PRESETS);
+  const menu = el("div", { class: "menu stack", popover: "", id: "range-menu" });
+  menu.addEventListener("beforetoggle", () => {
+    const choices = presets.map(([last, { label }]) => el("a", { href: linkWith({ ...NO_RANGE, last }) }, label));
+    menu.replaceChildren(el("a", { href: linkWith(NO_RANGE) }, defaultRangeLabel()), ...choices, rangeForm());
+  });
+  const isChosen = from !== null || to !== null || preset !== null;
+  return [
+    el("button", { popovertarget: menu.id, "data-key": "range", "aria-label": `Time range: ${rangeLabel()}` }, rangeLabel(), " ▾"),
+    menu,
+    isChosen && el("a", { href: linkWith(NO_RANGE), class: "button" }, "Reset"),
+  ];
+}
+
+/** @returns {Label} */
+function dataState() {
+  if (embedded) return { label: "Saved report", tone: "info" };
+  if (shared.failure?.status === 401) return { label: "Signed out", tone: "unknown" };
+  if (shared.failure?.status === 0) return { label: "Connection lost", tone: "critical" };
+  return DATA_STATES[shared.health?.state ?? "loading"];
+}
+
+function themeSwitch() {
+  const { theme } = currentRoute();
+  const isDark = theme ? theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
+  document.documentElement.dataset.theme = theme ?? "";
+  const [other, href] = isDark ? ["light", linkWith({ theme: "light" })] : ["dark", linkWith({ theme: "dark" })];
+  return el("a", { href, class: "button", "data-key": "theme", title: `Use the ${other} theme`, "aria-label": `Use the ${other} theme` }, "◐");
+}
+
+/**
+ * Why the view cannot be taken at face value, if it cannot.
+ * @returns {Notice | null}
+ */
+function warning() {
+  const { failure, health, answeredAt } = shared;
+  if (failure?.status === 401) return null;
+  if (failure && failure.status !== 503) {
+    const age = answeredAt ? ` What is shown dates from ${moment(answeredAt)}.` : "";
+    const title = failure.status === 0 ? "Connection lost." : "Could not refresh.";
+    return { tone: "critical", title, text: `${failure.message}${age} Trying again.` };
+  }
+  if (!health || currentRoute().view === "health") return null;
+  if (health.state === "stale") {
+    const text = `The newest request is from ${moment(health.last_at ?? health.now)}. A storm since then would not show here.`;
+    return { tone: "warning", title: "Stale data.", text };
+  }
+  if (health.state === "loading") {
+    return { tone: "info", title: "Still loading.", text: `${counted(health.lines, "line")} read so far.` };
+  }
+  const isProblem = health.problems.length > 0 && health.state !== "no_data";
+  return isProblem ? { tone: "warning", title: "Data problem.", text: health.problems[0] } : null;
+}
+
+function drawHeader() {
+  const firing = firingAlerts(shared.alerts).length;
+  const { label, tone } = dataState();
+  repaint(byId("tabs"), [
+    tab("overview", "Overview"),
+    !embedded && tab("alerts", "Alerts", firing > 0 && el("span", "count", String(firing))),
+    tab("sql", "SQL"),
+    tab("health", "Data health"),
+  ]);
+  if (!document.querySelector(".menu:popover-open")) repaint(byId("range"), rangePicker());
+  repaint(byId("status"), [el("a", { href: viewLink({ view: "health" }) }, badge(tone, label)), themeSwitch()]);
+  document.title = `${firing ? `(${firing} firing) ` : ""}retryscope`;
+
+  const [notice, banner] = [warning(), byId("banner")];
+  // A screen reader announces the banner each time that it is painted.
+  if (banner.textContent !== (notice ? `${notice.title} ${notice.text}` : "")) {
+    repaint(banner, notice && el("p", notice.tone, el("b", "", notice.title), " ", notice.text));
+  }
+  byId("view").classList.toggle("outdated", notice?.tone === "critical");
+}
