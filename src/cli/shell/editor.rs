@@ -12,6 +12,7 @@ use rustyline::validate::{ValidationContext, ValidationResult, Validator};
 use rustyline::{CompletionType, Context, Editor, Helper};
 
 use super::{COMMANDS, statements};
+use crate::cli::state_folder;
 use crate::config::Config;
 use crate::engine::{catalog, reports};
 
@@ -33,7 +34,7 @@ impl Prompt {
             .build();
         let mut editor = Editor::<Vocabulary, FileHistory>::with_config(settings)?;
         editor.set_helper(Some(Vocabulary::new(config)?));
-        let history = history_file();
+        let history = state_folder().map(|folder| folder.join("history"));
         if let Some(path) = history.as_ref().filter(|path| path.exists())
             && let Err(error) = editor.load_history(path)
         {
@@ -61,11 +62,6 @@ impl Prompt {
         }
         Ok(Some(entry))
     }
-}
-
-fn history_file() -> Option<PathBuf> {
-    let chosen = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|folder| folder.is_absolute());
-    Some(chosen.or_else(|| Some(std::env::home_dir()?.join(".local/state")))?.join("retryscope/history"))
 }
 
 /// Keywords, commands, tables, columns and reports.
