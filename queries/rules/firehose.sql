@@ -8,6 +8,7 @@
 -- setting: min_refusals = 100; how many refusals of new work make a finding
 -- setting: min_share = 0.3; the share of its requests that must be refused and not retried, while it is over its quota
 -- setting: min_seconds = 30; for how long in all
+-- setting: min_rate = 2.0; at how many requests a second
 -- summary: Kept sending new work through {throttled} refusals, at {rate} requests a second.
 WITH periods AS (
     -- Long enough to hold both a refusal and its retry.
@@ -23,4 +24,4 @@ SELECT client, min(began) AS began, max(ended) + INTERVAL '10 seconds' AS ended,
 -- Consecutive slots share a run.
 FROM (SELECT *, slot - CAST(row_number() OVER (PARTITION BY client ORDER BY slot) AS BIGINT) AS run FROM periods)
 GROUP BY client, run
-HAVING sum(throttled) >= $min_refusals AND sum(seconds) >= $min_seconds
+HAVING sum(throttled) >= $min_refusals AND sum(seconds) >= $min_seconds AND rate >= $min_rate

@@ -8,7 +8,7 @@
 -- owner: both
 -- summary: Retries made the load {amplification}x real demand for {seconds} s{place}.
 SELECT CASE WHEN critical THEN 'critical' ELSE 'warning' END AS severity, began, ended,
-       host, ' on ' || host AS place, seconds, ongoing, requests, retries, amplification, amplification_low,
+       host, ' on ' || hosts AS place, seconds, ongoing, requests, retries, amplification, amplification_low,
        offered, demand, goodput, capacity, advice
 FROM incidents
 WHERE kind = 'retry_storm'

@@ -36,10 +36,12 @@ WITH load AS (
     SELECT min(slot) AS since, max(slot) + 1 AS until, sum(refused) AS requests, max(struct(rank, host, route, usual, share)) AS peak
     FROM runs
     GROUP BY run
-    -- Only a steep rise can be told from less than a minute of baseline.
-    HAVING count(*) >= 2 AND sum(refused) >= $min_refusals AND min(history) >= CASE WHEN max(share - usual) >= 0.4 THEN 1 ELSE 2 END
+    -- With under two minutes of baseline, only a steep and unbroken rise can be told from a limiter's own rhythm.
+    HAVING count(*) >= 2 AND sum(refused) >= $min_refusals
+       AND (min(history) >= 4 OR (min(history) >= 1 AND max(share - usual) >= 0.3 AND count(*) >= 0.7 * (until - since)))
 )
 SELECT to_timestamp_micros(since * 30000000) AS began, to_timestamp_micros(until * 30000000) AS ended,
-       peak.c1 AS host, nullif(peak.c2, '') AS route, ' on ' || coalesce(nullif(peak.c2, ''), peak.c1) AS place, requests,
+       peak.c1 AS host, nullif(peak.c2, '') AS route, requests,
+       ' on ' || nullif(concat_ws(' at ', nullif(peak.c2, ''), peak.c1), '') AS place,
        round(100 * peak.c4, 1) AS peak_percent, round(100 * peak.c3, 1) AS usual_percent
 FROM found

@@ -10,6 +10,7 @@
 -- setting: min_rise = 0.01; how far a lower share must climb, besides tripling
 -- setting: min_refusals = 30; how many refusals make a finding
 -- setting: critical_share = 0.25; the share that is critical when it lasts over a minute
+-- setting: critical_refusals = 500; how many refusals it also takes
 -- summary: Overload refused up to {peak_percent}% of requests{place}, {requests} in all.
 WITH load AS (
     -- A host or a route is named in place of the whole when it has four fifths of the refusals.
@@ -44,8 +45,9 @@ WITH load AS (
     GROUP BY chronic, run
     HAVING sum(refused) >= $min_refusals
 )
-SELECT CASE WHEN peak.c4 >= $critical_share AND until - since > 2 THEN 'critical' ELSE 'warning' END AS severity,
+SELECT CASE WHEN peak.c4 >= $critical_share AND until - since > 2 AND requests >= $critical_refusals THEN 'critical' ELSE 'warning' END AS severity,
        to_timestamp_micros(since * 30000000) AS began, to_timestamp_micros(until * 30000000) AS ended,
-       peak.c1 AS host, nullif(peak.c2, '') AS route, ' on ' || coalesce(nullif(peak.c2, ''), peak.c1) AS place, requests,
+       peak.c1 AS host, nullif(peak.c2, '') AS route, requests,
+       ' on ' || nullif(concat_ws(' at ', nullif(peak.c2, ''), peak.c1), '') AS place,
        round(100 * peak.c4, 1) AS peak_percent, round(100 * peak.c3, 1) AS usual_percent
 FROM found

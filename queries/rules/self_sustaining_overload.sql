@@ -10,7 +10,7 @@
 -- setting: max_served = 0.8; goodput must stay below this share of real demand
 -- summary: For {seconds} s, demand of {demand}/s would have fit the {capacity}/s seen{place}, but retries made it
 --   {offered}/s. The log cannot prove that the trigger has gone.
-SELECT 'critical' AS severity, began, ended, host, ' on ' || host AS place, seconds, ongoing, requests, retries,
+SELECT 'critical' AS severity, began, ended, host, ' on ' || hosts AS place, seconds, ongoing, requests, retries,
        offered, admitted_demand AS demand, goodput, capacity
 FROM incidents
 WHERE kind = 'retry_storm' AND advice = 'shed' AND seconds >= $min_seconds

@@ -9,7 +9,8 @@
 -- summary: Used up the limit of {org}, whose quiet members were refused {others_refused} times.
 WITH windows AS (
     SELECT org, at, CAST(at AS BIGINT) / 300000000 AS slot, count(*) - 1 AS others, sum(requests) AS requests, sum(throttled) AS throttled,
-           max(struct(requests, client, throttled, succeeded)) AS busiest
+           max(requests) AS own, first_value(client ORDER BY requests DESC) AS busiest,
+           first_value(throttled ORDER BY requests DESC) AS own_throttled, max(succeeded) AS served
     FROM client_load
     WHERE (throttled > 0 OR requests >= 50) AND org IS NOT NULL
     GROUP BY org, at
@@ -18,8 +19,7 @@ WITH windows AS (
 SELECT client, min(at) FILTER (WHERE refused > 0) AS began, max(at) FILTER (WHERE refused > 0) + INTERVAL '10 seconds' AS ended,
        org, sum(own) AS requests, sum(refused) AS others_refused, max(others) AS members_refused
 -- Consecutive slots share a run.
-FROM (SELECT org, at, others, busiest.c1 AS client, busiest.c0 AS own, busiest.c3 AS served,
-             requests - busiest.c0 AS sent, throttled - busiest.c2 AS refused,
+FROM (SELECT org, at, others, busiest AS client, own, served, requests - own AS sent, throttled - own_throttled AS refused,
              slot - CAST(dense_rank() OVER (PARTITION BY org ORDER BY slot) AS BIGINT) AS run
       FROM windows)
 GROUP BY org, client, run

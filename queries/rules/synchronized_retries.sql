@@ -11,27 +11,23 @@
 -- setting: min_waves = 2; how many waves make a finding
 -- summary: {retries} retries came back in {waves} waves, up to {largest_wave} within a quarter of a second.
 WITH quarters AS (
-    SELECT side, CAST(floor(date_part('epoch', started_at) * 4) AS BIGINT) AS quarter, count(*) AS retries,
-           min(client) AS first_client, max(client) AS last_client,
-           min(started_at) AS began, max(started_at) AS ended, bool_and(observed) AS observed, min(operation) AS sample
+    -- Client events get negative numbers: one integer key groups and sorts fastest.
+    SELECT CAST(started_at AS BIGINT) / 250000 * (2 * CAST(side = 'gateway' AS BIGINT) - 1) AS quarter, count(*) AS retries,
+           min(client) AS first_client, max(client) AS last_client, bool_and(observed) AS observed, min(operation) AS sample
     FROM attempts
-    WHERE confident AND gap >= 1 AND NOT whole_seconds
-    GROUP BY 1, 2
-), compared AS (
-    SELECT *, sum(retries) OVER (PARTITION BY side ORDER BY quarter RANGE BETWEEN 10 PRECEDING AND 10 FOLLOWING) AS around
-    FROM quarters
+    WHERE confident AND NOT whole_seconds AND gap >= 1
+    GROUP BY 1
 ), waves AS (
-    SELECT *, quarter - lag(quarter) OVER (PARTITION BY side ORDER BY quarter) AS lull
-    FROM compared
+    SELECT *, quarter - lag(quarter) OVER (ORDER BY quarter) AS lull
+    FROM (SELECT *, sum(retries) OVER (ORDER BY quarter RANGE BETWEEN 10 PRECEDING AND 10 FOLLOWING) AS around FROM quarters)
     WHERE retries >= $min_wave AND retries * 21 >= $min_ratio * around
-), episodes AS (
-    -- Ten minutes without a wave end an episode.
-    SELECT *, sum(CASE WHEN lull > 2400 THEN 1 ELSE 0 END) OVER (PARTITION BY side ORDER BY quarter) AS episode
-    FROM waves
 )
-SELECT CASE WHEN min(first_client) = max(last_client) THEN min(first_client) END AS client, side, 'warning' AS severity,
-       min(began) AS began, max(ended) AS ended, bool_and(observed) AS observed, min(sample) AS sample,
-       sum(retries) AS retries, sum(CASE WHEN lull <= 2 THEN 0 ELSE 1 END) AS waves, max(retries) AS largest_wave
-FROM episodes
-GROUP BY side, episode
-HAVING sum(CASE WHEN lull <= 2 THEN 0 ELSE 1 END) >= $min_waves
+SELECT CASE WHEN min(first_client) = max(last_client) THEN min(first_client) END AS client,
+       CASE WHEN min(quarter) < 0 THEN 'client' ELSE 'gateway' END AS side,
+       to_timestamp_micros(min(abs(quarter)) * 250000) AS began, to_timestamp_micros((max(abs(quarter)) + 1) * 250000) AS ended,
+       bool_and(observed) AS observed, min(sample) AS sample,
+       sum(retries) AS retries, count(*) - count(nullif(lull <= 2, false)) AS waves, max(retries) AS largest_wave
+-- Ten minutes without a wave end an episode.
+FROM (SELECT *, count(nullif(lull > 2400, false)) OVER (ORDER BY quarter) AS run FROM waves)
+GROUP BY run
+HAVING waves >= $min_waves

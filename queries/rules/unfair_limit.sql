@@ -7,29 +7,35 @@
 -- owner: server
 -- needs: client
 -- setting: min_clients = 5; how many unrelated quiet clients must be refused within ten seconds
--- setting: quiet_requests = 15; a quiet client sends at most this many requests in ten seconds
+-- setting: quiet_requests = 15; a quiet client or organisation sends at most this many requests in ten seconds
 -- setting: min_share = 0.3; the loud client's share of all successes in a minute
 -- setting: min_refusals = 30; how many refusals of quiet clients make a finding
 -- summary: Quiet clients got {requests} rate-limit refusals while {loud_client} took {loud_percent}% of what was served.
-WITH windows AS (
-    SELECT at, max(struct(requests, client, succeeded)) AS loudest,
-           count(DISTINCT CASE WHEN requests <= $quiet_requests THEN coalesce(org, client) END) AS victims,
-           sum(CASE WHEN requests <= $quiet_requests THEN throttled ELSE 0 END) AS refused,
-           sum(CASE WHEN requests > $quiet_requests THEN requests ELSE 0 END) AS busy
+WITH parties AS (
+    SELECT at, first_value(client ORDER BY requests DESC, client) AS member,
+           sum(requests) AS requests, sum(succeeded) AS succeeded, sum(throttled) AS throttled
     FROM client_load
     WHERE throttled > 0 OR requests >= 50
+    GROUP BY at, coalesce(org, client)
+), windows AS (
+    SELECT at, first_value(member ORDER BY requests DESC, member) AS loud_client,
+           first_value(succeeded ORDER BY requests DESC, member) AS loud_served,
+           count(CASE WHEN requests <= $quiet_requests THEN 1 END) AS victims,
+           sum(CASE WHEN requests <= $quiet_requests THEN throttled ELSE 0 END) AS refused,
+           sum(CASE WHEN requests > $quiet_requests THEN requests ELSE 0 END) AS busy
+    FROM parties
     GROUP BY at
     HAVING max(requests) >= 3 * $quiet_requests
 ), minutes AS (
-    SELECT loudest.c1 AS loud_client, CAST(at AS BIGINT) / 60000000 AS slot, max(victims) AS victims, sum(refused) AS refused,
-           sum(loudest.c2) AS taken, sum(succeeded) AS served,
+    SELECT loud_client, CAST(at AS BIGINT) / 60000000 AS slot, max(victims) AS victims, sum(refused) AS refused,
+           sum(loud_served) AS taken, sum(succeeded) AS served,
            min(CASE WHEN refused > 0 THEN at END) AS began, max(CASE WHEN refused > 0 THEN at END) AS ended
     FROM windows
     JOIN (SELECT CAST(at AS BIGINT) / 10000000 AS tick, sum(requests) AS offered, sum(succeeded) AS succeeded FROM host_load GROUP BY 1)
       ON tick = CAST(at AS BIGINT) / 10000000
     GROUP BY 1, 2
     -- A limit for everyone refuses a good share of all quiet traffic, not a few clients among many.
-    HAVING max(victims) >= $min_clients AND sum(loudest.c2) >= greatest(1, $min_share * sum(succeeded)) AND sum(refused) >= 0.15 * sum(offered - busy)
+    HAVING max(victims) >= $min_clients AND sum(loud_served) >= greatest(1, $min_share * sum(succeeded)) AND sum(refused) >= 0.15 * sum(offered - busy)
 )
 SELECT min(began) AS began, max(ended) + INTERVAL '10 seconds' AS ended, loud_client,
        round(100.0 * sum(taken) / sum(served)) AS loud_percent, sum(refused) AS requests, max(victims) AS clients_refused

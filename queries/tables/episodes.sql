@@ -10,7 +10,8 @@
 -- setting: throttling_seconds = 60; how long it must stay there
 -- setting: min_failures = 50; how many failures make an episode
 -- setting: lull = 30; a calm of more than this many seconds ends an episode
--- column: scope; The host; empty for all together.
+-- column: scope; The host; * for several, and empty for all together.
+-- column: hosts; The names of those hosts, or their number if there are many.
 -- column: sign; What marks it: 1 retries, 2 overload or errors, 3 rate limiting.
 -- column: since; Its start, in seconds since 1970.
 -- column: seconds; Its length.
@@ -24,6 +25,7 @@
 -- column: throttled; Refused by a rate limit.
 -- column: overloaded; Refused for overload.
 -- column: errors; Other 5xx and client aborts.
+-- column: harm; The retries, failures or rate-limit refusals that its sign counts.
 -- column: demand_before; First attempts a second in the five minutes before; null if the log lacks them.
 -- column: throttled_before; The share of requests that were throttled then.
 -- column: onset_demand; First attempts a second around its start, at the least.
@@ -74,7 +76,8 @@ WITH load AS (
     FROM spans JOIN load ON spans.scope = load.scope AND hour = second / 3600 AND second >= since - 300 AND second < until + 300
 ), measured AS (
     SELECT scope, sign, since, seconds, best_goodput, traffic_share, min(age) AS earliest, max(age) < seconds + 10 AS ongoing,
-           5 * count(*) FILTER (WHERE inside AND requests >= $critical_amplification * (requests - retries_low)) AS critical_seconds,
+           scope = '' AS overall,
+           5 * count(*) FILTER (WHERE inside AND requests >= $critical_amplification * (requests - retries_low)) >= $storm_seconds AS critical,
            sum(requests) FILTER (WHERE inside) AS requests,
            sum(retries) FILTER (WHERE inside) AS retries,
            sum(retries_low) FILTER (WHERE inside) AS retries_low,
@@ -90,19 +93,30 @@ WITH load AS (
            sum(overloaded + errors) FILTER (WHERE age BETWEEN -10 AND 5) AS onset_failures
     FROM nearby
     GROUP BY scope, sign, since, seconds, best_goodput, traffic_share
+), held AS (
+    SELECT *, since - lag(since) OVER alike > 30 OR abs(seconds - lag(seconds) OVER alike) > greatest(60, seconds / 2) AS is_new
+    FROM measured
+    WHERE CASE sign
+        WHEN 1 THEN seconds >= $storm_seconds AND retries_low >= $min_retry_rate * seconds
+            AND requests >= $storm_amplification * (requests - retries_low)
+            -- A backlog that drains, or polite clients that meet a limiter in a burst, look like a storm for a moment.
+            AND (seconds >= 2 * $storm_seconds OR (succeeded <= 0.8 * requests AND (critical OR (overloaded + errors) * 4 >= throttled)))
+        WHEN 2 THEN seconds >= $failing_seconds AND overloaded + errors >= greatest($min_failures, $failing_share * (requests - throttled))
+        ELSE seconds >= $throttling_seconds AND earliest <= -60
+            AND throttled >= greatest($min_failures, requests * (throttled_before + greatest($throttling_rise, least(throttled_before, 0.25))))
+    END
+    WINDOW alike AS (PARTITION BY sign, overall ORDER BY since, scope)
 )
-SELECT scope, sign, since, seconds, ongoing,
-       critical_seconds >= $storm_seconds OR requests >= $critical_amplification * (requests - retries_low) AS critical,
-       requests, retries, retries_low, retries_high, succeeded, throttled, overloaded, errors,
-       CASE WHEN earliest <= -20 THEN demand_before END AS demand_before, throttled_before,
-       onset_demand, onset_retries, onset_failures, best_goodput, traffic_share
-FROM measured
-WHERE CASE sign
-    WHEN 1 THEN seconds >= $storm_seconds AND retries_low >= $min_retry_rate * seconds
-        AND requests >= $storm_amplification * (requests - retries_low)
-        -- Polite clients that meet a limiter in a short burst come close to a mild storm.
-        AND (critical_seconds >= $storm_seconds OR seconds >= 2 * $storm_seconds OR (overloaded + errors) * 4 >= throttled)
-    WHEN 2 THEN seconds >= $failing_seconds AND overloaded + errors >= greatest($min_failures, $failing_share * (requests - throttled))
-    ELSE seconds >= $throttling_seconds AND earliest <= -60
-        AND throttled >= greatest($min_failures, requests * (throttled_before + greatest($throttling_rise, least(throttled_before, 0.25))))
-END
+-- Hosts whose trouble begins and ends together share a row.
+SELECT CASE WHEN min(scope) = max(scope) THEN min(scope) ELSE '*' END AS scope,
+       CASE WHEN count(*) > 3 THEN count(*) || ' hosts' ELSE nullif(string_agg(scope, ', ' ORDER BY scope), '') END AS hosts,
+       sign, min(since) AS since, max(since + seconds) - min(since) AS seconds, bool_or(ongoing) AS ongoing,
+       bool_or(critical OR requests >= $critical_amplification * (requests - retries_low)) AS critical,
+       sum(requests) AS requests, sum(retries) AS retries, sum(retries_low) AS retries_low, sum(retries_high) AS retries_high,
+       sum(succeeded) AS succeeded, sum(throttled) AS throttled, sum(overloaded) AS overloaded, sum(errors) AS errors,
+       sum(CASE sign WHEN 1 THEN retries WHEN 2 THEN overloaded + errors ELSE throttled END) AS harm,
+       sum(CASE WHEN earliest <= -20 THEN demand_before END) AS demand_before, avg(throttled_before) AS throttled_before,
+       sum(onset_demand) AS onset_demand, sum(onset_retries) AS onset_retries, sum(onset_failures) AS onset_failures,
+       sum(best_goodput) AS best_goodput, sum(traffic_share) AS traffic_share
+FROM (SELECT *, count(nullif(is_new, false)) OVER (PARTITION BY sign, overall ORDER BY since, scope) AS run FROM held)
+GROUP BY sign, overall, run

@@ -2,7 +2,8 @@
 -- materialize: yes
 -- setting: demand_rise = 1.3; how many times its earlier rate demand must reach to count as having risen
 -- setting: headroom = 1.1; demand fits while it is within this many times the best goodput seen
--- column: host; The host; null for all together.
+-- column: host; The host; null for several, or for all together.
+-- column: hosts; The hosts that it struck, in words; null for all together.
 -- column: kind; retry_storm, surge (real demand rose and was refused), outage (failures with neither) or throttling.
 -- column: began; Its start.
 -- column: ended; The first moment after it.
@@ -24,21 +25,15 @@
 -- column: amplification_low; The low end of that estimate.
 -- column: advice; shed, scale, repair, none or unknown.
 WITH distinct_episodes AS (
-    -- Of two views of one trouble, keep the graver sign, and the host only if it accounts for nearly all of it.
+    -- Of two views of one trouble, keep the graver sign, and the hosts only if they account for nearly all of it.
     SELECT own.*
     FROM episodes AS own LEFT ANTI JOIN episodes AS other
       ON 3 * (least(own.since + own.seconds, other.since + other.seconds) - greatest(own.since, other.since)) >= own.seconds
-     AND CASE
-         WHEN own.scope = other.scope THEN other.sign < own.sign
-         WHEN own.scope = '' THEN other.sign <= own.sign AND CASE own.sign
-             WHEN 1 THEN other.retries >= 0.8 * own.retries
-             WHEN 2 THEN other.overloaded + other.errors >= 0.8 * (own.overloaded + own.errors)
-             ELSE other.throttled >= 0.8 * own.throttled END
-         WHEN other.scope = '' THEN other.sign < own.sign OR other.sign = own.sign AND CASE own.sign
-             WHEN 1 THEN own.retries < 0.8 * other.retries
-             WHEN 2 THEN own.overloaded + own.errors < 0.8 * (other.overloaded + other.errors)
-             ELSE own.throttled < 0.8 * other.throttled END
-         END
+     AND CASE WHEN own.scope = other.scope THEN other.sign < own.sign
+              WHEN own.scope = '' THEN other.sign <= own.sign AND CASE own.sign WHEN 1 THEN other.retries WHEN 2 THEN other.overloaded + other.errors
+                  ELSE other.throttled END >= 0.8 * own.harm
+              WHEN other.scope = '' THEN other.sign < own.sign OR (other.sign = own.sign AND own.harm < 0.8 * other.harm)
+              WHEN other.scope = '*' THEN other.sign < own.sign END
 ), rates AS (
     SELECT distinct_episodes.*, (requests - retries) / seconds AS demand, succeeded * 1.0 / seconds AS goodput,
            -- Retries draw more than their share of 429s, so the share from before says more about first attempts.
@@ -57,7 +52,7 @@ WITH distinct_episodes AS (
                          OR admitted_demand - doubt > coalesce(configured, seen * $headroom) AND (demand_rose OR goodput >= 0.7 * seen)) AS surge
     FROM rates
 )
-SELECT nullif(scope, '') AS host,
+SELECT nullif(nullif(scope, ''), '*') AS host, hosts,
        CASE WHEN sign = 1 THEN 'retry_storm' WHEN sign = 3 THEN 'throttling' WHEN surge THEN 'surge' ELSE 'outage' END AS kind,
        to_timestamp_micros(since * 1000000) AS began, to_timestamp_micros((since + seconds) * 1000000) AS ended,
        seconds, ongoing, critical,
