@@ -16,4 +16,5 @@ pub mod request;
 pub mod simulate;
 pub mod store;
 pub mod suggest;
+pub mod web;
 pub mod words;

@@ -10,6 +10,8 @@ pub const MINUTE: Micros = 60 * SECOND;
 /// Stands for "no value" in [`Request::wait_ms`] and [`Request::reset_ms`].
 pub const NO_WAIT: u32 = u32::MAX;
 
+pub const RECORD_BITS: u32 = 20;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Request {
     pub started_at: Micros,
@@ -19,7 +21,7 @@ pub struct Request {
     pub fingerprint: u64,
     /// Hash of the operation id or idempotency key; 0 when the request has neither.
     pub operation_id: u64,
-    /// Hash of the gateway's request id; 0 when there is none.
+    /// Hash of the gateway's request id, with a hash of its whole record in the low [`RECORD_BITS`]; 0 without an id.
     pub request_id: u64,
     /// Bytes in the request; 0 when not logged.
     pub length: u32,

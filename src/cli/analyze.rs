@@ -31,12 +31,16 @@ enum Output {
     Text,
     Json,
     Markdown,
+    Html,
 }
 
 pub async fn run(args: &Args) -> anyhow::Result<Exit> {
     let job = args.input.job()?;
-    let (engine, judgement) = args.input.judge(&job, &[]).await?;
+    let for_page =
+        if args.output == Output::Html { [report::explain::SQL, report::throttle::SQL].concat() } else { Vec::new() };
+    let (engine, judgement) = args.input.judge(&job, &for_page).await?;
     tracing::debug!("judged");
+    let judged = if args.output == Output::Html { judgement.findings.clone() } else { Vec::new() };
     let report = report::build(&engine, judgement, ALWAYS).await?;
     tracing::debug!("reported");
     if report.summary.requests == 0 && engine.input.requests > 0 {
@@ -50,6 +54,9 @@ pub async fn run(args: &Args) -> anyhow::Result<Exit> {
     match args.output {
         Output::Text => print(&report::text::render(&report)?)?,
         Output::Markdown => print(&report::markdown::render(&report)?)?,
+        Output::Html => {
+            std::io::stdout().write_all(report::html::render(&engine, &report, &judged).await?.as_bytes())?
+        }
         Output::Json => {
             let mut out = BufWriter::with_capacity(1 << 16, std::io::stdout().lock());
             serde_json::to_writer(&mut out, &report).map_err(std::io::Error::from)?;

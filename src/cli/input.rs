@@ -101,7 +101,10 @@ impl Reading {
 /// A time as the user typed it: a date and time, an epoch, or a length of time ago.
 pub fn parse_time(text: &str, job: &Job) -> anyhow::Result<Micros> {
     let mut clock = Clock::new(job.options.time_zone.clone(), job.options.date_order);
-    let completions = [text.to_owned(), format!("{text}:00"), format!("{text} 00:00:00"), text.replace('Z', ":00Z")];
+    let completions = [text.to_owned(), format!("{text}:00"), format!("{text} 00:00:00")];
+    if let Ok(instant) = text.parse::<Timestamp>() {
+        return Ok(instant.as_microsecond());
+    }
     if let Some(instant) = completions.iter().find_map(|text| clock.read(text.as_bytes()).ok()) {
         return Ok(instant.micros);
     }
@@ -176,6 +179,17 @@ pub async fn find(paths: &[String]) -> anyhow::Result<Inputs> {
 /// Reports what was skipped, and fails if that was everything.
 pub fn check_read(tally: &Tally, job: &Job) -> anyhow::Result<()> {
     eprint!("{}", report::text::losses(tally));
+    let is_stored_but_unreadable =
+        tally.requests + tally.events == 0 && !tally.failures.is_empty() && !tally.fields.is_empty();
+    ensure!(!is_stored_but_unreadable, "nothing could be read");
+    if let Some((key, field)) =
+        job.config.client_key.as_ref().zip(job.client_field).filter(|_| tally.requests + tally.events > 0)
+    {
+        ensure!(
+            tally.fields.contains(&field),
+            "no line has `{key}` to name clients by. The client key is ip, key, org, user_agent, or a JSON key or column"
+        );
+    }
     if tally.used > 0 {
         return Ok(());
     }

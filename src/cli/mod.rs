@@ -1,12 +1,20 @@
 //! The command line: one thin file for each command.
 
 mod analyze;
+mod check;
+mod compare;
+mod explain;
 mod fingerprint;
 mod generate;
 mod ingest;
 mod input;
+mod inspect;
 mod query;
+mod remote;
 mod rows;
+mod serve;
+mod shell;
+mod throttle;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -35,6 +43,20 @@ enum Command {
     Analyze(analyze::Args),
     /// Runs SQL or a named report
     Query(query::Args),
+    /// Loads logs once, and takes SQL interactively
+    Shell(shell::Args),
+    /// Shows one client's chains and retry policy, or a note for its owner
+    Explain(explain::Args),
+    /// Prints gateway lines that limit the worst clients
+    Throttle(throttle::Args),
+    /// Says whether a fix worked
+    Compare(compare::Args),
+    /// Shows how a log is read, and what to log so that every rule can judge
+    Inspect(inspect::Args),
+    /// Runs the alerting daemon and the dashboard
+    Serve(serve::Args),
+    /// Checks the configuration and the rules, and sends a test alert
+    Check(check::Args),
     /// Stores logs as a Parquet dataset, which every command reads
     Ingest(ingest::Args),
     /// Prints the fingerprint of an API key, to tell whose it is
@@ -64,10 +86,23 @@ fn print(text: &str) -> io::Result<()> {
     out.flush()
 }
 
+/// The user's folder for what retryscope keeps between runs.
+fn state_folder() -> Option<std::path::PathBuf> {
+    let chosen = std::env::var_os("XDG_STATE_HOME").filter(|folder| !folder.is_empty()).map(std::path::PathBuf::from);
+    Some(chosen.or_else(|| Some(std::env::home_dir()?.join(".local/state")))?.join("retryscope"))
+}
+
 async fn run(command: Command) -> anyhow::Result<Exit> {
     match command {
         Command::Analyze(args) => analyze::run(&args).await,
         Command::Query(args) => query::run(&args).await,
+        Command::Shell(args) => shell::run(&args).await,
+        Command::Explain(args) => explain::run(&args).await,
+        Command::Throttle(args) => throttle::run(&args).await,
+        Command::Compare(args) => compare::run(&args).await,
+        Command::Inspect(args) => inspect::run(&args).await,
+        Command::Serve(args) => serve::run(&args).await,
+        Command::Check(args) => check::run(&args).await,
         Command::Ingest(args) => ingest::run(&args).await,
         Command::Fingerprint(args) => fingerprint::run(&args),
         Command::Generate(args) => generate::run(&args).map(|()| Exit::Done),

@@ -22,7 +22,7 @@ use crate::report::style::{BOLD, RESET, wrap};
   retryscope query --server http://127.0.0.1:8429 \"SELECT * FROM findings\"")]
 pub struct Args {
     /// SQL, the name of a report, or @FILE
-    #[arg(required_unless_present_any = ["list", "tables"], allow_hyphen_values = false)]
+    #[arg(required_unless_present_any = ["list", "tables"])]
     sql: Option<String>,
     /// The form of the rows
     #[arg(long, short, value_enum, default_value = "table")]
@@ -36,6 +36,9 @@ pub struct Args {
     /// Prints the report's SQL instead of running it
     #[arg(long)]
     print: bool,
+    /// Asks a running daemon instead of reading logs; its token goes in RETRYSCOPE_TOKEN
+    #[arg(long, value_name = "URL", conflicts_with_all = ["paths", "condition"])]
+    server: Option<url::Url>,
     #[command(flatten)]
     input: InputArgs,
 }
@@ -53,6 +56,10 @@ pub async fn run(args: &Args) -> anyhow::Result<Exit> {
     };
     if args.print {
         print(&sql)?;
+        return Ok(Exit::Done);
+    }
+    if let Some(server) = &args.server {
+        rows::print(super::remote::query(server, &sql, &job).await?, args.output).await?;
         return Ok(Exit::Done);
     }
     let mut needs = Needs::default();

@@ -1,17 +1,15 @@
 //! Prints a query's rows.
 
 use std::io::{BufWriter, IsTerminal, Write};
-use std::sync::Arc;
 
 use anyhow::ensure;
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringArray};
-use arrow::datatypes::DataType;
+use arrow::array::RecordBatch;
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 use comfy_table::{CellAlignment, ContentArrangement, Table, presets};
 use datafusion::execution::SendableRecordBatchStream;
 use futures::StreamExt;
 
-use crate::engine::{self, columns};
+use crate::engine;
 use crate::words;
 
 /// A table is held in memory to align it, and nobody reads more than this on a screen.
@@ -52,12 +50,10 @@ pub async fn print(mut stream: SendableRecordBatchStream, output: Output) -> any
             writeln!(out)?;
         }
         Output::Csv => {
-            let mut writer = arrow::csv::WriterBuilder::new()
-                .with_timestamp_format(engine::TIMESTAMP_FORMAT.to_owned())
-                .build(&mut out);
-            writer.write(&inert(&RecordBatch::new_empty(schema))?)?;
+            let mut writer = crate::report::csv::Writer::new(&mut out);
+            writer.write(&RecordBatch::new_empty(schema))?;
             while let Some(batch) = next().await? {
-                writer.write(&inert(&batch)?)?;
+                writer.write(&batch)?;
             }
         }
         Output::Parquet => {
@@ -94,29 +90,4 @@ fn table(batches: &[RecordBatch]) -> anyhow::Result<Table> {
         column.set_cell_alignment(CellAlignment::Right);
     }
     Ok(table)
-}
-
-/// Keeps a spreadsheet from running log text as a formula, and a terminal from obeying it.
-fn inert(batch: &RecordBatch) -> anyhow::Result<RecordBatch> {
-    let column = |array: &ArrayRef| -> anyhow::Result<ArrayRef> {
-        if array.data_type().is_primitive() || *array.data_type() == DataType::Boolean {
-            return Ok(array.clone());
-        }
-        let text = arrow::compute::cast(array, &DataType::Utf8)?;
-        let cell = |text: &str| {
-            format!(
-                "{}{}",
-                if text.trim_start().starts_with(['=', '+', '-', '@']) { "'" } else { "" },
-                words::printable(text)
-            )
-        };
-        Ok(Arc::new(text.as_string::<i32>().iter().map(|text| text.map(cell)).collect::<StringArray>()))
-    };
-    let named = batch
-        .schema_ref()
-        .fields()
-        .iter()
-        .zip(batch.columns())
-        .map(|(field, array)| Ok((field.name().as_str(), column(array)?)));
-    Ok(columns::batch(named.collect::<anyhow::Result<_>>()?, batch.num_rows())?)
 }

@@ -8,7 +8,7 @@ use crate::ingest::names::{ByHash, Names};
 use crate::ingest::packing;
 use crate::ingest::shards::{PAGE_BYTES, Page, Shards};
 use crate::link::{CONTEXT, SLICE};
-use crate::request::{Micros, Request, Traits};
+use crate::request::{Micros, RECORD_BITS, Request, Traits};
 
 /// Some clients' requests, unpacked and in order.
 #[derive(Default)]
@@ -20,6 +20,8 @@ pub struct Arranged {
     pub clients: Vec<Range<usize>>,
     /// The starts of records that were delivered twice, and dropped.
     pub duplicates: Vec<Micros>,
+    /// Requests that match the one before them to the millisecond.
+    pub twins: u64,
     entries: Vec<Entry>,
     ends: Vec<u32>,
     keys: Vec<u64>,
@@ -38,6 +40,7 @@ impl Arranged {
         self.requests.clear();
         self.clients.clear();
         self.duplicates.clear();
+        self.twins = 0;
     }
 
     /// Arranges those requests in `bytes[from..]`, all of one shard, that start within `span`.
@@ -65,6 +68,12 @@ impl Arranged {
                     let order =
                         |request: &Request| (request.started_at, request.ended_at, request.source, request.line);
                     self.requests[at..at + tied.len()].sort_unstable_by_key(order);
+                    let is_twin = |pair: &&[Request]| {
+                        !pair[0].traits.has(Traits::WHOLE_SECONDS)
+                            && pair[0].request_id == 0
+                            && is_same_record(&pair[0], &pair[1])
+                    };
+                    self.twins += self.requests[at..at + tied.len()].windows(2).filter(is_twin).count() as u64;
                 }
                 at += tied.len();
             }
@@ -104,25 +113,24 @@ impl Arranged {
         }
     }
 
-    /// One id on two lines is a record delivered twice if all else agrees, and a second hop if one lies inside the other.
+    /// One id on two lines is a record delivered twice if the lines are the same, and a second hop if one lies inside the other.
     fn settle_repeated_ids(&mut self, first: usize) {
         let mut kept = first;
         for index in first..self.requests.len() {
             let mut request = self.requests[index];
             if request.request_id != 0 {
-                let earlier = *self.seen.entry(request.request_id ^ request.fingerprint).or_insert(kept);
+                let call = (request.request_id >> RECORD_BITS) ^ request.fingerprint;
+                let earlier = *self.seen.entry(call).or_insert(kept);
                 if earlier < kept {
                     let earlier = &self.requests[earlier];
-                    if (Request { source: earlier.source, line: earlier.line, text: earlier.text, ..request })
-                        == *earlier
-                    {
+                    if is_same_record(earlier, &request) {
                         self.duplicates.push(request.started_at);
                         continue;
                     }
                     let is_inside = request.started_at < earlier.ended_at && !request.traits.has(Traits::WHOLE_SECONDS);
                     request.traits.set(Traits::SECOND_HOP, is_inside);
                     if !is_inside {
-                        self.seen.insert(request.request_id ^ request.fingerprint, kept);
+                        self.seen.insert(call, kept);
                     }
                 }
             }
@@ -133,6 +141,10 @@ impl Arranged {
         self.seen.clear();
         self.seen.shrink_to(4096);
     }
+}
+
+fn is_same_record(one: &Request, other: &Request) -> bool {
+    Request { source: one.source, line: one.line, text: one.text, ..*other } == *one
 }
 
 /// A shard too large to arrange at once, with its pages sorted into slices of time.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, BooleanArray, Float64Array, Int64Array, RecordBatch, RecordBatchOptions};
+use arrow::array::{ArrayRef, AsArray, BooleanArray, Float64Array, Int64Array, RecordBatch, RecordBatchOptions};
 use arrow::array::{StringViewArray, TimestampMicrosecondArray, UInt32Array};
 use arrow::datatypes::{Field, Schema};
 use arrow::error::ArrowError;
@@ -64,6 +64,14 @@ pub fn batch(columns: Vec<(&str, ArrayRef)>, rows: usize) -> Result<RecordBatch,
         arrays,
         &RecordBatchOptions::new().with_row_count(Some(rows)),
     )
+}
+
+/// The batch with strings of its own, in place of views into the name tables, which would travel with it whole.
+pub fn compact(batch: &RecordBatch) -> Result<RecordBatch, ArrowError> {
+    let compacted =
+        |array: &ArrayRef| array.as_string_view_opt().map_or_else(|| array.clone(), |views| Arc::new(views.gc()));
+    let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
+    RecordBatch::try_new_with_options(batch.schema(), batch.columns().iter().map(compacted).collect(), &options)
 }
 
 impl Rows<'_> {
@@ -148,6 +156,13 @@ enum Side {
 
 /// Columns that need each request's own strings to be kept while reading.
 pub const TEXT_COLUMNS: [&str; 2] = ["path", "trace_id"];
+
+/// Columns that only the linker can fill.
+#[rustfmt::skip]
+pub const LINK_COLUMNS: [&str; 23] = [
+    "is_retry", "attempt", "operation", "weight", "weight_low", "weight_high", "confident", "observed", "gap", "gap_max", "previous_gap",
+    "after_status", "after_outcome", "refused", "asked", "asked_as", "early", "parallel", "streak", "obeyed", "steady", "nested", "episode",
+];
 
 #[rustfmt::skip]
 pub static COMMON: &[Column] = &[

@@ -47,9 +47,22 @@ impl Plan {
         Self { needs, slices: ALWAYS, window: ALWAYS, filter: None, stated_wait: None, totals_from_events: false }
     }
 
+    pub fn needs_links(&self) -> bool {
+        self.needs.links() || self.filter.as_ref().is_some_and(Filter::needs_links)
+    }
+
     pub fn needs_text(&self) -> bool {
         self.needs.text() || self.filter.as_ref().is_some_and(Filter::needs_text)
     }
+}
+
+/// What turned out to be in the input more than once.
+#[derive(Clone, Copy, Default)]
+pub struct Repeats {
+    /// Records that an id shows were delivered twice, and that were left out.
+    pub duplicates: u64,
+    /// Lines with no id that equal another to the millisecond, and that were kept.
+    pub twins: u64,
 }
 
 /// The name under which the threads' shares of a dimension are stored.
@@ -57,8 +70,8 @@ pub fn shares_of(dimension: &str) -> String {
     format!("{dimension}_shares")
 }
 
-/// Derives the tables, keeping them in memory as far as `room` allows. Also returns how many records were delivered twice.
-pub fn derive(log: &Log, plan: &Plan, carry: &Carry, room: &AtomicUsize) -> anyhow::Result<(Tables, u64)> {
+/// Derives the tables, keeping them in memory as far as `room` allows.
+pub fn derive(log: &Log, plan: &Plan, carry: &Carry, room: &AtomicUsize) -> anyhow::Result<(Tables, Repeats)> {
     let loads = group_shards(&log.shards);
     let next = AtomicUsize::new(0);
     let work = || {
@@ -75,9 +88,12 @@ pub fn derive(log: &Log, plan: &Plan, carry: &Carry, room: &AtomicUsize) -> anyh
             helpers.into_iter().map(|helper| helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
         joined.chain([own]).collect::<anyhow::Result<Vec<_>>>()
     })?;
-    let mut tables = Tables::default();
-    results.iter().for_each(|(share, _)| tables.merge(share));
-    Ok((tables, results.iter().map(|(_, duplicates)| duplicates).sum()))
+    let (mut tables, mut all) = (Tables::default(), Repeats::default());
+    for (share, repeats) in &results {
+        tables.merge(share);
+        all = Repeats { duplicates: all.duplicates + repeats.duplicates, twins: all.twins + repeats.twins };
+    }
+    Ok((tables, all))
 }
 
 /// The shards in loads of a good size, the largest first.
@@ -164,7 +180,7 @@ struct Worker<'a> {
     chains: Chains,
     rollups: Rollups,
     output: TableWriter<'a>,
-    duplicates: u64,
+    repeats: Repeats,
 }
 
 impl<'a> Worker<'a> {
@@ -176,12 +192,13 @@ impl<'a> Worker<'a> {
             chains: Chains::default(),
             rollups: Rollups::default(),
             output: TableWriter::new(room),
-            duplicates: 0,
+            repeats: Repeats::default(),
         }
     }
 
     fn process(&mut self, arranged: &mut Arranged, run: &Range<Micros>) -> anyhow::Result<()> {
-        self.duplicates += arranged.duplicates.iter().filter(|start| run.contains(start)).count() as u64;
+        self.repeats.twins += arranged.twins;
+        self.repeats.duplicates += arranged.duplicates.iter().filter(|start| run.contains(start)).count() as u64;
         if let Some(wait) = self.plan.stated_wait {
             let is_silent = |signal| matches!(signal, WaitSignal::NotLogged | WaitSignal::NotSent);
             for request in arranged
@@ -192,7 +209,10 @@ impl<'a> Worker<'a> {
                 (request.wait_ms, request.wait_signal) = ((wait / MILLISECOND) as u32, WaitSignal::Stated);
             }
         }
-        self.link(arranged, run);
+        let is_linked = self.plan.needs_links();
+        if is_linked {
+            self.link(arranged, run);
+        }
 
         let (names, plan, bytes) = (self.names, self.plan, &arranged.bytes[..]);
         let shown = run.start.max(plan.window.start)..run.end.min(plan.window.end);
@@ -219,7 +239,9 @@ impl<'a> Worker<'a> {
             if wanted[1] {
                 tables[1].extend(kept.iter().filter(|row| row.linked.is_some()));
             }
-            self.rollups.add_client(&kept, names, is_event == plan.totals_from_events);
+            if is_linked {
+                self.rollups.add_client(&kept, names, is_event == plan.totals_from_events);
+            }
         }
         for (table, rows) in ROW_TABLES.into_iter().zip(tables) {
             // Short batches are built while their rows are still in the processor's cache.
@@ -262,7 +284,7 @@ impl<'a> Worker<'a> {
         Ok(())
     }
 
-    fn finish(mut self) -> anyhow::Result<(Tables, u64)> {
+    fn finish(mut self) -> anyhow::Result<(Tables, Repeats)> {
         self.write_clients(1)?;
         for (index, dimension) in
             DIMENSIONS.iter().enumerate().filter(|(_, dimension)| self.plan.needs.table(dimension.name))
@@ -270,7 +292,7 @@ impl<'a> Worker<'a> {
             self.output
                 .push(&shares_of(dimension.name), self.rollups.take_share(index, self.names, &self.plan.needs)?)?;
         }
-        Ok((self.output.finish()?, self.duplicates))
+        Ok((self.output.finish()?, self.repeats))
     }
 }
 

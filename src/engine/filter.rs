@@ -8,7 +8,7 @@ use datafusion::common::DFSchema;
 use datafusion::physical_plan::PhysicalExpr;
 use datafusion::prelude::SessionContext;
 
-use super::columns::{COMMON, Column, Rows, TEXT_COLUMNS};
+use super::columns::{COMMON, Column, LINK_COLUMNS, Rows, TEXT_COLUMNS};
 use super::{errors, needs};
 use crate::ingest::names::NamesBuilder;
 
@@ -35,6 +35,10 @@ impl Filter {
 
     pub fn needs_text(&self) -> bool {
         self.columns.iter().any(|column| TEXT_COLUMNS.contains(&column.name))
+    }
+
+    pub fn needs_links(&self) -> bool {
+        self.columns.iter().any(|column| LINK_COLUMNS.contains(&column.name))
     }
 
     pub fn passes(&self, rows: &Rows<'_>) -> anyhow::Result<BooleanArray> {

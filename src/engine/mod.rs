@@ -21,7 +21,7 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use datafusion::common::ScalarValue;
-use datafusion::execution::memory_pool::FairSpillPool;
+use datafusion::execution::memory_pool::GreedyMemoryPool;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::prelude::{DataFrame, SQLOptions, SessionConfig, SessionContext};
 use serde::de::DeserializeOwned;
@@ -46,6 +46,8 @@ pub fn text(name: &'static str, value: &str) -> Parameter {
 }
 
 pub fn time(name: &'static str, value: Micros) -> Parameter {
+    // DataFusion compares some timestamps in nanoseconds, which end in 2262.
+    let value = value.clamp(0, i64::MAX / 1000 - 1);
     (name, ScalarValue::TimestampMicrosecond(Some(value), Some("+00:00".into())))
 }
 
@@ -83,7 +85,11 @@ pub fn session_config(workload: Workload) -> SessionConfig {
 
 /// A context whose queries spill past `memory` bytes.
 pub fn local_context(workload: Workload, memory: usize) -> anyhow::Result<SessionContext> {
-    let runtime = RuntimeEnvBuilder::new().with_memory_pool(Arc::new(FairSpillPool::new(memory))).build_arc()?;
+    // Every operator reserves a little even to spill, and the rules run side by side.
+    const SMALLEST_POOL: usize = 256 << 20;
+    let runtime = RuntimeEnvBuilder::new()
+        .with_memory_pool(Arc::new(GreedyMemoryPool::new(memory.max(SMALLEST_POOL))))
+        .build_arc()?;
     Ok(SessionContext::new_with_config_rt(session_config(workload), runtime))
 }
 

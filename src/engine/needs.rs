@@ -8,7 +8,7 @@ use datafusion::sql::resolve::resolve_table_references;
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
 
-use super::columns::TEXT_COLUMNS;
+use super::columns::{LINK_COLUMNS, TEXT_COLUMNS};
 use super::sql_file::{self, SqlFile};
 
 pub const ROW_TABLES: [&str; 3] = ["requests", "attempts", "client_events"];
@@ -63,12 +63,38 @@ impl Needs {
         }
     }
 
+    /// Adds the views that `other` reads, and no column of any derived table.
+    pub fn add_views_of(&mut self, other: &Self) {
+        let names = VIEWS.iter().map(|view| view.name.as_str()).chain(["findings"]);
+        names.filter(|name| other.table(name)).for_each(|name| _ = self.words.entry(name.to_owned()).or_default());
+    }
+
     pub fn table(&self, table: &str) -> bool {
         self.everything || self.words.contains_key(table)
     }
 
     pub fn column(&self, table: &str, column: &str) -> bool {
         self.everything || self.words.get(table).is_some_and(|words| words.contains(column) || words.contains(ALL))
+    }
+
+    /// Whether tables that were derived for these needs also serve `other`.
+    pub fn covers(&self, other: &Self) -> bool {
+        let stored =
+            super::catalog::describe().into_iter().filter(|table| other.table(&table.name) && table.name != "findings");
+        stored.filter(|table| VIEWS.iter().all(|view| view.name != table.name)).all(|table| {
+            let is_covered = |column: &str| !other.column(&table.name, column) || self.column(&table.name, column);
+            self.table(&table.name) && table.columns.iter().all(|column| is_covered(&column.name))
+        })
+    }
+
+    /// Whether anything but the plain facts of single requests is needed.
+    pub fn links(&self) -> bool {
+        let is_plain = |table: &String| {
+            table != "attempts"
+                && ROW_TABLES.contains(&table.as_str())
+                && !LINK_COLUMNS.iter().any(|column| self.column(table, column))
+        };
+        self.everything || !self.words.keys().all(is_plain)
     }
 
     /// Whether each request's own strings must be kept.

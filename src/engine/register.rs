@@ -6,7 +6,7 @@ use anyhow::Context;
 use arrow::array::{ArrayRef, Float64Array, RecordBatch, StringViewArray};
 use arrow::datatypes::SchemaRef;
 use datafusion::catalog::{MemTable, TableProvider};
-use datafusion::prelude::{ParquetReadOptions, SessionContext};
+use datafusion::prelude::{ParquetReadOptions, SessionContext, col, lit};
 
 use super::derive::{empty_tables, shares_of};
 use super::needs::{Needs, VIEWS, tables_in};
@@ -27,7 +27,8 @@ impl Engine {
     ) -> anyhow::Result<Self> {
         let engine = Self { context, input, config, tables: tables.clone() };
         for (name, empty) in empty_tables(needs)? {
-            let provider = engine.provider(empty.schema(), tables.0.get(&name).unwrap_or(&Table::default())).await?;
+            let provider =
+                engine.provider(empty.schema(), tables.by_name.get(&name).unwrap_or(&Table::default())).await?;
             engine.context.register_table(name.as_str(), provider)?;
         }
         engine.put("capacities", capacities(&engine.config)?)?;
@@ -59,13 +60,20 @@ impl Engine {
 
     async fn provider(&self, schema: SchemaRef, table: &Table) -> anyhow::Result<Arc<dyn TableProvider>> {
         let in_memory = self.in_memory(schema.clone(), &table.batches)?;
-        if table.files.is_empty() {
+        let time = ["started_at", "at"].into_iter().find(|name| schema.column_with_name(name).is_some());
+        let shown = self.tables.shown.as_ref().zip(time);
+        if table.files.is_empty() && shown.is_none() {
             return Ok(in_memory);
         }
-        let urls: Vec<&str> = table.files.iter().map(|file| file.url.as_str()).collect();
-        let mut frame = self.context.read_parquet(urls, ParquetReadOptions::new().schema(&schema)).await?;
-        if !table.batches.is_empty() {
-            frame = frame.union(self.context.read_table(in_memory)?)?;
+        let mut frame = self.context.read_table(in_memory)?;
+        if !table.files.is_empty() {
+            let urls: Vec<&str> = table.files.iter().map(|file| file.url.as_str()).collect();
+            let stored = self.context.read_parquet(urls, ParquetReadOptions::new().schema(&schema)).await?;
+            frame = if table.batches.is_empty() { stored } else { stored.union(frame)? };
+        }
+        if let Some((span, column)) = shown {
+            let [start, end] = [span.start, span.end].map(|bound| lit(super::time("", bound).1));
+            frame = frame.filter(col(column).gt_eq(start).and(col(column).lt(end)))?;
         }
         Ok(frame.into_view())
     }

@@ -11,7 +11,7 @@ use serde_json::{Map, Value};
 
 use super::catalog::FINDING_COLUMNS;
 use super::columns::{batch, timestamps};
-use super::needs::{Needs, tables_in};
+use super::needs::{Needs, VIEWS, tables_in};
 use super::sql_file::{self, SqlFile};
 use crate::config::Config;
 use crate::ingest::field::Field;
@@ -137,7 +137,7 @@ const REQUIREMENTS: [(&str, &str); 10] = [
 impl Rules {
     pub fn load(config: &Config) -> anyhow::Result<Self> {
         let files = sql_file::with_users("rules", config.rules_dir.as_deref())?;
-        let known = || files.iter().map(|file| file.name.as_str());
+        let known = || files.iter().chain(VIEWS.iter()).map(|file| file.name.as_str());
         let mut named = config.rules.keys().chain(&config.disabled_rules).chain(&config.daemon.alert_on);
         if let Some(name) = named.find(|name| known().all(|known| known != *name)) {
             bail!("{}: there is no rule `{name}`.{}", config.position_of(&[name]), suggest::hint(name, known()));
@@ -171,7 +171,15 @@ impl Rule {
             "subsecond" => input.subsecond,
             "idempotency_key" => logs(&[Field::IdempotencyKey]),
             "operation_id" => logs(&[Field::IdempotencyKey, Field::OperationId]),
-            "client" => logs(&[Field::Client, Field::Secret, Field::Ip, Field::ForwardedFor, Field::Service]),
+            "client" => logs(&[
+                Field::Client,
+                Field::Secret,
+                Field::ChosenClient,
+                Field::ChosenSecret,
+                Field::Ip,
+                Field::ForwardedFor,
+                Field::Service,
+            ]),
             "org" => logs(&[Field::Org]),
             "user_agent" => logs(&[Field::UserAgent, Field::Deployment]),
             "upstream" => logged & UPSTREAM_FIELDS != 0,

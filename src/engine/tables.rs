@@ -25,19 +25,23 @@ pub struct Table {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Tables(pub BTreeMap<String, Table>);
+pub struct Tables {
+    pub by_name: BTreeMap<String, Table>,
+    /// SQL sees only the rows of this time, if it is set.
+    pub shown: Option<std::ops::Range<crate::request::Micros>>,
+}
 
 impl Tables {
     pub fn merge(&mut self, other: &Self) {
-        for (name, table) in &other.0 {
-            let ours = self.0.entry(name.clone()).or_default();
+        for (name, table) in &other.by_name {
+            let ours = self.by_name.entry(name.clone()).or_default();
             ours.batches.extend_from_slice(&table.batches);
             ours.files.extend_from_slice(&table.files);
         }
     }
 
     pub fn resident_bytes(&self) -> usize {
-        self.0.values().flat_map(|table| &table.batches).map(own_bytes).sum()
+        self.by_name.values().flat_map(|table| &table.batches).map(own_bytes).sum()
     }
 }
 
@@ -68,7 +72,7 @@ impl<'a> TableWriter<'a> {
         if batch.num_rows() == 0 {
             return Ok(());
         }
-        let (table, size) = (self.tables.0.entry(name.to_owned()).or_default(), own_bytes(&batch));
+        let (table, size) = (self.tables.by_name.entry(name.to_owned()).or_default(), own_bytes(&batch));
         if size == 0 || self.room.fetch_update(Relaxed, Relaxed, |room| room.checked_sub(size)).is_ok() {
             table.batches.push(batch);
             return Ok(());

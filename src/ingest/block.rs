@@ -171,7 +171,8 @@ impl<'a> BlockReader<'a> {
             };
         }
         self.pieces.clear();
-        self.read_alone(block, line, context)
+        // A line cut out of a JSON array keeps its comma.
+        self.read_alone(block, line.start..line.end - usize::from(text.ends_with(b"},")), context)
     }
 
     /// Reads a line that may not be laid out like the rest of its file.

@@ -9,10 +9,10 @@ use regex::bytes::Regex;
 
 use super::definition::Definition;
 use super::field::Field;
+use super::format_string;
 use super::keys::Keys;
 use super::scan::text::Pattern;
 use super::scan::values::Target;
-use super::{format_string, redact};
 
 static FILES: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/formats");
 
@@ -46,7 +46,7 @@ pub struct Catalog(pub Vec<Format>);
 
 impl Catalog {
     /// `client_field` is a JSON key or column that the user has chosen to name clients by.
-    pub fn new(custom: &[Definition], client_field: Option<&str>) -> anyhow::Result<Self> {
+    pub fn new(custom: &[Definition], client_field: Option<(&str, Field)>) -> anyhow::Result<Self> {
         let common = BUILT_IN.iter().find(|format| format.name == "common").context("no common format")?;
         let custom =
             custom.iter().map(|format| Definition { priority: format.priority + USER_PRIORITY, ..format.clone() });
@@ -54,8 +54,14 @@ impl Catalog {
         for definition in custom.chain(BUILT_IN.iter().cloned()) {
             let name = definition.name.clone();
             let mut format = compile(definition, &common.keys).with_context(|| format!("format `{name}`"))?;
-            if let Some(field) = client_field.filter(|_| !format.keys.is_empty()) {
-                format.keys.prefer(field, if redact::is_secret_name(field) { Field::Secret } else { Field::Client });
+            if let Some((name, field)) = client_field.filter(|_| !format.keys.is_empty()) {
+                let usual = format.keys.resolve(&[name]).0.map(|target| target.field);
+                if usual.is_some_and(|usual| {
+                    [Field::Url, Field::Request, Field::Query, Field::Status, Field::Time].contains(&usual)
+                }) {
+                    bail!("`{name}` describes the request, and cannot name its client");
+                }
+                format.keys.prefer(name, if usual == Some(Field::Secret) { Field::ChosenSecret } else { field });
             }
             formats.push(format);
         }

@@ -40,6 +40,9 @@ pub enum Field {
     Client,
     /// A credential: an API key, an Authorization header or a Basic user name. Only its fingerprint is kept.
     Secret,
+    /// The key that `--client-key` names, which outranks `client` or `secret`.
+    ChosenClient,
+    ChosenSecret,
     Org,
     UserAgent,
     RequestLength,

@@ -107,6 +107,7 @@ impl Tools<'_> {
         level: (&'l mut Values, &'l mut Vec<u8>),
     ) -> Result<Line<'l>, Skip> {
         let (format, (values, unescaped)) = (&self.catalog.0[layer.format], level);
+        let whole = &text[line.clone()];
         let (fits, escaping) = match &layer.scan {
             Scan::Json => {
                 self.json[layer.format].scan(&format.keys, text, line, values)?;
@@ -120,7 +121,7 @@ impl Tools<'_> {
             return Err(Skip::Malformed);
         }
         let text = values.resolve(text, escaping, unescaped);
-        Ok(Line { values, text })
+        Ok(Line { values, text, whole })
     }
 
     /// Scans through the wrappers to the request.
@@ -203,6 +204,10 @@ pub fn trimmed(text: &[u8], mut span: Range<usize>) -> Range<usize> {
     }
     while !span.is_empty() && matches!(text[span.start], b' ' | 0) {
         span.start += 1;
+    }
+    // Files that were joined with `cat` keep their byte-order marks.
+    if !span.is_empty() && text[span.start] == 0xef && text[span.clone()].starts_with("\u{feff}".as_bytes()) {
+        span.start += 3;
     }
     span
 }

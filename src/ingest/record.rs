@@ -16,7 +16,7 @@ use super::sink::{Origin, Sink};
 use super::tally::Skip;
 use super::time::{Clock, Instant};
 use super::{Options, outcome, redact, url, wait};
-use crate::request::{MILLISECOND, Micros, NO_WAIT, Outcome, Request, SECOND, Traits, WaitSignal};
+use crate::request::{MILLISECOND, Micros, NO_WAIT, Outcome, RECORD_BITS, Request, SECOND, Traits, WaitSignal};
 
 const fn bits(fields: &[Field]) -> u64 {
     match fields {
@@ -113,12 +113,11 @@ impl RecordReader {
             }
             (date, time) => time.or(date),
         };
-        // A general stamp beside an explicit start is often only when the line was collected.
-        if end.is_none() && (start.is_none() || line.values.present & DURATION_FIELDS == 0) {
-            match format.stamp {
-                Stamp::Start => start = start.or(time),
-                Stamp::End => end = time,
-            }
+        match format.stamp {
+            Stamp::Start => start = start.or(time),
+            // Beside a start and a duration, a general stamp is often only when the line was collected.
+            Stamp::End if start.is_some() && line.values.present & DURATION_FIELDS != 0 => {}
+            Stamp::End => end = end.or(time),
         }
         Ok((start.map(|text| start_clock.read(text)).transpose()?, end.map(|text| end_clock.read(text)).transpose()?))
     }
@@ -185,7 +184,12 @@ impl RecordReader {
         let span = line.values.span(Field::Ip);
         let has_port = find(line.text, span.start, span.end, [b':']) < span.end && !peer.contains(&b',');
         let peer = if has_port { identity::strip_port(peer) } else { peer };
-        let secret = line.value(Field::Secret).and_then(redact::credential).or(api_key).unwrap_or_default();
+        let secret = line
+            .value(Field::ChosenSecret)
+            .or(line.value(Field::Secret))
+            .and_then(redact::credential)
+            .or(api_key)
+            .unwrap_or_default();
 
         let mut hash = u64::from(client_side);
         let mut mix = |part: &[u8]| {
@@ -194,7 +198,7 @@ impl RecordReader {
         };
         mix(peer);
         mix(line.get(Field::UserAgent));
-        mix(line.get(Field::Client));
+        mix(line.value(Field::ChosenClient).unwrap_or(line.get(Field::Client)));
         mix(line.get(Field::Org));
         mix(secret);
         mix(forwarded);
@@ -235,7 +239,11 @@ impl RecordReader {
             .filter(|_| client_side)
             .map(|version| format!("{}/{version}", service.unwrap_or("client")));
         let identity = Identity {
-            client_id: line.str(Field::Client).filter(|id| !id.is_empty()).or(service),
+            client_id: line
+                .str(Field::ChosenClient)
+                .or(line.str(Field::Client))
+                .filter(|id| !id.is_empty())
+                .or(service),
             key: key.as_deref(),
             ip: ip.as_deref(),
             org: line.str(Field::Org),
@@ -276,7 +284,14 @@ impl RecordReader {
                 NextAttemptAt => self.clocks[0][0].read(line.get(field)).ok().map(|instant| instant.micros),
                 Delay => number::duration(line.get(field), SECOND * NANOS_PER_MICRO),
                 _ => {
-                    append(&mut self.text, line.str(field).unwrap_or_default());
+                    let value = line.str(field).unwrap_or_default();
+                    // An id that looks like a token must stay distinct, so it is not just masked.
+                    match redact::text(value) {
+                        masked if masked != value && field == OperationId => {
+                            append(&mut self.text, &redact::fingerprint(value.as_bytes()))
+                        }
+                        masked => append(&mut self.text, &masked),
+                    }
                     continue;
                 }
             };
@@ -325,7 +340,14 @@ impl<'a> Target<'a> {
             if space < whole.end && text[whole.start] != b'/' {
                 (method, url) = (&text[whole.start..space], space + 1..find(text, space + 1, whole.end, [b' ']));
                 // What is not HTTP may be anything, a password included.
-                if space - whole.start > 16 || !method.iter().all(u8::is_ascii_alphabetic) {
+                let target = &text[url.clone()];
+                let is_url = || {
+                    target.starts_with(b"/")
+                        || target == b"*"
+                        || method == b"CONNECT"
+                        || url::split_absolute(target).is_some()
+                };
+                if method.len() > 16 || !method.iter().all(u8::is_ascii_alphabetic) || !is_url() {
                     (method, url) = (&[], 0..0);
                 }
             } else if url.is_empty() && (is_template || text[whole.clone()].starts_with(b"/")) {
@@ -360,7 +382,8 @@ fn read_ids(line: &Line<'_>, request: &mut Request) {
     let hash = |field| line.value(field).map(xxh3_64);
     let count = |field| line.value(field).and_then(number::count);
     request.operation_id = hash(Field::OperationId).or_else(|| hash(Field::IdempotencyKey)).unwrap_or(0);
-    request.request_id = hash(Field::RequestId).unwrap_or(0);
+    request.request_id =
+        hash(Field::RequestId).map_or(0, |id| id << RECORD_BITS | xxh3_64(line.whole) >> (64 - RECORD_BITS));
 
     let in_sdk_header =
         || line.str(Field::Attempt)?.split(';').find_map(|part| part.trim().strip_prefix("attempt=")?.parse().ok());

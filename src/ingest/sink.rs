@@ -8,8 +8,8 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 use super::identity::Identity;
 use super::names::{ByHash, CallerRef, Names, NamesBuilder};
 use super::shards::{PAGE_BYTES, SHARDS, Shards};
-use super::tally::Tally;
-use super::telemetry::Sample;
+use super::tally::{Example, MAX_EXAMPLES, Skip, Tally};
+use super::telemetry::{Parsed, Sample};
 use super::{Options, outcome, packing, redact, url};
 use crate::request::{Micros, Outcome, Request, Traits};
 
@@ -40,6 +40,24 @@ impl<'a> Collector<'a> {
             samples: Mutex::default(),
             spill_error: Mutex::default(),
         }
+    }
+
+    /// Takes in a batch of metrics and spans, and returns the spans as lines of client events, which are counted when read.
+    pub fn add_telemetry(&self, parsed: Parsed, source: &str) -> Vec<u8> {
+        let used = parsed.used.saturating_sub(memchr::memchr_iter(b'\n', &parsed.events).count() as u64);
+        let mut tally = Tally { lines: used, used, ..Tally::default() };
+        tally.skip(Skip::NotARequest, parsed.ignored);
+        tally.skip(Skip::Malformed, parsed.rejects.len() as u64);
+        let example = |&(line, cause): &(u32, &str)| Example {
+            source: source.to_owned(),
+            line: line.into(),
+            reason: Skip::Malformed,
+            text: cause.into(),
+        };
+        tally.examples = parsed.rejects.iter().take(MAX_EXAMPLES).map(example).collect();
+        self.tally.lock().merge(&tally);
+        self.samples.lock().extend(parsed.samples);
+        parsed.events
     }
 
     pub fn finish(self) -> anyhow::Result<Log> {
@@ -141,7 +159,8 @@ impl<'a> Sink<'a> {
     fn add_endpoint(&mut self, hash: u64, origin: Origin<'_>) -> u32 {
         let method = String::from_utf8_lossy(origin.method).to_ascii_uppercase();
         let host = String::from_utf8_lossy(origin.host).to_ascii_lowercase();
-        let host = host.strip_suffix(":443").or(host.strip_suffix(":80")).unwrap_or(&host);
+        let host = host.rsplit('@').next().unwrap_or_default();
+        let host = host.strip_suffix(":443").or(host.strip_suffix(":80")).unwrap_or(host);
         let route = String::from_utf8_lossy(&self.route);
         let endpoint = self.collector.names.lock().endpoint(&method, host, &redact::path(&route));
         remember(&mut self.endpoints, hash, endpoint)

@@ -25,15 +25,12 @@ pub struct Source {
 }
 
 pub enum Body {
-    File(PathBuf),
+    /// At most `limit` bytes are read.
+    File { path: PathBuf, limit: u64 },
     /// What can be read only once.
     Stream(Reader),
     /// Lines from the middle of a file, with the start of that file to recognise them by.
-    Excerpt {
-        head: Bytes,
-        first_line: u64,
-        lines: Bytes,
-    },
+    Excerpt { head: Bytes, first_line: u64, lines: Bytes },
 }
 
 pub enum Content {
@@ -53,7 +50,7 @@ impl Source {
 
     pub fn file(path: PathBuf) -> Self {
         let size = path.metadata().map_or(0, |metadata| metadata.len());
-        Self::new(path.display().to_string(), size, Body::File(path))
+        Self::new(path.display().to_string(), size, Body::File { path, limit: u64::MAX })
     }
 }
 
@@ -91,7 +88,7 @@ fn decompress_once(reader: Reader) -> io::Result<Reader> {
 impl Body {
     pub fn open(self, progress: &ProgressBar) -> io::Result<Content> {
         let (raw, path): (Reader, _) = match self {
-            Self::File(path) => (Box::new(File::open(&path)?), Some(path)),
+            Self::File { path, limit } => (Box::new(File::open(&path)?.take(limit)), Some(path)),
             Self::Stream(reader) => (reader, None),
             Self::Excerpt { head, lines, .. } => {
                 let reader = Box::new(Cursor::new(lines));

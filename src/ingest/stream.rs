@@ -14,14 +14,16 @@ pub struct Stream {
     reader: Box<dyn Read + Send>,
     /// What was read past the last block's end.
     carried: Vec<u8>,
-    /// Why the stream ended early, if it did, and the unfinished line that it ended in.
-    pub failure: Option<(io::Error, Vec<u8>)>,
+    /// Why the stream ended early, if it did.
+    pub failure: Option<io::Error>,
+    /// The part of a line that it ended in.
+    pub unfinished: Vec<u8>,
     is_spent: bool,
 }
 
 impl Stream {
     pub fn new(reader: Box<dyn Read + Send>) -> Self {
-        Self { reader, carried: Vec::new(), failure: None, is_spent: false }
+        Self { reader, carried: Vec::new(), failure: None, unfinished: Vec::new(), is_spent: false }
     }
 
     pub fn is_finished(&self) -> bool {
@@ -64,13 +66,17 @@ impl Stream {
     }
 
     fn finish(&mut self, buffer: &mut [u8], cut: usize, filled: usize) -> usize {
-        match &mut self.failure {
-            Some((_, unfinished)) => unfinished.extend_from_slice(&buffer[cut..filled]),
-            None if cut < filled => {
-                buffer[filled] = b'\n';
-                return filled + 1;
-            }
-            None => {}
+        let last = &buffer[cut..filled];
+        // A last line needs no newline, but one that ends inside quotes or braces is still being written.
+        let quotes =
+            last.iter().enumerate().filter(|(at, byte)| **byte == b'"' && !last[..*at].ends_with(b"\\")).count();
+        let is_open = quotes % 2 == 1
+            || (last.starts_with(b"{") && !last.trim_ascii_end().ends_with(b"}") && !last.ends_with(b"},"));
+        if self.failure.is_some() || (is_open && last.len() <= MAX_LINE) {
+            self.unfinished.extend_from_slice(last);
+        } else if !last.is_empty() {
+            buffer[filled] = b'\n';
+            return filled + 1;
         }
         cut
     }
@@ -81,7 +87,7 @@ impl Stream {
                 Ok(0) => self.is_spent = true,
                 Ok(length) => filled += length,
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-                Err(error) => (self.failure, self.is_spent) = (Some((error, Vec::new())), true),
+                Err(error) => (self.failure, self.is_spent) = (Some(error), true),
             }
         }
         filled

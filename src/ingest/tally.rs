@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::request::Micros;
 
 /// How many skipped lines are kept to show.
-const MAX_EXAMPLES: usize = 5;
+pub const MAX_EXAMPLES: usize = 5;
 
 /// Why a line gave no request. Of two reasons from different formats, the later one here is the more telling.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -92,6 +92,8 @@ pub struct Tally {
     pub span: Option<(Micros, Micros)>,
     /// Some stamp has a fraction of a second.
     pub subsecond: bool,
+    /// Lines that equal another to the millisecond. They are kept, but many of them mean a log that is there twice.
+    pub twins: u64,
     /// Files that could not be read in full, each with its cause.
     pub failures: Vec<String>,
 }

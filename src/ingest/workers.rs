@@ -14,7 +14,7 @@ use super::names::ByHash;
 use super::sink::Collector;
 use super::source::{Body, Content, Reader, Source};
 use super::stream::Stream;
-use super::tally::{Example, Skip};
+use super::tally::Skip;
 use super::telemetry;
 
 /// Files that share this much of their start, or are the same and shorter, may be copies of one another.
@@ -78,7 +78,7 @@ impl Work<'_> {
     fn open(&self, source: Source, reader: &mut BlockReader<'_>, buffer: &mut Vec<u8>) -> io::Result<OpenFile> {
         let index = reader.sink.collector.names.lock().source(&source.name);
         let mut context = Context { name: source.name.as_str().into(), source: index, line: 1, ..Context::default() };
-        let path = if let Body::File(path) = &source.body { Some(path.clone()) } else { None };
+        let path = if let Body::File { path, .. } = &source.body { Some(path.clone()) } else { None };
         let is_excerpt = matches!(source.body, Body::Excerpt { .. });
         if let Body::Excerpt { head, first_line, .. } = &source.body {
             reader.recognise(head, &mut context);
@@ -118,7 +118,7 @@ fn next_block(file: &mut OpenFile, reader: &mut BlockReader<'_>, buffer: &mut Ve
     let length =
         if file.stream.is_finished() { 0 } else { file.stream.next_block(buffer, file.context.csv_separator()) };
     if length == 0 {
-        if let Some((error, unfinished)) = file.stream.failure.take() {
+        if let Some(error) = file.stream.failure.take() {
             let Context { name, line, .. } = &file.context;
             let cause = if error.kind() == io::ErrorKind::UnexpectedEof {
                 "the file is cut off".into()
@@ -126,9 +126,10 @@ fn next_block(file: &mut OpenFile, reader: &mut BlockReader<'_>, buffer: &mut Ve
                 error.to_string()
             };
             reader.sink.tally.failures.push(format!("{name}:{line}: {cause}; the lines before were read"));
-            if !unfinished.is_empty() {
-                reader.skip(Skip::CutOff, &unfinished, &file.context);
-            }
+        }
+        let unfinished = std::mem::take(&mut file.stream.unfinished);
+        if !unfinished.is_empty() {
+            reader.skip(Skip::CutOff, &unfinished, &file.context);
         }
         return None;
     }
@@ -139,7 +140,7 @@ fn next_block(file: &mut OpenFile, reader: &mut BlockReader<'_>, buffer: &mut Ve
 
 /// How many lines two files have in common from their start: a copy, a compressed copy, or an earlier state.
 fn shared_lines(one: &Path, other: &Path) -> io::Result<u64> {
-    let open = |path: &Path| match Body::File(path.to_owned()).open(&ProgressBar::hidden())? {
+    let open = |path: &Path| match Source::file(path.to_owned()).body.open(&ProgressBar::hidden())? {
         Content::Lines(text) | Content::Telemetry(_, text) => io::Result::Ok(BufReader::with_capacity(64 << 10, text)),
     };
     let (mut one, mut other, mut lines) = (open(one)?, open(other)?, 0);
@@ -191,26 +192,10 @@ fn read_telemetry(
     }
     let modified = path.and_then(|path| path.metadata().ok()?.modified().ok()).and_then(|time| time.try_into().ok());
     let unstamped_at = modified.unwrap_or_else(jiff::Timestamp::now).as_microsecond();
-    let sink = &mut reader.sink;
-    let parsed = telemetry::parse(kind, &bytes, &context.name, unstamped_at, &sink.collector.options.metrics);
-    sink.tally.formats.insert(kind.title().to_owned());
-    // Spans are counted once they have been read as events.
-    let used = if parsed.events.is_empty() { parsed.used } else { 0 };
-    sink.tally.used += used;
-    sink.tally.lines += used;
-    sink.tally.skip(Skip::NotARequest, parsed.ignored);
-    for (line, cause) in parsed.rejects {
-        sink.tally.skip(Skip::Malformed, 1);
-        if sink.tally.wants_example() {
-            let source = context.name.to_string();
-            sink.tally.examples.push(Example {
-                source,
-                line: line.into(),
-                reason: Skip::Malformed,
-                text: cause.into(),
-            });
-        }
-    }
-    sink.collector.samples.lock().extend(parsed.samples);
-    Ok(parsed.events)
+    let collector = reader.sink.collector;
+    collector.tally.lock().formats.insert(kind.title().to_owned());
+    Ok(collector.add_telemetry(
+        telemetry::parse(kind, &bytes, &context.name, unstamped_at, &collector.options.metrics),
+        &context.name,
+    ))
 }

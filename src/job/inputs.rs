@@ -7,6 +7,7 @@ use anyhow::ensure;
 
 use crate::ingest::source::{Body, Source};
 use crate::store::commit::Dataset;
+use crate::store::identity::unstored;
 use crate::store::place::Place;
 
 pub const STDIN: &str = "-";
@@ -21,6 +22,10 @@ pub struct Inputs {
 }
 
 impl Inputs {
+    pub fn of_dataset(dataset: Dataset) -> Self {
+        Self { datasets: vec![dataset], ..Self::default() }
+    }
+
     /// Blocks while it lists. A path that is given twice counts once.
     pub fn find(paths: &[String]) -> Self {
         let (mut inputs, mut given) = (Self::default(), HashSet::new());
@@ -28,6 +33,11 @@ impl Inputs {
             if let Err(error) = inputs.add(path) {
                 inputs.failures.push(format!("{path}: {error:#}"));
             }
+        }
+        // A log that one of the datasets holds must not count twice.
+        let stored: Vec<_> = inputs.datasets.iter().flat_map(|dataset| dataset.contents.sources.clone()).collect();
+        if !stored.is_empty() {
+            inputs.sources = unstored(inputs.sources, &stored, &mut inputs.failures).0;
         }
         inputs
     }

@@ -15,6 +15,7 @@ use crate::engine::needs::Needs;
 use crate::engine::tables::Tables;
 use crate::engine::{Carry, Engine, Workload, local_context, slice_of};
 use crate::ingest::catalog::Catalog;
+use crate::ingest::field::Field;
 use crate::ingest::identity::ClientKey;
 use crate::ingest::sink::Collector;
 use crate::ingest::tally::Tally;
@@ -35,6 +36,8 @@ const BYTES_PER_REQUEST: u64 = 64;
 #[derive(Clone)]
 pub struct Job {
     pub config: Arc<Config>,
+    /// The field that the user's client key needs the log to have.
+    pub client_field: Option<Field>,
     pub options: Options,
     pub plan: Plan,
     /// The buckets of a dataset that can hold a wanted client.
@@ -59,21 +62,24 @@ pub fn default_memory() -> usize {
 
 impl Job {
     pub fn new(config: Arc<Config>, memory: usize) -> anyhow::Result<Self> {
-        let (client_key, client_field) = match config.client_key.as_deref() {
+        let chosen = config.client_key.as_deref();
+        let (client_key, client_field) = match chosen.map(|name| name.to_lowercase().replace('-', "_")).as_deref() {
             None | Some("client") => (ClientKey::Best, None),
-            Some("ip") => (ClientKey::Address, None),
+            Some("ip") => (ClientKey::Address, Some(Field::Ip)),
             Some("key") => (ClientKey::Secret, None),
-            Some("org") => (ClientKey::Org, None),
-            Some("user_agent") => (ClientKey::UserAgent, None),
-            Some(field) if ingest::redact::is_secret_name(field) => (ClientKey::Secret, Some(field)),
-            Some(field) => (ClientKey::Best, Some(field)),
+            Some("org") => (ClientKey::Org, Some(Field::Org)),
+            Some("user_agent") => (ClientKey::UserAgent, Some(Field::UserAgent)),
+            Some(name) if ingest::redact::is_secret_name(name) => (ClientKey::Secret, Some(Field::ChosenSecret)),
+            Some(_) => (ClientKey::Best, Some(Field::ChosenClient)),
         };
+        let own_key =
+            chosen.zip(client_field).filter(|(_, field)| [Field::ChosenSecret, Field::ChosenClient].contains(field));
         let zone = |name: &str| {
             let offset = jiff::fmt::temporal::DateTimeParser::new().parse_time_zone(name);
             offset.ok().with_context(|| format!("`{name}` is not a time zone such as Europe/Paris or +02:00"))
         };
         let options = Options {
-            catalog: Arc::new(Catalog::new(&config.formats, client_field)?),
+            catalog: Arc::new(Catalog::new(&config.formats, own_key)?),
             time_zone: config.time_zone.as_deref().map_or(Ok(jiff::tz::TimeZone::UTC), zone)?,
             date_order: config.date_order,
             client_key,
@@ -85,7 +91,7 @@ impl Job {
             memory: memory / 5 * 2,
         };
         let plan = Plan { stated_wait: config.stated_wait.map(|wait| wait.micros()), ..Plan::new(Needs::default()) };
-        Ok(Self { config, options, plan, buckets: 0..BUCKETS, memory, shows_progress: false })
+        Ok(Self { config, client_field, options, plan, buckets: 0..BUCKETS, memory, shows_progress: false })
     }
 
     /// Shows only requests that start within `window`, and links only what they may depend on.
@@ -127,7 +133,8 @@ impl Job {
     pub fn derive_within(&self, inputs: Inputs, carry: &Carry, room: &AtomicUsize) -> anyhow::Result<Derived> {
         let Inputs { mut sources, datasets, failures, .. } = inputs;
         let options = Options { keep_text: self.plan.needs_text(), ..self.options.clone() };
-        let span = self.plan.slices.start - CONTEXT..self.plan.slices.end + CONTEXT;
+        let linked = self.plan.slices.start - CONTEXT..self.plan.slices.end + CONTEXT;
+        let span = if self.plan.needs_links() { linked } else { self.plan.window.clone() };
         let mut derived = Derived { tally: Tally { failures, ..Tally::default() }, ..Derived::default() };
         datasets.iter().for_each(|dataset| derived.tally.merge(&dataset.contents.tally));
         let mut plan = self.plan.clone();
@@ -161,11 +168,12 @@ impl Job {
             let mut log = collector.finish()?;
             tracing::debug!(lines = log.tally.lines, "read");
             plan.totals_from_events &= log.tally.requests == 0;
-            let (tables, duplicates) = derive(&log, &plan, carry, room)?;
+            let (tables, repeats) = derive(&log, &plan, carry, room)?;
             tracing::debug!("linked");
             derived.tables.merge(&tables);
             derived.tally.merge(&log.tally);
-            derived.tally.discard_duplicates(duplicates);
+            derived.tally.discard_duplicates(repeats.duplicates);
+            derived.tally.twins += repeats.twins;
             samples.append(&mut log.samples);
         }
         if !samples.is_empty() {

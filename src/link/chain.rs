@@ -83,6 +83,8 @@ impl Step {
             && gap >= 2 * SAME_GAP
             && before.gap.is_some_and(|previous| (gap - previous).abs() <= SAME_GAP)
             && !obeyed
+            // On a shared URL, a client that obeys a recurring deadline also repeats itself at that deadline's period.
+            && (pair.same_operation || early || due.is_none())
             && !may_obey_unlogged_wait(failure, gap);
 
         let is_firm = confident && pair.same_operation;

@@ -64,9 +64,8 @@ struct Hour {
     overloaded: u64,
 }
 
-fn within(span: &Range<Micros>) -> Vec<Parameter> {
-    let bound = |time: Micros| words::timestamp(time.min(7_000_000_000 * SECOND)).as_microsecond();
-    vec![engine::time("since", bound(span.start)), engine::time("until", bound(span.end))]
+pub(super) fn within(span: &Range<Micros>) -> Vec<Parameter> {
+    vec![engine::time("since", span.start), engine::time("until", span.end)]
 }
 
 /// The report on `span`, which is [`ALWAYS`] for all that was read. The findings must have their samples.

@@ -17,6 +17,10 @@ fn is_mostly_unread(input: &Tally) -> bool {
     input.lost() * 4 > input.used
 }
 
+fn is_doubled(input: &Tally) -> bool {
+    input.twins >= FEWEST_REQUESTS && input.twins * 5 > input.requests + input.events
+}
+
 pub fn caveats(input: &Tally, summary: &Summary, strays: u64, busiest_address: Option<&Share>) -> Vec<String> {
     let mut caveats = Vec::new();
     if !input.failures.is_empty() {
@@ -26,6 +30,12 @@ pub fn caveats(input: &Tally, summary: &Summary, strays: u64, busiest_address: O
         caveats.push(format!(
             "{} of the lines could not be read, so the figures are too low.",
             percent(input.lost() as f64, input.lines as f64)
+        ));
+    }
+    if is_doubled(input) {
+        caveats.push(format!(
+            "{} equal another to the millisecond. If a log is there twice, its retries are hidden: give it once.",
+            counted(input.twins, "line")
         ));
     }
     if is_errors_only(summary) {
@@ -180,6 +190,7 @@ fn without_incident(report: &Report, input: &Tally) -> (State, String) {
         None if is_mostly_unread(input) || !input.failures.is_empty() => {
             cannot_tell("part of it could not be read, and the rest shows no storm")
         }
+        None if is_doubled(input) => cannot_tell("it seems to hold its lines twice"),
         None if is_errors_only(&report.summary) => cannot_tell("it holds only failures"),
         None if requests < FEWEST_REQUESTS => cannot_tell(&format!("it has only {}", counted(requests, "request"))),
         None => (State::Healthy, format!("No retry storm, and no client seen retrying badly; {load}.")),

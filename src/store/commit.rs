@@ -44,17 +44,20 @@ pub struct FileEntry {
     /// The one bucket that its clients fall in, when they are named by `client_key`.
     pub bucket: Option<usize>,
     pub client_key: ClientKey,
+    /// When its newest row was stored, which is what the daemon's retention counts from.
+    pub stored_at: Micros,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct SourceEntry {
     pub name: String,
     /// Hash of its first bytes, decompressed.
     pub head: String,
-    /// Its length, hash and lines, decompressed.
+    /// Its length and its hash, decompressed.
     pub length: u64,
     pub hash: String,
-    pub lines: u64,
+    /// Hashes of ever longer prefixes, to know a shorter copy by.
+    pub prefixes: Vec<u32>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -62,11 +65,28 @@ struct Envelope<'a> {
     version: u32,
     checksum: String,
     #[serde(borrow)]
-    commit: &'a RawValue,
+    content: &'a RawValue,
 }
 
 fn checksum(text: &RawValue) -> String {
     format!("{:016x}", xxh3_64(text.get().as_bytes()))
+}
+
+/// A state file: JSON with its format's version and a checksum.
+pub fn seal(content: &impl Serialize) -> serde_json::Result<Vec<u8>> {
+    let content = serde_json::value::to_raw_value(content)?;
+    serde_json::to_vec(&Envelope { version: VERSION, checksum: checksum(&content), content: &content })
+}
+
+pub fn unseal<T: serde::de::DeserializeOwned>(bytes: &[u8]) -> anyhow::Result<T> {
+    let envelope: Envelope<'_> = serde_json::from_slice(bytes).context("it is damaged")?;
+    ensure!(
+        envelope.version <= VERSION,
+        "a newer retryscope wrote it (format {}); upgrade to read it",
+        envelope.version
+    );
+    ensure!(envelope.checksum == checksum(envelope.content), "it is damaged: its checksum is wrong");
+    Ok(serde_json::from_str(envelope.content.get())?)
 }
 
 impl FileEntry {
@@ -77,28 +97,16 @@ impl FileEntry {
 
 impl Commit {
     pub fn read(place: &Place, path: &str) -> anyhow::Result<Self> {
-        let read = || {
-            let bytes = place.get(path)?;
-            let envelope: Envelope<'_> = serde_json::from_slice(&bytes).context("it is damaged")?;
-            ensure!(
-                envelope.version <= VERSION,
-                "a newer retryscope wrote it (format {}); upgrade to read it",
-                envelope.version
-            );
-            ensure!(envelope.checksum == checksum(envelope.commit), "it is damaged: its checksum is wrong");
-            Ok(serde_json::from_str(envelope.commit.get())?)
-        };
-        read().with_context(|| place.locate(path))
+        place
+            .get(path)
+            .map_err(anyhow::Error::from)
+            .and_then(|bytes| unseal(&bytes))
+            .with_context(|| place.locate(path))
     }
 
     /// Once this returns, the commit and so its files survive a crash.
     pub fn write(&self, place: &Place, path: &str, if_exists: IfExists) -> io::Result<()> {
-        let commit = serde_json::value::to_raw_value(self)?;
-        place.put(
-            path,
-            serde_json::to_vec(&Envelope { version: VERSION, checksum: checksum(&commit), commit: &commit })?,
-            if_exists,
-        )
+        place.put(path, seal(self)?, if_exists)
     }
 
     /// Gives the committed files their final names. Readers find them under either.
@@ -107,6 +115,11 @@ impl Commit {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
             renamed => renamed,
         })
+    }
+
+    /// Hides files that are no longer committed. A reader that began before still finds them, until they are abandoned.
+    pub fn conceal(place: &Place, files: &[FileEntry]) {
+        files.iter().for_each(|file| drop(place.rename(&file.path, &layout::pending(&file.path))));
     }
 
     /// Removes files that were written and will never be committed.

@@ -4,6 +4,7 @@
 
 pub mod append;
 pub mod commit;
+pub mod identity;
 mod layout;
 pub mod place;
 pub mod read;

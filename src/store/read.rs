@@ -21,6 +21,7 @@ use super::commit::FileEntry;
 use super::layout::{self, SHARDS_PER_BUCKET};
 use super::place::Place;
 use crate::engine::to_json;
+use crate::ingest::container::unless_damaged;
 use crate::ingest::identity::Identity;
 use crate::ingest::names::{ByHash, CallerRef};
 use crate::ingest::sink::{Collector, Origin, Sink};
@@ -49,9 +50,7 @@ pub fn read_all(
         let mut reader =
             FileReader { sink: Sink::new(collector), selection, sources: ByHash::default(), text: Vec::new() };
         while let Some((place, file)) = files.get(next.fetch_add(1, Relaxed)) {
-            // The Parquet library can panic on a damaged page.
-            let read = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| reader.read(place, file)));
-            if let Err(error) = read.unwrap_or_else(|_| Err(anyhow::anyhow!("it is damaged"))) {
+            if let Err(error) = unless_damaged(|| reader.read(place, file).map_err(io::Error::other)) {
                 reader.sink.tally.failures.push(format!("{}: {error:#}", place.locate(&file.path)));
             }
             progress.inc(file.bytes);
@@ -68,7 +67,7 @@ fn fetch(place: &Place, path: &str) -> io::Result<Bytes> {
     let mut found = [path, &layout::pending(path), path].map(str::to_owned).into_iter().map(|path| place.get(&path));
     found
         .find(|bytes| !matches!(bytes, Err(error) if error.kind() == io::ErrorKind::NotFound))
-        .unwrap_or(Err(io::ErrorKind::NotFound.into()))
+        .unwrap_or_else(|| Err(io::Error::other("the file is missing")))
 }
 
 struct FileReader<'a> {

@@ -20,7 +20,7 @@ use crate::ingest::packing;
 use crate::ingest::shards::SHARDS;
 use crate::ingest::sink::Log;
 use crate::ingest::telemetry::Sample;
-use crate::request::{MINUTE, Micros, NO_WAIT, Request, Traits};
+use crate::request::{MINUTE, Micros, NO_WAIT, Request, SECOND, Traits};
 
 const HOUR: Micros = 60 * MINUTE;
 /// Fewer rows than this are not worth splitting by client, nor by hour.
@@ -46,8 +46,17 @@ const AS_IN_REQUESTS: [&str; 16] = [
     "line",
 ];
 
-/// Writes the log's requests and samples. Also returns how many records were delivered twice, and left out.
-pub fn write(log: &Log, place: &Place, client_key: ClientKey) -> anyhow::Result<(Vec<FileEntry>, u64)> {
+#[derive(Default)]
+pub struct Written {
+    pub files: Vec<FileEntry>,
+    /// Records that were delivered twice, and left out.
+    pub duplicates: u64,
+    /// By second, how many requests ended in it.
+    pub seconds: hashbrown::HashMap<Micros, u64>,
+}
+
+/// Writes the log's requests and samples.
+pub fn write(log: &Log, place: &Place, client_key: ClientKey) -> anyhow::Result<Written> {
     let rows = log.tally.requests + log.tally.events;
     let hours = log.tally.span.map_or(1, |(first, last)| (last - first) / HOUR + 1) as u64;
     let period = if rows / hours.min(24 * 31) * 10 >= ROWS_WORTH_SPLITTING { HOUR } else { 24 * HOUR };
@@ -56,16 +65,21 @@ pub fn write(log: &Log, place: &Place, client_key: ClientKey) -> anyhow::Result<
     let mut writers: Vec<_> =
         buckets.into_iter().map(|bucket| BucketWriter::new(place, bucket, period, client_key)).collect();
     let written = writers.par_iter_mut().try_for_each(|writer| writer.write(log));
-    let duplicates = writers.iter().map(|writer| writer.duplicates).sum();
-    let mut files: Vec<FileEntry> = writers.into_iter().flat_map(|writer| writer.finished).collect();
+    let mut all = Written::default();
+    for Written { files, duplicates, seconds } in writers.into_iter().map(|writer| writer.written) {
+        all.files.extend(files);
+        all.duplicates += duplicates;
+        seconds.into_iter().for_each(|(second, requests)| *all.seconds.entry(second).or_default() += requests);
+    }
+    log.samples.iter().for_each(|sample| *all.seconds.entry(sample.at / SECOND * SECOND).or_default() += 1);
     match written.and_then(|()| write_samples(&log.samples, place)) {
-        Ok(samples) => files.extend(samples),
+        Ok(samples) => all.files.extend(samples),
         Err(error) => {
-            Commit::abandon(place, &files);
+            Commit::abandon(place, &all.files);
             return Err(error.context(format!("cannot write to {}", place.locate(""))));
         }
     }
-    Ok((files, duplicates))
+    Ok(all)
 }
 
 struct BucketWriter<'a> {
@@ -74,13 +88,12 @@ struct BucketWriter<'a> {
     period: Micros,
     client_key: ClientKey,
     open: BTreeMap<Micros, (ArrowWriter<Vec<u8>>, FileEntry)>,
-    finished: Vec<FileEntry>,
-    duplicates: u64,
+    written: Written,
 }
 
 impl<'a> BucketWriter<'a> {
     fn new(place: &'a Place, bucket: Option<usize>, period: Micros, client_key: ClientKey) -> Self {
-        Self { place, bucket, period, client_key, open: BTreeMap::new(), finished: Vec::new(), duplicates: 0 }
+        Self { place, bucket, period, client_key, open: BTreeMap::new(), written: Written::default() }
     }
 
     fn write(&mut self, log: &Log) -> anyhow::Result<()> {
@@ -90,7 +103,8 @@ impl<'a> BucketWriter<'a> {
         };
         for load in loads {
             for_each_run(log, &load, &ALWAYS, |arranged, run| {
-                self.duplicates += arranged.duplicates.iter().filter(|start| run.contains(start)).count() as u64;
+                self.written.duplicates +=
+                    arranged.duplicates.iter().filter(|start| run.contains(start)).count() as u64;
                 let mut periods = BTreeMap::<Micros, Vec<Row<'_>>>::new();
                 for request in arranged.requests.iter().filter(|request| run.contains(&request.started_at)) {
                     periods
@@ -125,6 +139,7 @@ impl<'a> BucketWriter<'a> {
         };
         writer.write(&batch)?;
         for Row { request, .. } in rows.rows {
+            *self.written.seconds.entry(request.ended_at / SECOND * SECOND).or_default() += 1;
             entry.rows += 1;
             entry.events += u64::from(request.traits.has(Traits::CLIENT_SIDE));
             (entry.first, entry.last) = (entry.first.min(request.started_at), entry.last.max(request.started_at));
@@ -142,7 +157,7 @@ impl<'a> BucketWriter<'a> {
 
     fn close(&mut self, period: Micros) -> anyhow::Result<()> {
         if let Some((writer, entry)) = self.open.remove(&period) {
-            self.finished.push(put(self.place, writer, entry)?);
+            self.written.files.push(put(self.place, writer, entry)?);
         }
         Ok(())
     }
@@ -150,7 +165,18 @@ impl<'a> BucketWriter<'a> {
 
 fn empty_entry(path: String) -> FileEntry {
     let (first, last, client_key) = (Micros::MAX, Micros::MIN, ClientKey::default());
-    FileEntry { path, metrics: false, rows: 0, events: 0, bytes: 0, first, last, bucket: None, client_key }
+    FileEntry {
+        path,
+        metrics: false,
+        rows: 0,
+        events: 0,
+        bytes: 0,
+        first,
+        last,
+        bucket: None,
+        client_key,
+        stored_at: jiff::Timestamp::now().as_microsecond(),
+    }
 }
 
 fn put(place: &Place, writer: ArrowWriter<Vec<u8>>, entry: FileEntry) -> anyhow::Result<FileEntry> {

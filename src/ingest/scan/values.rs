@@ -148,6 +148,8 @@ pub fn undo_backslashes(mut value: &[u8], out: &mut Vec<u8>) {
 pub struct Line<'a> {
     pub values: &'a Values,
     pub text: &'a [u8],
+    /// The record as it was written.
+    pub whole: &'a [u8],
 }
 
 impl<'a> Line<'a> {

@@ -1,0 +1,140 @@
+//! `retryscope serve`: the daemon and its dashboard.
+
+use std::fmt::Write;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use tokio::net::TcpListener;
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::input::{InputArgs, Reading};
+use super::{Exit, print, state_folder};
+use crate::config::Size;
+use crate::daemon::alerts::AlertState;
+use crate::daemon::{Daemon, Settings, replay};
+use crate::job::default_memory;
+use crate::report::style::wrap;
+use crate::web::{self, Access, App, Queries};
+use crate::words;
+
+/// A daemon shares its machine with a gateway, and works the same in far less than a command's default.
+const DEFAULT_MEMORY: u64 = 512_000_000;
+const DRAIN: Duration = Duration::from_secs(15);
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "Any address but loopback needs RETRYSCOPE_TOKEN. RETRYSCOPE_INGEST_TOKEN gives senders a token of their own.
+
+Examples:
+  retryscope serve /var/log/nginx/access.log
+  retryscope serve --demo
+  retryscope serve --replay last-week.log.gz"
+)]
+pub struct Args {
+    /// Files, folders or globs to follow
+    #[arg(value_name = "PATH")]
+    paths: Vec<String>,
+    /// Where the dashboard and the API listen
+    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:8429")]
+    listen: SocketAddr,
+    /// Where requests and alerts are kept [default: a folder for these paths under ~/.local/state/retryscope]
+    #[arg(long, value_name = "DIR")]
+    data_dir: Option<PathBuf>,
+    /// Plays a storm, and notifies nobody
+    #[arg(long, conflicts_with_all = ["paths", "replay"])]
+    demo: bool,
+    /// Prints the alerts that an old log would have fired, and exits
+    #[arg(long)]
+    replay: bool,
+    #[command(flatten)]
+    reading: Reading,
+}
+
+impl Args {
+    fn settings(&self) -> anyhow::Result<Settings> {
+        let memory_limit = self.reading.memory_limit.or(Some(Size(DEFAULT_MEMORY.min(default_memory() as u64))));
+        let mut job = Reading { memory_limit, ..self.reading.clone() }.job()?;
+        if self.demo {
+            std::sync::Arc::make_mut(&mut job.config).notifiers.clear();
+        }
+        Settings::new(job)
+    }
+}
+
+pub async fn run(args: &Args) -> anyhow::Result<Exit> {
+    if args.replay {
+        return print_replay(args).await;
+    }
+    let settings = args.settings()?;
+    let access = Access::from_environment(args.listen, settings.job.config.daemon.public_url.as_deref())?;
+    let mut patterns = Vec::new();
+    for path in &args.paths {
+        ensure!(
+            path != "-" && !path.contains("://"),
+            "serve follows local files; send other logs to POST /api/v1/logs"
+        );
+        patterns.push(std::path::absolute(path)?.display().to_string());
+    }
+    let scratch = (args.demo && args.data_dir.is_none()).then(tempfile::tempdir).transpose()?;
+    let folder = match args.data_dir.as_deref().or(scratch.as_ref().map(|scratch| scratch.path())) {
+        Some(folder) => folder.to_owned(),
+        // Each set of paths has a store of its own, so that yesterday's export never mixes with today's log.
+        None => state_folder()
+            .context("pass --data-dir")?
+            .join(&blake3::hash(patterns.join("\n").as_bytes()).to_hex()[..12]),
+    };
+    let (mut terminate, mut interrupt, mut hang_up) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?, signal(SignalKind::hangup())?);
+    let listener = TcpListener::bind(args.listen).await.with_context(|| format!("cannot listen on {}", args.listen))?;
+    let url = format!("http://{}", listener.local_addr()?);
+    let daemon = Daemon::start(settings, &folder, patterns, &url, args.demo).await?;
+    eprintln!("The dashboard is at {url} and the data in {}", folder.display());
+
+    let router = web::router(App { daemon: daemon.clone(), access, queries: Queries::start()? });
+    let (stop, stopped) = tokio::sync::oneshot::channel::<()>();
+    let server =
+        tokio::spawn(axum::serve(listener, router).with_graceful_shutdown(async { _ = stopped.await }).into_future());
+    loop {
+        tokio::select! {
+            _ = hang_up.recv() => daemon.reload(args.settings()),
+            _ = terminate.recv() => break,
+            _ = interrupt.recv() => break,
+        }
+    }
+    drop(stop);
+    let _ = tokio::time::timeout(DRAIN, server).await;
+    daemon.stop().await?;
+    Ok(Exit::Done)
+}
+
+async fn print_replay(args: &Args) -> anyhow::Result<Exit> {
+    let input = InputArgs { paths: args.paths.clone(), reading: args.reading.clone(), ..InputArgs::default() };
+    let Settings { mut job, rules } = Settings::new(input.job()?)?;
+    let (engine, judgement) = input.judge(&job, &[]).await?;
+    job.plan.needs = crate::report::needs(&rules);
+    let (changes, mut out) = (replay::replay(&job, &engine, &judgement, &rules).await?, String::new());
+    for (at, alert) in &changes {
+        let (state, host) = (format!("{:?}", alert.state).to_lowercase(), alert.host.as_deref().unwrap_or_default());
+        writeln!(
+            out,
+            "{}",
+            format!(
+                "{}  {state:8}  {} {} {}",
+                words::instant(words::timestamp(*at)),
+                alert.rule,
+                alert.severity,
+                words::printable(host)
+            )
+            .trim_end()
+        )?;
+        if alert.state == AlertState::Firing {
+            std::iter::once(&alert.summary)
+                .chain(&alert.clients)
+                .try_for_each(|line| writeln!(out, "    {}", wrap(line, 4)))?;
+        }
+    }
+    print(if changes.is_empty() { "Nothing would have fired.\n" } else { &out })?;
+    Ok(Exit::after_reading(&engine.input))
+}

@@ -1,0 +1,156 @@
+//! Which findings are worth a page.
+
+use std::collections::HashSet;
+
+use super::alerts::{Alert, AlertState, Alerts, Condition};
+use crate::config::Config;
+use crate::engine::derive::ALWAYS;
+use crate::engine::rules::{Finding, Severity};
+use crate::engine::{Engine, Judgement};
+use crate::report::model::{Incident, Report, State};
+use crate::request::{MINUTE, Micros, SECOND};
+
+const STORM: &str = "retry_storm";
+const OVERLOAD: &str = "rising_503";
+pub const RULE_FAILED: &str = "rule_failed";
+pub const SOURCE_SILENT: &str = "source_silent";
+pub const DAEMON_PROBLEM: &str = "daemon_problem";
+
+/// A finding is still going on if its last evidence is this recent.
+const STILL_GOING: Micros = 30 * SECOND;
+/// Overload waits this long, so that if it turns out to be a storm there is one page and not two.
+const OVERLOAD_HOLD: Micros = MINUTE;
+const CLIENTS_NAMED: usize = 5;
+
+pub fn alerting_rules(config: &Config) -> impl Iterator<Item = &str> {
+    [STORM, OVERLOAD].into_iter().chain(config.daemon.alert_on.iter().map(String::as_str))
+}
+
+/// What the rules say at one moment.
+#[derive(Default)]
+pub struct Verdicts {
+    conditions: Vec<Condition>,
+    /// Rules that failed or could not judge. Their alerts stay as they are.
+    unjudged: HashSet<String>,
+}
+
+/// A few clients that are only being throttled cost nobody else anything.
+fn harms_nobody(incident: &Incident) -> bool {
+    let from_a_few: f64 = incident.top_clients.iter().map(|client| client.retries).sum();
+    incident.overloaded + incident.errors < 0.02 * incident.requests && from_a_few >= 0.8 * incident.retries
+}
+
+impl Verdicts {
+    /// `now` is on the log's clock.
+    pub async fn at(now: Micros, engine: &Engine, judgement: &Judgement) -> anyhow::Result<Self> {
+        let is_alerting = |finding: &&Finding| {
+            finding.to.as_microsecond() >= now - STILL_GOING
+                && finding.severity > Severity::Info
+                && alerting_rules(&engine.config).any(|rule| rule == finding.rule)
+        };
+        let mut verdicts =
+            Self { unjudged: judgement.not_judged.iter().map(|entry| entry.rule.clone()).collect(), ..Self::default() };
+        for failed in judgement.not_judged.iter().filter(|entry| entry.failed) {
+            let summary = format!("{} is not being judged: {}", failed.rule, failed.reason);
+            verdicts.conditions.push(own_condition(
+                RULE_FAILED,
+                &failed.rule,
+                summary,
+                "Fix the rule's SQL, then send SIGHUP.",
+                now,
+            ));
+        }
+        let active: Vec<&Finding> = judgement.findings.iter().filter(is_alerting).collect();
+        if !active.is_empty() {
+            let report = crate::report::build(engine, judgement.clone(), now - 2 * STILL_GOING..ALWAYS.end).await?;
+            verdicts.conditions.extend(active.iter().filter_map(|finding| condition(finding, &active, &report)));
+        }
+        Ok(verdicts)
+    }
+
+    /// Moves the alerts on to `now`, and returns what to announce. `own` are conditions about the daemon itself.
+    ///
+    /// Unless `is_live`, the log says nothing about the present, and alerts from rules stay as they are.
+    pub fn step(
+        &self,
+        alerts: &mut Alerts,
+        now: Micros,
+        is_live: bool,
+        own: Vec<Condition>,
+        config: &Config,
+    ) -> Vec<Alert> {
+        let open: Vec<Alert> = alerts.list().into_iter().filter(|alert| alert.state != AlertState::Resolved).collect();
+        let is_firing = |rule: &str| open.iter().any(|alert| alert.rule == rule && alert.state == AlertState::Firing);
+        let is_storm = is_firing(STORM) || self.conditions.iter().any(|condition| condition.rule == STORM);
+        let mut conditions = own;
+        for condition in self.conditions.iter().filter(|it| it.rule != OVERLOAD || !is_storm || is_firing(OVERLOAD)) {
+            // Trouble that spreads from one host to all, or shrinks back, is still the same alert.
+            let same = open
+                .iter()
+                .find(|alert| alert.rule == condition.rule && (alert.host.is_none() || condition.host.is_none()));
+            conditions.push(Condition {
+                host: same.map_or(&condition.host, |alert| &alert.host).clone(),
+                ..condition.clone()
+            });
+        }
+        let is_judged = |rule: &str| {
+            [RULE_FAILED, SOURCE_SILENT, DAEMON_PROBLEM].contains(&rule) || (is_live && !self.unjudged.contains(rule))
+        };
+        alerts.step(now, &conditions, &is_judged, config.daemon.keep_firing.micros())
+    }
+}
+
+fn condition(finding: &Finding, active: &[&Finding], report: &Report) -> Option<Condition> {
+    let is_about_load = [STORM, OVERLOAD].contains(&finding.rule.as_str());
+    let is_its = |incident: &&Incident| {
+        (finding.rule != STORM || incident.kind == State::RetryStorm)
+            && (incident.host.is_none() || finding.host().is_none_or(|host| incident.host.as_deref() == Some(host)))
+    };
+    let incident = report.incidents.iter().find(is_its).filter(|_| is_about_load);
+    if finding.rule == STORM && incident.is_some_and(harms_nobody) {
+        return None;
+    }
+    let clients = match is_about_load {
+        true => report
+            .clients
+            .iter()
+            .filter(|client| client.accused)
+            .map(|client| format!("{}: {}", client.label(), client.offences.join(", ")))
+            .take(CLIENTS_NAMED)
+            .collect(),
+        false => active
+            .iter()
+            .filter(|other| other.rule == finding.rule)
+            .filter_map(|other| other.client.clone())
+            .take(CLIENTS_NAMED)
+            .collect(),
+    };
+    let summary = incident.map_or(finding.summary.clone(), |it| {
+        format!("{} {} {}", it.verdict(), it.load(), it.who.as_deref().unwrap_or_default())
+    });
+    Some(Condition {
+        rule: finding.rule.clone(),
+        host: finding.host().map(str::to_owned),
+        subject: None,
+        severity: finding.severity.name().to_owned(),
+        summary: summary.trim_end().to_owned(),
+        action: finding.action.clone(),
+        clients,
+        began: finding.from.as_microsecond(),
+        pending: if finding.rule == OVERLOAD { OVERLOAD_HOLD } else { 0 },
+    })
+}
+
+/// A condition about retryscope's own sight.
+pub fn own_condition(rule: &str, subject: &str, summary: String, action: &str, began: Micros) -> Condition {
+    let (rule, subject, action) = (rule.to_owned(), Some(subject.to_owned()), action.to_owned());
+    Condition {
+        rule,
+        subject,
+        severity: Severity::Warning.name().to_owned(),
+        summary,
+        action,
+        began,
+        ..Condition::default()
+    }
+}

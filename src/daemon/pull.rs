@@ -1,0 +1,108 @@
+//! Sources of client metrics that the configuration turns on: Prometheus scrape targets and StatsD.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use tokio::net::UdpSocket;
+use url::Url;
+
+use super::intake::Payload;
+use super::{Daemon, wall_clock};
+use crate::config;
+use crate::ingest::telemetry::{self, Kind};
+
+const MAX_SCRAPE_BYTES: usize = 32 << 20;
+const STATSD_FLUSH: Duration = Duration::from_secs(1);
+const STATSD_FLUSH_BYTES: usize = 4 << 20;
+
+pub async fn start(daemon: &Arc<Daemon>, config: &config::Daemon) -> anyhow::Result<()> {
+    let interval = config.scrape_interval.0.unsigned_abs().max(Duration::from_millis(100));
+    for target in &config.scrape {
+        let client = reqwest::Client::builder().no_proxy().timeout(interval.max(Duration::from_secs(5))).build()?;
+        tokio::spawn(scrape_for_ever(daemon.clone(), client, target.clone(), interval));
+    }
+    if let Some(address) = config.statsd {
+        let socket =
+            UdpSocket::bind(address).await.with_context(|| format!("cannot listen for StatsD on {address}"))?;
+        tokio::spawn(receive_statsd(daemon.clone(), socket));
+    }
+    Ok(())
+}
+
+async fn submit(daemon: &Daemon, name: &str, kind: &'static str, parsed: anyhow::Result<(telemetry::Parsed, usize)>) {
+    let stored = async {
+        let (parsed, size) = parsed?;
+        let room = daemon.intake.reserve(size).context("the queue was full, and samples were dropped")?;
+        ensure!(
+            daemon.intake.submit(name, kind, Payload::Telemetry(parsed), room).await,
+            "the store refused its samples"
+        );
+        Ok(())
+    };
+    let error = stored.await.err().map(|error| format!("{error:#}"));
+    let mut state = daemon.state.lock();
+    let source = state.sources.entry(name.to_owned()).or_default();
+    (source.kind, source.error) = (kind.to_owned(), error);
+}
+
+async fn scrape_for_ever(daemon: Arc<Daemon>, client: reqwest::Client, target: Url, interval: Duration) {
+    // The URL itself may hold a password or a token.
+    let instance =
+        format!("{}:{}", target.host_str().unwrap_or_default(), target.port_or_known_default().unwrap_or_default());
+    let name = format!("{instance}{}", crate::ingest::redact::path(target.path()));
+    let mut ticks = tokio::time::interval(interval);
+    ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+    while !daemon.is_stopping() {
+        ticks.tick().await;
+        let parsed = fetch(&client, &target).await.map(|body| {
+            let mut parsed = telemetry::parse(
+                Kind::PrometheusText,
+                &body,
+                &name,
+                wall_clock(),
+                &daemon.settings().job.options.metrics,
+            );
+            parsed.samples.iter_mut().for_each(|sample| drop(sample.labels.insert("instance".into(), name.clone())));
+            (parsed, body.len())
+        });
+        submit(&daemon, &name, "scrape", parsed).await;
+    }
+}
+
+async fn fetch(client: &reqwest::Client, target: &Url) -> anyhow::Result<Vec<u8>> {
+    let response = client.get(target.clone()).header("accept", "text/plain;version=0.0.4").send().await;
+    let (mut response, mut body) =
+        (response.and_then(|it| it.error_for_status()).map_err(reqwest::Error::without_url)?, Vec::new());
+    while let Some(chunk) = response.chunk().await.map_err(reqwest::Error::without_url)? {
+        body.extend_from_slice(&chunk);
+        ensure!(body.len() <= MAX_SCRAPE_BYTES, "its metrics are larger than 32 MiB");
+    }
+    Ok(body)
+}
+
+async fn receive_statsd(daemon: Arc<Daemon>, socket: UdpSocket) {
+    let mut datagram = vec![0; 64 << 10];
+    while !daemon.is_stopping() {
+        let (mut lines, flush_at) = (Vec::new(), tokio::time::Instant::now() + STATSD_FLUSH);
+        while lines.len() < STATSD_FLUSH_BYTES
+            && let Ok(Ok(length)) = tokio::time::timeout_at(flush_at, socket.recv(&mut datagram)).await
+        {
+            lines.extend_from_slice(datagram[..length].trim_ascii_end());
+            lines.push(b'\n');
+        }
+        if !lines.is_empty() {
+            let daemon = daemon.clone();
+            tokio::spawn(async move {
+                let parsed = telemetry::parse(
+                    Kind::Statsd,
+                    &lines,
+                    "statsd",
+                    wall_clock(),
+                    &daemon.settings().job.options.metrics,
+                );
+                submit(&daemon, "statsd", "statsd", Ok((parsed, lines.len()))).await;
+            });
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! The daemon's dataset: one commit that it rewrites, so that files and read positions change together.
+
+use std::fs::File;
+use std::ops::Range;
+use std::path::Path;
+
+use anyhow::{Context, bail, ensure};
+use parking_lot::Mutex;
+
+use super::follow::Positions;
+use crate::request::Micros;
+use crate::store::commit::{Commit, DAEMON_COMMIT, Dataset};
+use crate::store::place::{IfExists, Place};
+
+pub struct Store {
+    pub place: Place,
+    /// Held while a commit is being written, which readers need not wait for.
+    writing: Mutex<()>,
+    committed: Mutex<Commit>,
+    /// The times that rows have been added to or dropped from, since that was last asked.
+    changed: Mutex<Vec<Range<Micros>>>,
+    _lock: File,
+}
+
+impl Store {
+    pub fn open(folder: &Path) -> anyhow::Result<Self> {
+        let name = folder.display();
+        std::fs::create_dir_all(folder).with_context(|| format!("cannot create {name}"))?;
+        let lock = File::create(folder.join(".lock")).with_context(|| format!("cannot write to {name}"))?;
+        if lock.try_lock().is_err() {
+            bail!("another daemon is using {name}; stop it, or choose another --data-dir");
+        }
+        let place = Place::Folder(folder.to_owned());
+        let committed = match Dataset::open(&place)? {
+            Some(dataset) => {
+                ensure!(
+                    dataset.commits == 0,
+                    "{name} was written by `retryscope ingest`; give it as a PATH, and choose another --data-dir"
+                );
+                dataset.tidy(true)?;
+                Commit::read(&place, DAEMON_COMMIT)?
+            }
+            None => {
+                // Later starts delete whatever no commit names, so the folders must be ours from the first.
+                ensure!(
+                    place.list("requests")?.is_empty() && place.list("metrics")?.is_empty(),
+                    "{name} holds files that are not a daemon's; choose another --data-dir"
+                );
+                Commit::default()
+                    .write(&place, DAEMON_COMMIT, IfExists::Fail)
+                    .with_context(|| format!("cannot write to {name}"))?;
+                Commit::default()
+            }
+        };
+        Ok(Self {
+            place,
+            writing: Mutex::default(),
+            committed: Mutex::new(committed),
+            changed: Mutex::default(),
+            _lock: lock,
+        })
+    }
+
+    pub fn dataset(&self) -> Dataset {
+        Dataset { place: self.place.clone(), contents: self.committed.lock().clone(), commits: 0 }
+    }
+
+    pub fn inspect<T>(&self, look: impl FnOnce(&Commit) -> T) -> T {
+        look(&self.committed.lock())
+    }
+
+    pub fn positions(&self) -> Positions {
+        self.inspect(|commit| serde_json::from_value(commit.positions.clone()?).ok()).unwrap_or_default()
+    }
+
+    /// Makes a change to the commit. Once this returns `Ok` the change survives a crash; otherwise nothing has changed.
+    pub fn commit(&self, changed: Vec<Range<Micros>>, change: impl FnOnce(&mut Commit)) -> anyhow::Result<()> {
+        let _turn = self.writing.lock();
+        let mut next = self.committed.lock().clone();
+        change(&mut next);
+        next.write(&self.place, DAEMON_COMMIT, IfExists::Replace)
+            .with_context(|| format!("cannot write to {}", self.place.locate("")))?;
+        *self.committed.lock() = next;
+        self.changed.lock().extend(changed);
+        Ok(())
+    }
+
+    pub fn take_changes(&self) -> Vec<Range<Micros>> {
+        std::mem::take(&mut self.changed.lock())
+    }
+}

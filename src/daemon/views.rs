@@ -1,0 +1,196 @@
+//! Judged stretches of the store. The last hour is kept up to date a slice at a time, and others are made when asked for.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+use super::{Daemon, Settings};
+use crate::engine::derive::ALWAYS;
+use crate::engine::{Carry, Engine, Judgement, Workload, slice_of};
+use crate::job::Derived;
+use crate::job::inputs::Inputs;
+use crate::link::CONTEXT;
+use crate::request::{MINUTE, Micros, SECOND};
+
+/// How far back alerts look, for a baseline and for the capacity.
+pub const HORIZON: Micros = 60 * MINUTE;
+const OTHERS_KEPT: usize = 2;
+/// A view of a range that is still being written is made again no sooner than this.
+const FRESH_FOR: Duration = Duration::from_secs(10);
+
+pub struct View {
+    pub span: Range<Micros>,
+    pub engine: Engine,
+    pub judgement: Judgement,
+    pub settings: Arc<Settings>,
+    pub made_at: Instant,
+    /// How long it took to make.
+    pub cost: Duration,
+}
+
+#[derive(Default)]
+pub struct Views {
+    recent: Mutex<Option<Arc<View>>>,
+    /// Each with whether its rows have changed since.
+    others: Mutex<Vec<(Arc<View>, bool)>>,
+    making: tokio::sync::Mutex<()>,
+}
+
+/// Slices that no line in time can touch any more, and the chains open at their end.
+struct Closed {
+    span: Range<Micros>,
+    derived: Derived,
+    carry: Carry,
+}
+
+/// The linked slices of the last hour.
+#[derive(Default)]
+pub struct Recent {
+    closed: Vec<Closed>,
+}
+
+fn overlaps(one: &Range<Micros>, other: &Range<Micros>) -> bool {
+    one.start < other.end && other.start < one.end
+}
+
+impl View {
+    fn covers(&self, span: &Range<Micros>) -> bool {
+        self.span.start <= span.start && span.end <= self.span.end
+    }
+
+    async fn new(
+        span: Range<Micros>,
+        derived: Derived,
+        settings: Arc<Settings>,
+        began: Instant,
+    ) -> anyhow::Result<Arc<Self>> {
+        let engine = settings.job.engine(derived, Workload::Rules).await?;
+        let mut judgement = engine.judge(&settings.rules).await?;
+        engine.attach_samples(&mut judgement.findings).await?;
+        Ok(Arc::new(Self { span, engine, judgement, settings, made_at: Instant::now(), cost: began.elapsed() }))
+    }
+}
+
+impl Recent {
+    /// Links again the slices that `changes` touch, and those still open at `now`.
+    fn derive(
+        &mut self,
+        daemon: &Daemon,
+        settings: &Settings,
+        start: Micros,
+        now: Micros,
+        changes: &[Range<Micros>],
+    ) -> anyhow::Result<Derived> {
+        let is_touched = |closed: &Closed| {
+            changes.iter().any(|change| overlaps(change, &(closed.span.start - CONTEXT..closed.span.end + CONTEXT)))
+        };
+        self.closed.retain(|closed| closed.span.end > start);
+        self.closed.truncate(self.closed.iter().position(is_touched).unwrap_or(self.closed.len()));
+        let dataset = daemon.store.dataset();
+        let link = |slices: Range<Micros>, carry: &Carry, room: usize| {
+            let mut job = settings.job.clone();
+            job.plan.slices = slices;
+            job.derive_within(Inputs::of_dataset(dataset.clone()), carry, &AtomicUsize::new(room))
+        };
+        // Lines are written when they end, so a slice goes on growing for a while after its time.
+        let open_from = slice_of(now - CONTEXT - 30 * SECOND).max(start);
+        let (mut from, carry) =
+            self.closed.last().map_or((start, Carry::default()), |last| (last.span.end, last.carry.clone()));
+        let share = settings.job.memory / 8;
+        if from < open_from {
+            let held: usize = self.closed.iter().map(|closed| closed.derived.tables.resident_bytes()).sum();
+            let derived = link(from..open_from, &carry, share.saturating_sub(held))?;
+            self.closed.push(Closed { span: from..open_from, derived, carry: carry.clone() });
+            from = open_from;
+        }
+        let mut all = link(from..ALWAYS.end, &carry, share)?;
+        for Closed { derived, .. } in &self.closed {
+            all.tables.merge(&derived.tables);
+            all.tally.requests += derived.tally.requests;
+            all.tally.events += derived.tally.events;
+            all.tally.failures.extend_from_slice(&derived.tally.failures);
+        }
+        all.tally.failures.sort();
+        all.tally.failures.dedup();
+        Ok(all)
+    }
+}
+
+impl Views {
+    pub fn recent(&self) -> Option<Arc<View>> {
+        self.recent.lock().clone()
+    }
+
+    pub fn is_making(&self) -> bool {
+        self.making.try_lock().is_err()
+    }
+
+    /// Brings the view of the hour before `now` up to date, unless nothing has changed.
+    pub async fn refresh(&self, daemon: &Arc<Daemon>, recent: &mut Recent, now: Micros) -> anyhow::Result<Arc<View>> {
+        let (began, settings, changes) = (Instant::now(), daemon.settings(), daemon.store.take_changes());
+        for (view, is_stale) in self.others.lock().iter_mut() {
+            *is_stale |= changes.iter().any(|change| overlaps(change, &view.span));
+        }
+        let start = slice_of(now - HORIZON);
+        match self.recent().filter(|view| Arc::ptr_eq(&view.settings, &settings) && view.span.start <= start) {
+            Some(view) if !recent.closed.is_empty() && !changes.iter().any(|change| change.end > start - CONTEXT) => {
+                return Ok(view);
+            }
+            Some(_) => {}
+            None => recent.closed.clear(),
+        }
+        // After a failure the slices are gone with the changes, so that the next try starts afresh.
+        let (mut slices, daemon, for_thread) = (std::mem::take(recent), daemon.clone(), settings.clone());
+        let derive = move || slices.derive(&daemon, &for_thread, start, now, &changes).map(|derived| (slices, derived));
+        let (slices, mut derived) = tokio::task::spawn_blocking(derive).await??;
+        derived.tables.shown =
+            slices.closed.first().filter(|first| first.span.start < start).map(|_| start..ALWAYS.end);
+        let view = View::new(start..ALWAYS.end, derived, settings, began).await?;
+        (*recent, *self.recent.lock()) = (slices, Some(view.clone()));
+        Ok(view)
+    }
+
+    /// A view that is at hand and covers the stored part of `span`.
+    pub fn at_hand(&self, daemon: &Daemon, span: &Range<Micros>) -> Option<Arc<View>> {
+        let first =
+            daemon.store.inspect(|commit| commit.files.iter().map(|file| file.first).min()).unwrap_or(ALWAYS.end);
+        let (span, settings) = (span.start.max(first).min(span.end)..span.end, daemon.settings());
+        let is_usable =
+            |(view, is_stale): &&(Arc<View>, bool)| !is_stale || view.made_at.elapsed() < FRESH_FOR.max(view.cost * 3);
+        let others: Vec<Arc<View>> =
+            self.others.lock().iter().filter(is_usable).map(|(view, _)| view.clone()).collect();
+        self.recent()
+            .into_iter()
+            .chain(others)
+            .find(|view| view.covers(&span) && Arc::ptr_eq(&view.settings, &settings))
+    }
+
+    /// A view that covers `span`, made now if need be.
+    pub async fn covering(&self, daemon: &Daemon, span: &Range<Micros>) -> anyhow::Result<Arc<View>> {
+        if let Some(view) = self.at_hand(daemon, span) {
+            return Ok(view);
+        }
+        let _turn = self.making.lock().await;
+        if let Some(view) = self.at_hand(daemon, span) {
+            return Ok(view);
+        }
+        let (began, settings, dataset) = (Instant::now(), daemon.settings(), daemon.store.dataset());
+        let mut job = settings.job.clone();
+        // The hour before gives the rules their baseline, as it did when the alerts were judged.
+        job.limit_to((span.start - HORIZON).max(ALWAYS.start)..(span.end + HORIZON).min(ALWAYS.end));
+        let (span, room) = (job.plan.window.clone(), AtomicUsize::new(job.memory / 2));
+        let derived = tokio::task::spawn_blocking(move || {
+            job.derive_within(Inputs::of_dataset(dataset), &Carry::default(), &room)
+        })
+        .await??;
+        let view = View::new(span, derived, settings, began).await?;
+        let mut others = self.others.lock();
+        others.retain(|(other, _)| !view.covers(&other.span));
+        others.insert(0, (view.clone(), false));
+        others.truncate(OTHERS_KEPT);
+        Ok(view)
+    }
+}

@@ -1,0 +1,53 @@
+//! Alerts and silences.
+
+use axum::Json;
+use axum::extract::{Path, State};
+use axum::http::StatusCode;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{Failure, Shared};
+use crate::config::Span;
+use crate::daemon::alerts::Matcher;
+use crate::daemon::wall_clock;
+
+const MAX_SILENCES: usize = 1000;
+
+pub async fn list(State(app): Shared) -> Json<Value> {
+    let state = app.daemon.state.lock();
+    Json(json!({ "alerts": state.alerts.list(), "silences": state.alerts.silences(wall_clock()) }))
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct NewSilence {
+    rule: Option<String>,
+    host: Option<String>,
+    duration: Span,
+    #[serde(default)]
+    comment: String,
+}
+
+pub async fn silence(State(app): Shared, Json(new): Json<NewSilence>) -> Result<Json<Value>, Failure> {
+    let id = {
+        let (mut state, now) = (app.daemon.state.lock(), wall_clock());
+        if state.alerts.silences(now).len() >= MAX_SILENCES {
+            return Err(Failure::bad_request("there are 1,000 silences already"));
+        }
+        state.alerts.silence(
+            Matcher { rule: new.rule, host: new.host },
+            now + new.duration.micros(),
+            new.comment.chars().take(1000).collect(),
+        )
+    };
+    tokio::task::spawn_blocking(move || app.daemon.save_state()).await??;
+    Ok(Json(json!({ "id": id })))
+}
+
+pub async fn unsilence(State(app): Shared, Path(id): Path<u64>) -> Result<Json<Value>, Failure> {
+    if !app.daemon.state.lock().alerts.unsilence(id) {
+        return Err(Failure(StatusCode::NOT_FOUND, format!("there is no silence {id}")));
+    }
+    tokio::task::spawn_blocking(move || app.daemon.save_state()).await??;
+    Ok(Json(json!({})))
+}
