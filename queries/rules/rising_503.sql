@@ -22,18 +22,18 @@ WITH load AS (
     FROM route_load
     WHERE requests >= 5
 ), places AS (
-    SELECT preference, host, route, percentile_cont(refused * 1.0 / greatest(requests, 1), 0.25) AS usual,
+    SELECT preference, host, route, count(*) AS slots, percentile_cont(refused * 1.0 / greatest(requests, 1), 0.25) AS usual,
            unnest(array_agg([slot, requests, refused]) FILTER (WHERE refused >= 5)) AS counts
     FROM load
     GROUP BY preference, host, route
 ), raised AS (
-    SELECT host, route, usual, usual >= $high_share AS chronic, counts[1] AS slot, counts[3] AS refused,
+    SELECT host, route, usual, usual >= $high_share AND slots > 60 AS chronic, counts[1] AS slot, counts[3] AS refused,
            counts[3] * 1.0 / counts[2] AS share, counts[3] * preference AS rank
     FROM places
     WHERE counts[3] >= least($high_share * counts[2],
                              greatest(3 * usual, usual + $min_rise) * counts[2] + 2 * sqrt(usual * counts[2] + 1))
 ), worst AS (
-    -- A place that always fails is kept apart, so that it hides nothing else.
+    -- A place that fails for over half an hour is kept apart, so that it hides nothing else.
     SELECT *, slot - lag(slot) OVER (PARTITION BY chronic ORDER BY slot, rank DESC, host, route) AS step FROM raised
 ), runs AS (
     SELECT *, count(CASE WHEN step > 3 THEN 1 END) OVER (PARTITION BY chronic ORDER BY slot) AS run
