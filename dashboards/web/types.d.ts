@@ -27,7 +27,7 @@ interface Incident {
 
 interface ClientRow {
   client: string; name: string | null; user_agent: string | null;
-  retries: number; refused: number; offences: string[];
+  retries: number; refused: number; offences: string[]; accused: boolean;
 }
 
 interface Analysis {
@@ -53,7 +53,7 @@ interface Explanation extends Episode {
   note: string; throttle: Record<string, string> | null; throttle_refusal: string | null;
 }
 
-/** Times are in epoch microseconds. */
+/** Times are in epoch microseconds, and each of `clients` is a line about one. */
 interface Alert {
   state: "firing" | "pending" | "resolved"; silenced: boolean; rule: string; host: string | null;
   subject: string | null; severity: Severity; summary: string; action: string; clients: string[];

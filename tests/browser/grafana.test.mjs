@@ -11,7 +11,7 @@ const dashboard = JSON.parse(readFileSync(join(ROOT, "dashboards/grafana/retrysc
 
 test("every Grafana expression returns data", async () => {
   const receiver = await serve();
-  const config = scratchFile("retryscope.toml", `[[notify]]\nkind = "webhook"\nurl = "${receiver.url}/healthz"\n`);
+  const config = scratchFile("retryscope.toml", `[[notifiers]]\nkind = "webhook"\nurl = "${receiver.url}/healthz"\n`);
   const daemon = await serve(["--config", config]);
   await daemon.post(stormUntilNow());
 

@@ -13,7 +13,7 @@ import { chromium } from "playwright-core";
 
 export const ROOT = resolve(import.meta.dirname, "../..");
 const BINARY = resolve(process.env.RETRYSCOPE ?? join(ROOT, "target/debug/retryscope"));
-const PATIENCE = 60_000;
+const PATIENCE = 30_000;
 
 /** When the storm of fixtures/storm.toml is at its height, in seconds from its start. */
 export const MID_STORM = 135;
@@ -39,7 +39,7 @@ export function scratchFile(name, text) {
 }
 
 export function retryscope(...args) {
-  return execFileSync(BINARY, args, { encoding: "utf8", maxBuffer: 1 << 28, cwd: scratch });
+  return execFileSync(BINARY, args, { encoding: "utf8", maxBuffer: 1 << 28, cwd: scratch, stdio: "pipe" });
 }
 
 export function generate(fixture, ...args) {

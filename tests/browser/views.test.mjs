@@ -54,7 +54,7 @@ for (const [kind, url] of Object.entries({ daemon: `${daemon.url}/`, file })) {
   test(`${kind}: the keyboard reads a chart and selects a range`, async (t) => {
     const page = await open(t, url);
     await page.locator(".plot").first().press("Home");
-    await shows(page.locator(".tooltip"), /First attempts \d+\/s/);
+    await shows(page.locator(".tooltip"), /First attempts \(real demand\) \d+\/s/);
     for (const key of ["Shift+ArrowRight", "Shift+ArrowRight", "Enter"]) await page.keyboard.press(key);
     await shows(region(page, "Key figures"), "Averages for");
     assert.equal(Number(hashOf(page).get("from")), start);
@@ -115,6 +115,29 @@ for (const [kind, url] of Object.entries({ daemon: `${daemon.url}/`, file })) {
   });
 }
 
+test("the range menu takes presets and exact times", async (t) => {
+  const page = await open(t, daemon.url, { timezoneId: "Asia/Tokyo" });
+  const local = (seconds) => new Date(start + seconds * 1000).toISOString().slice(0, 19);
+  await page.locator(".verdict").waitFor();
+  await page.getByRole("button", { name: "Time range" }).click();
+  await page.getByLabel("From (UTC)").fill(local(5));
+  await page.getByLabel("To (UTC)").fill(local(45));
+  await page.getByRole("button", { name: "Apply" }).click();
+  await shows(page.locator(".verdict"), "Healthy");
+  assert.equal(Number(hashOf(page).get("from")), start + 5000);
+  await page.getByRole("button", { name: "Time range" }).click();
+  await page.getByRole("link", { name: "Last 5 minutes" }).click();
+  await shows(page.locator("h1"), report.summary.verdict);
+  assert.equal(hashOf(page).toString(), "last=5m");
+});
+
+test("one host's capacity is not drawn against the load of all hosts", async (t) => {
+  const hosts = scratchFile("hosts.log", generate("accuracy/one-dying-host.toml"));
+  const page = await open(t, pathToFileURL(scratchFile("hosts.html", retryscope("analyze", hosts, "--output", "html"))).href);
+  await shows(region(page, "Requests per second"), "This is all hosts together");
+  assert.equal(await page.locator(".level").count(), 0);
+});
+
 test("the theme follows the system until it is switched", async (t) => {
   const page = await open(t, file, { colorScheme: "dark" });
   const red = () => page.evaluate(() => Number(getComputedStyle(document.body).backgroundColor.match(/\d+/)));
@@ -125,7 +148,9 @@ test("the theme follows the system until it is switched", async (t) => {
 });
 
 test("the console runs a query, downloads it, and explains a mistake", async (t) => {
-  const page = await open(t, `${daemon.url}/#view=sql`);
+  const page = await open(t, daemon.url);
+  await page.locator(".verdict").waitFor();
+  await page.getByRole("link", { name: "SQL", exact: true }).click();
   await shows(region(page, "Result"), "inventory-sync");
   const editor = page.getByRole("textbox", { name: "SQL" });
   await editor.fill("SELECT count(*) AS total FROM requests");
@@ -147,6 +172,9 @@ test("a finding opens the SQL behind it, which gives its row", async (t) => {
   await page.getByRole("link", { name: "SQL behind hammering" }).click();
   await shows(region(page, "Result"), MARKUP.client);
   assert.equal(await region(page, "Result").locator("tbody tr").count(), 1);
+  await page.getByRole("link", { name: "Overview" }).click();
+  await page.getByRole("link", { name: "SQL behind retry storm" }).click();
+  await shows(region(page, "Result"), "api.example.com");
 });
 
 test("a saved report gives a finding's SQL as a command", async (t) => {

@@ -4,7 +4,9 @@
 const embedded = JSON.parse(byId("data").textContent ?? "null");
 
 const TOKEN_KEY = "retryscope-token";
-const READ_TIMEOUT = 30 * SECOND;
+/** Health answers at once or never, while a report on a week of logs takes its time. */
+const HEALTH_TIMEOUT = 10 * SECOND;
+const READ_TIMEOUT = 2 * MINUTE;
 
 class ApiError extends Error {
   /**
@@ -26,7 +28,7 @@ class ApiError extends Error {
 async function request(method, path, body) {
   const token = sessionStorage.getItem(TOKEN_KEY);
   const headers = { ...(token && { Authorization: `Bearer ${token}` }), ...(body && { "Content-Type": "application/json" }) };
-  const signal = method === "GET" ? AbortSignal.timeout(READ_TIMEOUT) : null;
+  const signal = method === "GET" ? AbortSignal.timeout(path === "health" ? HEALTH_TIMEOUT : READ_TIMEOUT) : null;
   let response, text;
   try {
     response = await fetch(`api/v1/${path}`, { method, headers, signal, body: JSON.stringify(body), cache: "no-store" });

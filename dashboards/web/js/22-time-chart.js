@@ -127,9 +127,9 @@ function timeChart(chart, ...notes) {
 
 /** @type {Series[]} */
 const LOAD_SERIES = [
-  { label: "First attempts", name: "first", shape: "area", value: (bin) => firstAttempts(bin) / bin.seconds },
+  { label: "First attempts (real demand)", name: "first", shape: "area", value: (bin) => firstAttempts(bin) / bin.seconds },
   { label: "Retries", name: "retries", shape: "area", value: (bin) => bin.retries / bin.seconds },
-  { label: "Succeeded", name: "goodput", shape: "line", value: (bin) => bin.succeeded / bin.seconds },
+  { label: "Succeeded (goodput)", name: "goodput", shape: "line", value: (bin) => bin.succeeded / bin.seconds },
 ];
 
 /** @param {number} perSecond */

@@ -65,8 +65,8 @@ function alertItem(alert) {
       alert.silenced && el("span", "chip", "silenced"),
     ),
     el("p", "", alert.summary),
-    !to && hint(prose(alert.action)),
-    alert.clients.length > 0 && el("p", "inline", el("span", "hint", "Clients"), alert.clients.map(clientLink)),
+    alert.clients.length > 0 && el("ul", "culprits", alert.clients.map((client) => el("li", "", client))),
+    !to && hint(prose(alert.action), " ", el("a", { href }, "See it on the overview")),
     !to && !alert.silenced && silenceForm(alert),
   );
 }

@@ -19,7 +19,7 @@ const ADVICE = {
 function verdictPanel({ summary, incidents: [worst], not_judged }, isCurrent, alerts) {
   const isOutdated = summary.state === "healthy" && !isCurrent;
   const { label, tone } = isOutdated ? VERDICTS.cannot_tell : VERDICTS[summary.state];
-  const when = worst && (worst.ongoing ? "still going at the last request" : `ended ${clock(worst.to)} UTC`);
+  const when = worst && el("b", "", worst.ongoing ? "Still going at the last request" : `Ended at ${clock(worst.to)} UTC`);
   const blind = el("a", { href: viewLink({ view: "health" }) }, `${counted(not_judged.length, "rule")} could not judge`);
   return el(
     "section",
@@ -28,7 +28,7 @@ function verdictPanel({ summary, incidents: [worst], not_judged }, isCurrent, al
       "div",
       "inline",
       badge(tone, label),
-      el("span", "hint", isZoomedFile() ? "for the whole file, not only the selected range" : when),
+      isZoomedFile() ? hint("for the whole file, not only the selected range") : when,
       not_judged.length > 0 && el("span", "hint aside", blind),
     ),
     el("h1", "", isOutdated && "Up to the last data seen: ", summary.verdict),
@@ -62,12 +62,15 @@ function clientsCard({ clients, summary }, schema) {
   };
   const draw = (/** @type {ClientRow[]} */ some) =>
     el("div", "clients", table(["Client", "#Retries", "Share of all retries", "#Refused", "Offences"], some.map(row)));
-  const hasOffenders = clients.some((client) => client.offences.length > 0);
-  const about = hasOffenders ? "Offenders first, then by requests wasted on retries" : "None is seen misbehaving";
+  const offenders = clients.filter((client) => client.offences.length > 0).length;
+  // Under the title "Worst clients", a blameless one would look accused.
+  const shown = Math.min(CLIENTS_SHOWN, offenders || CLIENTS_SHOWN);
+  const isAnyAccused = clients.some((client) => client.accused);
+  const about = isAnyAccused ? "Offenders first, then by requests wasted on retries" : "None is seen retrying badly";
   return card(
-    hasOffenders ? "Worst clients" : "Clients that retried or were refused",
+    isAnyAccused ? "Worst clients" : "Clients that retried or were refused",
     clients.length > 0 && hint(about, isZoomedFile() && "; whole file"),
-    clients.length ? firstFew("client", clients, CLIENTS_SHOWN, draw) : hint("No client retried or was refused."),
+    clients.length ? firstFew("client", clients, shown, draw) : hint("No client retried or was refused."),
   );
 }
 

@@ -58,10 +58,10 @@ function chainFigure({ method, route, attempts }) {
       "figcaption",
       "inline",
       el("code", "", [method, route].filter(Boolean).join(" ") || "request"),
-      el("span", "hint", `${counted(attempts.length, "attempt")} from ${moment(first.started_at)}`),
+      el("span", "hint", `began ${moment(first.started_at)}`),
     ),
     waterfall(steps.slice(0, ATTEMPTS_SHOWN)),
-    steps.length > ATTEMPTS_SHOWN && fold(key, `All ${attempts.length} attempts`, () => waterfall(steps)),
+    steps.length > ATTEMPTS_SHOWN && fold(key, "Later attempts", () => waterfall(steps.slice(ATTEMPTS_SHOWN))),
   );
 }
 
@@ -72,9 +72,7 @@ function chainsCard(chains) {
     { name: "mark", label: "Attempt" },
     ...(hasWaits ? [{ name: "wait", label: "Wait asked for (Retry-After)" }, { name: "mark early", label: "Too early" }] : []),
   ]);
-  const drawn = chains.filter((chain) => chain.attempts.length > 0);
-  if (drawn.length === 0) return card("Retry chains", null, hint("No retries were seen."));
-  return card("Retry chains", key, firstFew("chain", drawn, 3, (some) => some.map(chainFigure)));
+  return card("Retry chains", key, firstFew("chain", chains, 3, (some) => some.map(chainFigure)));
 }
 
 /** @param {GapBucket} bucket */
@@ -85,9 +83,8 @@ function bucketLabel({ from, to }) {
 
 /** @param {GapBucket[]} gaps */
 function gapsCard(gaps) {
-  const title = "Pause before each retry";
   const most = Math.max(0, ...gaps.map((bucket) => bucket.retries));
-  if (most === 0) return card(title, null, hint("No retries were seen."));
+  if (most === 0) return null;
   const bar = (/** @type {string} */ name, /** @type {number} */ size) =>
     el("i", { class: name, style: { width: cssPercent(size / most) } });
   const rows = gaps.map((bucket) =>
@@ -101,5 +98,5 @@ function gapsCard(gaps) {
   );
   const hasEarly = gaps.some((bucket) => bucket.early > 0);
   const key = hasEarly && legend([{ name: "retries", label: "Too early" }, { name: "first", label: "Other retries" }]);
-  return card(title, key, el("ol", "histogram", rows));
+  return card("Pause before each retry", key, el("ol", "histogram", rows));
 }

@@ -13,6 +13,7 @@ function throttleCard({ throttle, throttle_refusal }) {
   const gateway = el("select", { "aria-label": "Gateway" }, options);
   gateway.value = chosenGateway;
   const snippet = codeBlock(throttle[chosenGateway]);
+  snippet.classList.add("unwrapped");
   gateway.addEventListener("change", () => {
     chosenGateway = gateway.value;
     snippet.textContent = throttle[chosenGateway];
@@ -25,8 +26,9 @@ function throttleCard({ throttle, throttle_refusal }) {
  * @param {Schema} schema
  */
 function clientHeading(client, schema) {
-  const offences = [...new Set(client.findings.map((finding) => finding.rule))];
-  const tone = client.findings[0]?.severity ?? "unknown";
+  const own = client.findings.filter((finding) => finding.owner !== "server");
+  const offences = [...new Set(own.map((finding) => finding.rule))];
+  const tone = own[0]?.severity ?? "unknown";
   const known = [client.name, client.contact, client.user_agent].filter(Boolean).join(" · ");
   return el(
     "section",
@@ -90,13 +92,14 @@ function unknownClient(name, report, schema) {
 function clientView(client, report, schema) {
   const back = el("a", { href: viewLink({}), class: "back" }, "← Overview");
   if (!client) return [back, unknownClient(currentRoute().client, report, schema)];
+  const chart = clientChart(client, report);
   const note = card("Note for its owner", copyButton("Copy note", () => client.note), codeBlock(client.note));
   return [
     back,
     clientHeading(client, schema),
     clientTiles(client),
-    el("div", "columns", chainsCard(client.chains), el("div", "stack", gapsCard(client.gaps), clientChart(client, report))),
+    client.chains.length ? el("div", "columns", chainsCard(client.chains), el("div", "stack", gapsCard(client.gaps), chart)) : chart,
     client.findings.length > 0 && card("Findings", hint("Open one for its fix and evidence"), findingList(client.findings, schema)),
-    el("div", "columns", note, throttleCard(client)),
+    el("div", "columns top-aligned", note, throttleCard(client)),
   ];
 }

@@ -1,7 +1,10 @@
 // The SQL console. In a file there is no engine to ask, so it shows the SQL and how to run it.
 
-const FIRST_QUERY = "SELECT client, count(*) AS retries, round(median(gap), 2) AS median_gap\nFROM attempts\nWHERE confident AND attempt > 1\nGROUP BY client\nORDER BY retries DESC\nLIMIT 20";
+const FIRST_QUERY = "SELECT client,\n  count(*) AS retries,\n  round(median(gap), 2) AS median_gap\nFROM attempts\nWHERE confident AND attempt > 1\nGROUP BY client\nORDER BY retries DESC\nLIMIT 20";
 const ROWS_SHOWN = 1000;
+
+/** Edits not yet run, and the SQL that they began from, so that a change of range or theme keeps them. */
+let draft = { of: "", text: "" };
 
 /** @param {unknown} value */
 function cellText(value) {
@@ -55,6 +58,7 @@ function queryControls(editor) {
 
   const run = async () => {
     const turn = ++latest;
+    draft = { of: "", text: "" };
     history.replaceState(null, "", linkWith({ sql: editor.value }));
     drawHeader();
     repaint(output, hint("Running…"));
@@ -103,9 +107,11 @@ function referenceCards({ tables, reports, rules }) {
 
 /** @param {Schema} schema */
 function consoleView(schema) {
-  const sql = currentRoute().sql || FIRST_QUERY;
+  const linked = () => currentRoute().sql || FIRST_QUERY;
+  const sql = draft.of === linked() ? draft.text : linked();
   const rows = Math.min(20, Math.max(7, sql.split("\n").length + 1));
   const editor = el("textarea", { "aria-label": "SQL", rows, spellcheck: false, autocapitalize: "off", wrap: "off" }, sql);
+  editor.addEventListener("input", () => (draft = { of: linked(), text: editor.value }));
   const query = card("Query", null, editor, embedded ? offlineControls(editor) : queryControls(editor));
   return el("div", "columns wide-left top-aligned", query, el("div", "stack", referenceCards(schema)));
 }

@@ -39,7 +39,9 @@ function rangePicker() {
   const { from, to, preset } = currentRoute();
   const presets = embedded ? [] : Object.entries(PRESETS);
   const menu = el("div", { class: "menu stack", popover: "", id: "range-menu" });
-  menu.addEventListener("beforetoggle", () => {
+  menu.addEventListener("click", ({ target }) => target instanceof HTMLAnchorElement && menu.hidePopover());
+  menu.addEventListener("beforetoggle", (event) => {
+    if (event.newState !== "open") return;
     const choices = presets.map(([last, { label }]) => el("a", { href: linkWith({ ...NO_RANGE, last }) }, label));
     menu.replaceChildren(el("a", { href: linkWith(NO_RANGE) }, defaultRangeLabel()), ...choices, rangeForm());
   });
@@ -91,23 +93,32 @@ function warning() {
   return isProblem ? { tone: "warning", title: "Data problem.", text: health.problems[0] } : null;
 }
 
+/**
+ * Leaves a region alone if it would look the same, so that no click is lost and nothing is announced twice.
+ * @param {string} id
+ * @param {Child} content
+ */
+function repaintChanged(id, content) {
+  const [nodes, region] = [nodesOf(content), byId(id)];
+  const isSame = (/** @type {Node | string} */ node, /** @type {number} */ index) =>
+    node instanceof Node && node.isEqualNode(region.childNodes[index]);
+  if (nodes.length !== region.childNodes.length || !nodes.every(isSame)) repaint(region, nodes);
+}
+
 function drawHeader() {
   const firing = firingAlerts(shared.alerts).length;
   const { label, tone } = dataState();
-  repaint(byId("tabs"), [
+  repaintChanged("tabs", [
     tab("overview", "Overview"),
     !embedded && tab("alerts", "Alerts", firing > 0 && el("span", "count", String(firing))),
     tab("sql", "SQL"),
     tab("health", "Data health"),
   ]);
-  if (!document.querySelector(".menu:popover-open")) repaint(byId("range"), rangePicker());
-  repaint(byId("status"), [el("a", { href: viewLink({ view: "health" }) }, badge(tone, label)), themeSwitch()]);
+  if (!document.querySelector(".menu:popover-open")) repaintChanged("range", rangePicker());
+  repaintChanged("status", [el("a", { href: viewLink({ view: "health" }) }, badge(tone, label)), themeSwitch()]);
   document.title = `${firing ? `(${firing} firing) ` : ""}retryscope`;
 
-  const [notice, banner] = [warning(), byId("banner")];
-  // A screen reader announces the banner each time that it is painted.
-  if (banner.textContent !== (notice ? `${notice.title} ${notice.text}` : "")) {
-    repaint(banner, notice && el("p", notice.tone, el("b", "", notice.title), " ", notice.text));
-  }
+  const notice = warning();
+  repaintChanged("banner", notice && el("p", notice.tone, el("b", "", notice.title), " ", notice.text));
   byId("view").classList.toggle("outdated", notice?.tone === "critical");
 }

@@ -2,6 +2,8 @@
 
 const REFRESH_EVERY = 3 * SECOND;
 const REFRESH_EXPORT_EVERY = 15 * SECOND;
+/** A field left in focus, or text left selected, must not freeze a page that says "Live". */
+const LONGEST_PAUSE = 20 * SECOND;
 
 /** What outlives a change of view. */
 const shared = {
@@ -24,6 +26,7 @@ let refreshTimer = 0;
 /** @type {string | null} The data of the view on screen; null once the reader has asked for another. */
 let drawnData = null;
 let drawnPlace = "";
+let touchedAt = 0;
 
 /** @returns {Promise<View>} */
 async function loadView() {
@@ -66,8 +69,9 @@ function failedView({ status, message }) {
 
 /** Whether drawing again would take something from under the reader's hands. */
 function isReaderBusy() {
-  const isTyping = byId("view").querySelector("input:focus, select:focus, a:active, button:active, summary:active");
-  return isTyping !== null || (reading?.anchor ?? null) !== null;
+  if (Date.now() - touchedAt > LONGEST_PAUSE) return false;
+  const inUse = byId("view").querySelector("input:focus, select:focus, :active");
+  return inUse !== null || (reading?.anchor ?? null) !== null || getSelection()?.type === "Range";
 }
 
 /** @param {View} view */
@@ -110,5 +114,6 @@ function navigate() {
   refresh();
 }
 
+for (const type of ["keydown", "pointerdown"]) addEventListener(type, () => (touchedAt = Date.now()));
 addEventListener("hashchange", navigate);
 navigate();
