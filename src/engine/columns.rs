@@ -132,6 +132,12 @@ impl Rows<'_> {
         Arc::new(Int64Array::new(values, self.nulls(|row| value(row).is_some())))
     }
 
+    /// For numbers that are known to be small, in half the memory.
+    fn small(&self, value: impl Fn(&Row<'_>) -> Option<u32>) -> ArrayRef {
+        let values = self.rows.iter().map(|row| value(row).unwrap_or(0) as i32).collect();
+        Arc::new(arrow::array::Int32Array::new(values, self.nulls(|row| value(row).is_some())))
+    }
+
     fn seconds(&self, value: impl Fn(&Row<'_>) -> Option<Micros>) -> ArrayRef {
         let values = self.rows.iter().map(|row| value(row).unwrap_or(0) as f64 / SECOND as f64).collect();
         Arc::new(Float64Array::new(values, self.nulls(|row| value(row).is_some())))
@@ -180,7 +186,7 @@ pub static COMMON: &[Column] = &[
     column("host", "The host that was asked for.", |rows| rows.endpoint(|endpoint| endpoint.host)),
     column("path", "The path, with no query string and with tokens masked.", |rows| rows.text(Text::Path)),
     column("route", "The path with its ids folded.", |rows| rows.endpoint(|endpoint| endpoint.route)),
-    column("status", "The HTTP status; 0 when no response was sent.", |rows| rows.integer(|row| Some(row.request.status.into()))),
+    column("status", "The HTTP status; 0 when no response was sent.", |rows| rows.small(|row| Some(row.request.status.into()))),
     column("outcome", "success, throttled, overloaded, server_error, aborted, permanent or other_error. The body code outranks the status.", |rows| {
         rows.word(Outcome::name, |row| Some(row.request.outcome))
     }),
@@ -192,10 +198,10 @@ pub static COMMON: &[Column] = &[
     column("reset_after", "Seconds until the quota resets, where a refusal gave that beside its wait.", |rows| rows.seconds(|row| row.request.reset())),
     column("request_length", "Bytes in the request.", |rows| rows.integer(|row| Some(row.request.length.into()).filter(|&length| length > 0))),
     column("upstream_retries", "How often the gateway itself tried again; null when the log does not say.", |rows| {
-        rows.integer(|row| row.request.traits.has(Traits::LOGS_UPSTREAM_RETRIES).then_some(row.request.upstream_retries.into()))
+        rows.small(|row| row.request.traits.has(Traits::LOGS_UPSTREAM_RETRIES).then_some(row.request.upstream_retries.into()))
     }),
     column("is_retry", "The request repeats an earlier one.", |rows| rows.flag(|row| row.attempt() > 1 || row.after().is_some())),
-    column("attempt", "Its position in its operation, from 1.", |rows| rows.integer(|row| Some(row.attempt().into()))),
+    column("attempt", "Its position in its operation, from 1.", |rows| rows.small(|row| Some(row.attempt()))),
     column("operation", "A number shared by all attempts at one piece of work.", |rows| {
         rows.integer(|row| Some(row.linked.map_or_else(|| row.request.identity(), |linked| linked.link.operation) as i64))
     }),
@@ -207,20 +213,20 @@ pub static COMMON: &[Column] = &[
     column("gap", "Seconds from the end of the failure before it to its start.", |rows| rows.seconds(|row| Some(row.after()?.gap))),
     column("gap_max", "The longest that the gap can really have been.", |rows| rows.seconds(|row| Some(row.after()?.gap_max))),
     column("previous_gap", "The gap before the previous attempt.", |rows| rows.seconds(|row| row.after()?.previous_gap)),
-    column("after_status", "The status of the failure before it.", |rows| rows.integer(|row| Some(row.after()?.status.into()))),
+    column("after_status", "The status of the failure before it.", |rows| rows.small(|row| Some(row.after()?.status.into()))),
     column("after_outcome", "The outcome of that failure.", |rows| rows.word(Outcome::name, |row| Some(row.after()?.outcome))),
     column("refused", "That failure was a refusal: throttled or overloaded.", |rows| rows.after(|after| after.outcome.is_refusal())),
     column("asked", "Seconds that the failure asked the client to wait.", |rows| rows.seconds(|row| row.after()?.asked)),
     column("asked_as", "The wait_signal of that failure.", |rows| rows.word(WaitSignal::name, |row| Some(row.after()?.wait_signal))),
     column("early", "It came before the wait was over, beyond doubt.", |rows| rows.after(|after| after.early)),
     column("parallel", "Another retry of the same failure was sent too.", |rows| rows.after(|after| after.parallel)),
-    column("streak", "How many attempts in a row, this one included, are surely one operation.", |rows| rows.integer(|row| Some(row.after()?.streak.into()))),
+    column("streak", "How many attempts in a row, this one included, are surely one operation.", |rows| rows.small(|row| Some(row.after()?.streak))),
     column("obeyed", "The gap is what the wait or the reset asked for.", |rows| rows.after(|after| after.obeyed)),
     column("steady", "The gap repeats the one before it, and no wait explains that.", |rows| rows.after(|after| after.steady)),
     column("nested", "The chain is made of bursts inside a slower loop.", |rows| rows.after(|after| after.nested)),
     column("episode", "Names the client's run of confident retries with no ten-minute lull.", |rows| rows.integer(|row| Some(row.linked?.episode))),
     column("stated_attempt", "The attempt number that the client sent, from 1.", |rows| {
-        rows.integer(|row| Some(row.request.stated_attempt.into()).filter(|&attempt| attempt > 0))
+        rows.small(|row| Some(row.request.stated_attempt.into()).filter(|&attempt| attempt > 0))
     }),
     column("whole_seconds", "The stamp has no fraction of a second.", |rows| rows.has(Traits::WHOLE_SECONDS)),
     column("unsafe_method", "It is a POST or a PATCH.", |rows| rows.has(Traits::UNSAFE_METHOD)),

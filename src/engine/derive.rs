@@ -96,11 +96,11 @@ pub fn derive(log: &Log, plan: &Plan, carry: &Carry, room: &AtomicUsize) -> anyh
     Ok((tables, all))
 }
 
-/// The shards in loads of a good size, the largest first.
+/// The shards in loads of a good size. The very large go first, so that no thread ends on one.
 pub fn group_shards(shards: &Shards) -> Vec<Vec<usize>> {
     let mut sized: Vec<(usize, usize)> =
         (0..SHARDS).map(|shard| (shards.size(shard), shard)).filter(|(size, _)| *size > 0).collect();
-    sized.sort_by(|one, other| other.cmp(one));
+    sized.sort_by_key(|(size, _)| *size <= LARGEST_LOAD);
     let (mut loads, mut size) = (Vec::<Vec<usize>>::new(), 0);
     for (more, shard) in sized {
         match loads.last_mut() {

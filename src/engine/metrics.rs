@@ -73,6 +73,8 @@ pub fn roll_up(rows: &[Increase], rollups: &mut Rollups) {
     }
     for ((from, to), [requests, retries, status_429, status_503, throttled, overloaded, failures]) in intervals {
         let (steps, retries) = ((to - from).clamp(1, MOST_STEPS), retries * WEIGHT_UNIT as f64);
+        // Counters seldom tell one failure from another, so any that is no refusal counts as the server's.
+        let server_errors = (failures - throttled - overloaded).max(0.0);
         for step in 0..steps {
             let up_to = |total: f64, step: i64| (total.min(1e15) * step as f64 / steps as f64).round() as i64;
             let mut counts = Counts::default();
@@ -82,6 +84,7 @@ pub fn roll_up(rows: &[Increase], rollups: &mut Rollups) {
                 (Count::RetriesLow, retries),
                 (Count::RetriesHigh, retries),
                 (Count::Succeeded, (requests - failures).max(0.0)),
+                (Count::ServerErrors, server_errors),
                 (Count::Status429, status_429),
                 (Count::Status503, status_503),
                 (Count::Throttled, throttled),

@@ -149,7 +149,7 @@ pub struct Dimension {
     pub keys: &'static [&'static str],
 }
 
-pub static DIMENSIONS: [Dimension; 4] = [
+pub const DIMENSIONS: [Dimension; 4] = [
     Dimension { name: "timeline", about: "A row for each second that had a request.", seconds: 1, keys: &[] },
     Dimension { name: "host_load", about: "Counts by host, in windows of 5 s.", seconds: 5, keys: &["host"] },
     Dimension {
@@ -171,10 +171,41 @@ const CLIENT_SIDE: u32 = 1 << 31;
 pub const CLIENT_WINDOW: Micros = 10 * SECOND;
 pub const CLIENT_KEYS: [&str; 5] = ["client", "org", "ip", "user_agent", "by_address"];
 
+/// Slots in front of a table's map, which consecutive windows fill without colliding.
+const FRONT_SLOTS: usize = 1 << 13;
+
 #[derive(Default)]
 struct Cells {
+    front: Vec<(u64, Plain)>,
     plain: HashMap<u64, Plain>,
     other: HashMap<u64, Counts>,
+}
+
+impl Plain {
+    #[inline(always)]
+    fn add(&mut self, other: Self) {
+        *self = Self { requests: self.requests + other.requests, busy: self.busy + other.busy };
+    }
+}
+
+impl Cells {
+    #[inline(always)]
+    fn add_plain(&mut self, cell: u64, plain: Plain) {
+        let slot =
+            ((cell >> 32) + (cell as u32).wrapping_mul(0x9E37_79B9).rotate_left(13) as u64) as usize % FRONT_SLOTS;
+        match self.front.get_mut(slot) {
+            Some((held, sum)) if *held == cell => sum.add(plain),
+            _ => self.replace_front(slot, (cell, plain)),
+        }
+    }
+
+    fn replace_front(&mut self, slot: usize, entry: (u64, Plain)) {
+        self.front.resize(FRONT_SLOTS, Default::default());
+        let (cell, plain) = std::mem::replace(&mut self.front[slot], entry);
+        if plain.requests > 0 {
+            self.plain.entry(cell).or_default().add(plain);
+        }
+    }
 }
 
 /// One client's counts over a stretch of time.
@@ -219,30 +250,26 @@ impl Rollups {
                     request.endpoint,
                     names.callers[request.caller as usize].user_agent | side,
                 ];
-                let dimensions = (0..DIMENSIONS.len()).filter(|&dimension| in_totals || dimension == AGENT_LOAD);
+                let cells: [u64; DIMENSIONS.len()] = std::array::from_fn(|index| cell(index, second, keys[index]));
+                let counted =
+                    self.cells.iter_mut().zip(cells).enumerate().filter(|(index, _)| in_totals || *index == AGENT_LOAD);
                 if row.linked.is_none() && request.outcome == Outcome::Success && request.upstream_retries == 0 {
-                    let busy = request.ended_at - request.started_at;
-                    let add =
-                        |plain: &mut Plain| *plain = Plain { requests: plain.requests + 1, busy: plain.busy + busy };
-                    add(&mut plain);
-                    dimensions.for_each(|index| {
-                        add(self.cells[index].plain.entry(cell(index, second, keys[index])).or_default())
-                    });
+                    let own = Plain { requests: 1, busy: request.ended_at - request.started_at };
+                    plain.add(own);
+                    counted.for_each(|(_, (table, cell))| table.add_plain(cell, own));
                 } else {
                     let own = Counts::of(row, client);
                     counts.get_or_insert_default().add(&own);
-                    dimensions.for_each(|index| {
-                        self.cells[index].other.entry(cell(index, second, keys[index])).or_default().add(&own)
-                    });
+                    counted.for_each(|(_, (table, cell))| table.other.entry(cell).or_default().add(&own));
                 }
             }
             total.add_plain(plain);
             if in_totals && (counts.is_some() || plain.requests >= BUSY_WINDOW) {
-                let mut counts = counts.unwrap_or_default();
-                total.add(&Counts { last_refused: 0, ..counts });
+                let counts = counts.get_or_insert_default();
+                total.add(counts);
                 counts.add_plain(plain);
                 if counts.is_troubled() || counts[Count::Requests] >= BUSY_WINDOW {
-                    self.client_windows.push(ClientCounts::new(window, names, counts));
+                    self.client_windows.push(ClientCounts::new(window, names, *counts));
                 }
             }
         }
@@ -258,7 +285,9 @@ impl Rollups {
 
     /// This thread's share of a dimension's table. The shares add up to the table.
     pub fn take_share(&mut self, index: usize, names: &Names, needs: &Needs) -> Result<RecordBatch, ArrowError> {
-        let (dimension, Cells { mut plain, mut other }) = (&DIMENSIONS[index], std::mem::take(&mut self.cells[index]));
+        (0..self.cells[index].front.len()).for_each(|slot| self.cells[index].replace_front(slot, Default::default()));
+        let (dimension, Cells { mut plain, mut other, .. }) =
+            (&DIMENSIONS[index], std::mem::take(&mut self.cells[index]));
         other.iter_mut().for_each(|(key, counts)| counts.add_plain(plain.remove(key).unwrap_or_default()));
         let cells = || other.keys().chain(plain.keys()).copied();
         let starts: Vec<Micros> = cells().map(|cell| (cell >> 32) as i64 * dimension.seconds * SECOND).collect();

@@ -5,7 +5,7 @@ use std::fs::File;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use arrow::array::{Array, RecordBatch};
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions};
 use arrow::datatypes::DataType;
 use parquet::arrow::ArrowWriter;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
@@ -45,9 +45,10 @@ impl Tables {
     }
 }
 
-/// The size of a batch, less the name tables that all batches share.
+/// The size of a batch, less the name tables and the constant columns that all batches share.
 fn own_bytes(batch: &RecordBatch) -> usize {
-    let size = |(field, array): (&arrow::datatypes::FieldRef, &arrow::array::ArrayRef)| match array.data_type() {
+    let size = |(field, array): (&arrow::datatypes::FieldRef, &ArrayRef)| match array.data_type() {
+        _ if constant(array).is_some() => 0,
         DataType::Utf8View if !super::columns::TEXT_COLUMNS.contains(&field.name().as_str()) => {
             array.len() * size_of::<u128>()
         }
@@ -56,22 +57,35 @@ fn own_bytes(batch: &RecordBatch) -> usize {
     batch.schema_ref().fields().iter().zip(batch.columns()).map(size).sum()
 }
 
+/// The hash of an array's string if it has only one, or 0 if it is all nulls.
+fn constant(array: &ArrayRef) -> Option<u128> {
+    if array.null_count() == array.len() {
+        return Some(0);
+    }
+    let strings = array.as_string_view_opt().filter(|strings| strings.null_count() == 0)?;
+    let views = strings.views();
+    views.iter().all(|view| *view == views[0]).then(|| xxhash_rust::xxh3::xxh3_128(strings.value(0).as_bytes()))
+}
+
 /// One thread's output. `room` is the memory that all threads may still fill.
 pub struct TableWriter<'a> {
     tables: Tables,
     spilling: BTreeMap<String, ArrowWriter<File>>,
     room: &'a AtomicUsize,
+    /// By table and column, the longest array so far of one value.
+    constants: BTreeMap<String, Vec<Option<(u128, ArrayRef)>>>,
 }
 
 impl<'a> TableWriter<'a> {
     pub fn new(room: &'a AtomicUsize) -> Self {
-        Self { tables: Tables::default(), spilling: BTreeMap::new(), room }
+        Self { tables: Tables::default(), spilling: BTreeMap::new(), room, constants: BTreeMap::new() }
     }
 
     pub fn push(&mut self, name: &str, batch: RecordBatch) -> anyhow::Result<()> {
         if batch.num_rows() == 0 {
             return Ok(());
         }
+        let batch = self.share_constants(name, batch)?;
         let (table, size) = (self.tables.by_name.entry(name.to_owned()).or_default(), own_bytes(&batch));
         if size == 0 || self.room.fetch_update(Relaxed, Relaxed, |room| room.checked_sub(size)).is_ok() {
             table.batches.push(batch);
@@ -88,6 +102,20 @@ impl<'a> TableWriter<'a> {
             }
         };
         Ok(writer.write(&batch)?)
+    }
+
+    /// Most logs leave many columns with one value throughout, or none. Those are kept once, and each batch gets a slice.
+    fn share_constants(&mut self, table: &str, batch: RecordBatch) -> anyhow::Result<RecordBatch> {
+        let known = self.constants.entry(table.to_owned()).or_insert_with(|| vec![None; batch.num_columns()]);
+        let shared = batch.columns().iter().zip(known).map(|(array, known)| {
+            let Some(value) = constant(array) else { return array.clone() };
+            match known {
+                Some((same, longer)) if *same == value && longer.len() >= array.len() => longer.slice(0, array.len()),
+                _ => known.insert((value, array.clone())).1.clone(),
+            }
+        });
+        let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
+        Ok(RecordBatch::try_new_with_options(batch.schema(), shared.collect(), &options)?)
     }
 
     pub fn finish(self) -> anyhow::Result<Tables> {

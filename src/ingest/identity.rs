@@ -75,6 +75,9 @@ pub fn strip_port(address: &[u8]) -> &[u8] {
 ///
 /// Where the gateway logged a forwarded list and no peer, the list's last entry stands in for the peer.
 pub fn address(peer: &str, forwarded_for: &str, trusted: &[IpNet]) -> Option<String> {
+    if forwarded_for.is_empty() && peer.parse::<std::net::Ipv4Addr>().is_ok() {
+        return Some(peer.to_owned());
+    }
     let forwarded_for = forwarded_for.replace("\\x20", "").replace("%20", "");
     let hops =
         forwarded_for.split([',', '+']).chain(peer.split(',')).map(str::trim).filter(|hop| !matches!(*hop, "" | "-"));

@@ -1,6 +1,7 @@
 //! From bytes to requests: formats, field mapping, wait signals, client identity and redaction.
 
 mod block;
+mod cache;
 pub mod catalog;
 pub mod container;
 pub mod definition;
@@ -17,6 +18,7 @@ mod parser;
 mod record;
 pub mod redact;
 mod scan;
+mod sender;
 pub mod shards;
 pub mod sink;
 pub mod source;

@@ -7,11 +7,10 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::definition::{Definition, Stamp};
 use super::field::Field;
-use super::identity::{self, Identity};
-use super::names::{ByHash, CallerRef};
 use super::number::{self, NANOS_PER_MICRO};
 use super::scan::bytes::find;
 use super::scan::values::Line;
+use super::sender::{Sender, Senders};
 use super::sink::{Origin, Sink};
 use super::tally::Skip;
 use super::time::{Clock, Instant};
@@ -55,14 +54,14 @@ pub struct RecordReader {
     clocks: [[Clock; 2]; 2],
     joined_stamp: Vec<u8>,
     text: Vec<u8>,
-    user_agents: ByHash<String>,
+    senders: Senders,
 }
 
 impl RecordReader {
     pub fn new(options: &Options) -> Self {
         let zones = [options.time_zone.clone(), jiff::tz::TimeZone::UTC];
         let clocks = zones.map(|zone| [(); 2].map(|()| Clock::new(zone.clone(), options.date_order)));
-        Self { clocks, joined_stamp: Vec::new(), text: Vec::new(), user_agents: ByHash::default() }
+        Self { clocks, joined_stamp: Vec::new(), text: Vec::new(), senders: Senders::default() }
     }
 
     /// Checks that the line is a request, and stores nothing.
@@ -132,6 +131,8 @@ impl RecordReader {
         sink: &mut Sink<'_>,
     ) {
         let Essentials { started_at, ended_at, status, mut traits } = essentials;
+        let mut sender = Sender::read(line, format.client_side, sink.collector.options);
+        sink.expect_caller(sender.hash);
         let target = Target::read(line);
         let origin = Origin::new(target.method, target.host);
         let query =
@@ -147,11 +148,11 @@ impl RecordReader {
         let mut request = Request {
             started_at,
             ended_at,
-            fingerprint: url::fingerprint(origin.hash, target.path, query.hash),
+            fingerprint: url::fingerprint(origin.hash, &line.text[target.path.clone()], query.hash),
             length: line.value(Field::RequestLength).and_then(number::count).unwrap_or(0),
             wait_ms: NO_WAIT,
             reset_ms: NO_WAIT,
-            endpoint: sink.endpoint(origin, target.path),
+            endpoint: sink.endpoint(origin, line.text, target.path.clone()),
             source: place.0,
             line: place.1,
             status,
@@ -168,88 +169,13 @@ impl RecordReader {
         if present & (ID_FIELDS | UPSTREAM_FIELDS) != 0 {
             read_ids(line, &mut request);
         }
-        let caller = self.caller(line, query.api_key, format.client_side, sink);
+        sender.fall_back_on(query.api_key);
+        let caller = sink.known_caller(sender.hash).unwrap_or_else(|| self.senders.add(&sender, line, sink));
         self.text.clear();
         if sink.collector.options.keep_text || format.client_side {
-            self.keep_text(line, target.path, format.client_side);
+            self.keep_text(line, &line.text[target.path], format.client_side);
         }
         sink.push(request, caller, &self.text);
-    }
-
-    #[inline(always)]
-    fn caller(&mut self, line: &Line<'_>, api_key: Option<&[u8]>, client_side: bool, sink: &mut Sink<'_>) -> CallerRef {
-        let reads_forwarded = !sink.collector.options.trusted_proxies.is_empty() || !line.values.has(Field::Ip);
-        let forwarded = if reads_forwarded { line.get(Field::ForwardedFor) } else { &[] };
-        let peer = line.get(Field::Ip);
-        let span = line.values.span(Field::Ip);
-        let has_port = find(line.text, span.start, span.end, [b':']) < span.end && !peer.contains(&b',');
-        let peer = if has_port { identity::strip_port(peer) } else { peer };
-        let secret = line
-            .value(Field::ChosenSecret)
-            .or(line.value(Field::Secret))
-            .and_then(redact::credential)
-            .or(api_key)
-            .unwrap_or_default();
-
-        let mut hash = u64::from(client_side);
-        let mut mix = |part: &[u8]| {
-            hash = (hash.rotate_left(23) ^ if part.is_empty() { 0 } else { xxh3_64(part) })
-                .wrapping_mul(0x9E37_79B9_7F4A_7C15)
-        };
-        mix(peer);
-        mix(line.get(Field::UserAgent));
-        mix(line.value(Field::ChosenClient).unwrap_or(line.get(Field::Client)));
-        mix(line.get(Field::Org));
-        mix(secret);
-        mix(forwarded);
-        if client_side {
-            mix(line.get(Field::Service));
-            mix(line.get(Field::Deployment));
-        }
-        sink.known_caller(hash)
-            .unwrap_or_else(|| self.add_caller(hash, line, [peer, forwarded, secret], client_side, sink))
-    }
-
-    #[cold]
-    fn add_caller(
-        &mut self,
-        hash: u64,
-        line: &Line<'_>,
-        parts: [&[u8]; 3],
-        client_side: bool,
-        sink: &mut Sink<'_>,
-    ) -> CallerRef {
-        const MAX_CACHED_AGENTS: usize = 50_000;
-        let [peer, forwarded, secret] = parts;
-        let trusted = &sink.collector.options.trusted_proxies;
-        let ip = identity::address(&String::from_utf8_lossy(peer), &String::from_utf8_lossy(forwarded), trusted);
-        let key = (!secret.is_empty()).then(|| redact::fingerprint(secret));
-        if self.user_agents.len() > MAX_CACHED_AGENTS {
-            self.user_agents.clear();
-        }
-        let logged_agent = line.str(Field::UserAgent).unwrap_or_default();
-        let agent = self
-            .user_agents
-            .entry(xxh3_64(logged_agent.as_bytes()))
-            .or_insert_with(|| identity::user_agent(logged_agent));
-        // A deployment is to telemetry what a User-Agent's version is to a gateway log.
-        let service = line.str(Field::Service).filter(|_| client_side);
-        let deployed = line
-            .str(Field::Deployment)
-            .filter(|_| client_side)
-            .map(|version| format!("{}/{version}", service.unwrap_or("client")));
-        let identity = Identity {
-            client_id: line
-                .str(Field::ChosenClient)
-                .or(line.str(Field::Client))
-                .filter(|id| !id.is_empty())
-                .or(service),
-            key: key.as_deref(),
-            ip: ip.as_deref(),
-            org: line.str(Field::Org),
-            user_agent: deployed.as_deref().or(Some(agent.as_str())),
-        };
-        sink.add_caller(hash, &identity, client_side)
     }
 
     /// Writes the strings in the order of `packing::Text`.
@@ -322,7 +248,7 @@ fn duration(line: &Line<'_>) -> Result<Option<Micros>, Skip> {
 struct Target<'a> {
     method: &'a [u8],
     host: &'a [u8],
-    path: &'a [u8],
+    path: Range<usize>,
     query: Range<usize>,
     is_template: bool,
 }
@@ -363,7 +289,7 @@ impl<'a> Target<'a> {
         let mark = find(text, url.start, url.end, [b'?', b'#']);
         let mut query = if mark < url.end { mark + 1..url.end } else { values.span(Field::Query) };
         query.start += usize::from(!query.is_empty() && text[query.start] == b'?');
-        Self { method, host, path: &text[url.start..mark], query, is_template }
+        Self { method, host, path: url.start..mark, query, is_template }
     }
 }
 

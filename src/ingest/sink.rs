@@ -5,8 +5,9 @@ use std::io;
 use parking_lot::Mutex;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
+use super::cache::{Cache, prefetch};
 use super::identity::Identity;
-use super::names::{ByHash, CallerRef, Names, NamesBuilder};
+use super::names::{CallerRef, Names, NamesBuilder};
 use super::shards::{PAGE_BYTES, SHARDS, Shards};
 use super::tally::{Example, MAX_EXAMPLES, Skip, Tally};
 use super::telemetry::{Parsed, Sample};
@@ -73,28 +74,19 @@ impl<'a> Collector<'a> {
     }
 }
 
+const NEIGHBOURS: usize = 16;
+
 pub struct Sink<'a> {
     pub collector: &'a Collector<'a>,
     pub tally: Tally,
     pages: Box<[Vec<u8>; SHARDS]>,
-    callers: ByHash<CallerRef>,
-    endpoints: ByHash<u32>,
-    error_codes: ByHash<(u16, Option<Outcome>)>,
-    route: Vec<u8>,
+    spare_pages: [Vec<Vec<u8>>; SHARDS / NEIGHBOURS],
+    callers: Cache<CallerRef>,
+    endpoints: Cache<u32>,
+    error_codes: Cache<(u16, Option<Outcome>)>,
     span: (Micros, Micros),
     /// The traits that every request so far has.
     common_traits: u16,
-}
-
-/// A thread forgets the names that it has looked up once it holds this many.
-const MAX_CACHED: usize = 1 << 19;
-
-fn remember<V: Copy>(cache: &mut ByHash<V>, hash: u64, value: V) -> V {
-    if cache.len() >= MAX_CACHED - MAX_CACHED / 8 {
-        cache.clear();
-    }
-    cache.insert(hash, value);
-    value
 }
 
 /// A method and a host, with the hash that a fingerprint starts from.
@@ -102,19 +94,31 @@ fn remember<V: Copy>(cache: &mut ByHash<V>, hash: u64, value: V) -> V {
 pub struct Origin<'a> {
     method: &'a [u8],
     host: &'a [u8],
+    method_hash: u64,
     pub hash: u64,
+}
+
+/// The same in any letter case.
+#[inline(always)]
+fn pack_method(method: &[u8]) -> u64 {
+    method.iter().fold(0, |packed, &byte| packed.rotate_left(8) ^ u64::from(byte & !0x20))
 }
 
 impl<'a> Origin<'a> {
     #[inline(always)]
     pub fn new(method: &'a [u8], host: &'a [u8]) -> Self {
-        let packed = method.iter().fold(0u64, |packed, &byte| packed.rotate_left(8) ^ u64::from(byte & !0x20));
-        Self { method, host, hash: if host.is_empty() { packed } else { xxh3_64_with_seed(host, packed) } }
+        let method_hash = pack_method(method);
+        Self {
+            method,
+            host,
+            method_hash,
+            hash: if host.is_empty() { method_hash } else { xxh3_64_with_seed(host, method_hash) },
+        }
     }
 
     #[inline(always)]
     pub fn is_unsafe(&self) -> bool {
-        self.method.eq_ignore_ascii_case(b"POST") || self.method.eq_ignore_ascii_case(b"PATCH")
+        self.method_hash == pack_method(b"POST") || self.method_hash == pack_method(b"PATCH")
     }
 }
 
@@ -124,52 +128,69 @@ impl<'a> Sink<'a> {
             collector,
             tally: Tally::default(),
             pages: Box::new(std::array::from_fn(|_| Vec::new())),
-            callers: ByHash::default(),
-            endpoints: ByHash::default(),
-            error_codes: ByHash::default(),
-            route: Vec::new(),
+            spare_pages: Default::default(),
+            callers: Cache::default(),
+            endpoints: Cache::default(),
+            error_codes: Cache::default(),
             span: (Micros::MAX, Micros::MIN),
             common_traits: u16::MAX,
         }
     }
 
+    /// Says that [`Self::known_caller`] is about to be asked for `hash`.
+    #[inline(always)]
+    pub fn expect_caller(&self, hash: u64) {
+        self.callers.prefetch(hash);
+    }
+
     #[inline(always)]
     pub fn known_caller(&self, hash: u64) -> Option<CallerRef> {
-        self.callers.get(&hash).copied()
+        self.callers.get(hash)
+    }
+
+    /// A caller that another thread has met.
+    pub fn shared_caller(&mut self, hash: u64) -> Option<CallerRef> {
+        let caller = self.collector.names.lock().known_caller(hash)?;
+        Some(self.callers.insert(hash, caller))
     }
 
     /// `hash` must differ whenever `identity` or `client_side` does.
     pub fn add_caller(&mut self, hash: u64, identity: &Identity<'_>, client_side: bool) -> CallerRef {
         let key = self.collector.options.client_key;
         let caller = self.collector.names.lock().add_caller(hash, identity, key, client_side);
-        remember(&mut self.callers, hash, caller)
+        self.callers.insert(hash, caller)
     }
 
     #[inline(always)]
-    pub fn endpoint(&mut self, origin: Origin<'_>, path: &[u8]) -> u32 {
-        match self.collector.options.routes.iter().find(|pattern| url::fits_route(pattern, path)) {
-            Some(pattern) => pattern.as_bytes().clone_into(&mut self.route),
-            None => url::fold_ids(path, &mut self.route),
-        }
-        let hash = xxh3_64(&self.route) ^ origin.hash.wrapping_mul(0x9E37_79B9_7F4A_7C15);
-        self.endpoints.get(&hash).copied().unwrap_or_else(|| self.add_endpoint(hash, origin))
+    pub fn endpoint(&mut self, origin: Origin<'_>, text: &[u8], path: std::ops::Range<usize>) -> u32 {
+        let pattern =
+            self.collector.options.routes.iter().find(|pattern| url::fits_route(pattern, &text[path.clone()]));
+        let route = pattern.map_or_else(|| url::route_hash(text, path.clone()), |pattern| xxh3_64(pattern.as_bytes()));
+        let hash = url::mix(route, origin.hash);
+        self.endpoints.get(hash).unwrap_or_else(|| {
+            self.add_endpoint(
+                hash,
+                origin,
+                &pattern.map_or_else(|| url::route(text, path), |pattern| pattern.clone().into_bytes()),
+            )
+        })
     }
 
     #[cold]
-    fn add_endpoint(&mut self, hash: u64, origin: Origin<'_>) -> u32 {
+    fn add_endpoint(&mut self, hash: u64, origin: Origin<'_>, route: &[u8]) -> u32 {
         let method = String::from_utf8_lossy(origin.method).to_ascii_uppercase();
         let host = String::from_utf8_lossy(origin.host).to_ascii_lowercase();
         let host = host.rsplit('@').next().unwrap_or_default();
         let host = host.strip_suffix(":443").or(host.strip_suffix(":80")).unwrap_or(host);
-        let route = String::from_utf8_lossy(&self.route);
+        let route = String::from_utf8_lossy(route);
         let endpoint = self.collector.names.lock().endpoint(&method, host, &redact::path(&route));
-        remember(&mut self.endpoints, hash, endpoint)
+        self.endpoints.insert(hash, endpoint)
     }
 
     /// The code's index, and the refusal that it names.
     pub fn error_code(&mut self, code: &[u8]) -> (u16, Option<Outcome>) {
         let hash = xxh3_64(code);
-        self.error_codes.get(&hash).copied().unwrap_or_else(|| {
+        self.error_codes.get(hash).unwrap_or_else(|| {
             let code = String::from_utf8_lossy(code);
             // A code is a short word. Anything longer is a message, which may quote the request.
             let is_code = code.len() <= 64 && code.split(' ').count() <= 4;
@@ -178,7 +199,7 @@ impl<'a> Sink<'a> {
             } else {
                 redact::MASK.into()
             });
-            remember(&mut self.error_codes, hash, (index, outcome::of_error_code(&code)))
+            self.error_codes.insert(hash, (index, outcome::of_error_code(&code)))
         })
     }
 
@@ -195,15 +216,26 @@ impl<'a> Sink<'a> {
         if self.pages[shard].capacity() - self.pages[shard].len() < packing::MAX_PACKED + text.len() {
             self.make_room(shard);
         }
-        packing::pack(&request, text, &mut self.pages[shard]);
+        let page = &mut self.pages[shard];
+        packing::pack(&request, text, page);
+        // There are too many pages for the processor to guess which will be written next.
+        prefetch(page, page.len() + 96);
     }
 
     #[cold]
     fn make_room(&mut self, shard: usize) {
-        // A shard's first page starts small, so that a short log touches little memory.
+        // A shard's first pages are small, so that a short log touches little memory.
         let capacity = (self.pages[shard].capacity() * 8).clamp(PAGE_BYTES / 64, PAGE_BYTES);
         self.seal(shard);
-        self.pages[shard].reserve_exact(capacity);
+        if capacity < PAGE_BYTES || self.pages[shard].capacity() > 0 {
+            return self.pages[shard].reserve_exact(capacity);
+        }
+        // Neighbouring shards are linked, and so freed, at about the same time. Pages that lie together can then be reused for tables.
+        let spare = &mut self.spare_pages[shard / NEIGHBOURS];
+        if spare.is_empty() {
+            spare.resize_with(2 * NEIGHBOURS, || Vec::with_capacity(PAGE_BYTES));
+        }
+        self.pages[shard] = spare.pop().unwrap_or_default();
     }
 
     fn seal(&mut self, shard: usize) {

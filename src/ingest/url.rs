@@ -1,8 +1,11 @@
 //! From a URL to the request's fingerprint and its route.
 
+use std::ops::Range;
+
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use super::scan::bytes::find;
+pub use super::scan::bytes::mix;
+use super::scan::bytes::{find, hash_of, slashes_and_digits};
 
 pub const ID: &[u8] = b"{id}";
 
@@ -22,7 +25,7 @@ pub struct Query<'a> {
 }
 
 impl<'a> Query<'a> {
-    pub fn read(text: &'a [u8], span: std::ops::Range<usize>) -> Self {
+    pub fn read(text: &'a [u8], span: Range<usize>) -> Self {
         let (mut query, mut at) = (Self::default(), span.start);
         while at < span.end {
             let end = find(text, at, span.end, [b'&']);
@@ -77,24 +80,54 @@ fn is_id(length: usize, digits: usize) -> bool {
     digits > 0 && (digits == length || length >= 16 || (digits >= 3 && length >= 6))
 }
 
-/// Writes `path` with its ids folded: `/orders/17/items` becomes `/orders/{id}/items`.
-#[inline]
-pub fn fold_ids(path: &[u8], route: &mut Vec<u8>) {
-    route.clear();
-    let (mut kept_from, mut segment, mut digits) = (0, 0, 0);
-    for at in 0..=path.len() {
-        let byte = path.get(at).copied().unwrap_or(b'/');
-        digits += usize::from(byte.is_ascii_digit());
-        if byte == b'/' {
-            if is_id(at - segment, digits) {
-                route.extend_from_slice(&path[kept_from..segment]);
-                route.extend_from_slice(ID);
-                kept_from = at;
+/// Calls `keep` with each stretch of the path between its ids. Only segments with a digit are looked at.
+#[inline(always)]
+fn around_ids(text: &[u8], path: Range<usize>, mut keep: impl FnMut(Range<usize>)) {
+    let (mut kept_from, mut from) = (path.start, path.start);
+    while from < path.end {
+        let (slashes, mut digits, length) = slashes_and_digits(text, from, path.end);
+        let mut next = from + length;
+        while digits != 0 {
+            let first = digits.trailing_zeros();
+            let (before, after) = (slashes & ((1 << first) - 1), slashes >> first);
+            if after != 0 || next == path.end {
+                let (start, end) = (64 - before.leading_zeros(), (first + after.trailing_zeros()).min(length as u32));
+                let own = digits & ((1 << end) - 1);
+                digits ^= own;
+                if is_id((end - start) as usize, own.count_ones() as usize) {
+                    keep(std::mem::replace(&mut kept_from, from + end as usize)..from + start as usize);
+                }
+            } else {
+                break;
             }
-            (segment, digits) = (at + 1, 0);
         }
+        // The next window begins with the segment that this one cut. One that fills a window is long enough for any digit to make it an id.
+        if next < path.end && slashes != 0 {
+            next = from + 64 - slashes.leading_zeros() as usize;
+        } else if next < path.end {
+            next = find(text, next, path.end, [b'/']);
+            if text[from..next].iter().any(u8::is_ascii_digit) {
+                keep(std::mem::replace(&mut kept_from, next)..from);
+            }
+        }
+        from = next;
     }
-    route.extend_from_slice(&path[kept_from..]);
+    keep(kept_from..path.end);
+}
+
+/// The path with its ids folded: `/orders/17/items` becomes `/orders/{id}/items`.
+pub fn route(text: &[u8], path: Range<usize>) -> Vec<u8> {
+    let mut parts = Vec::new();
+    around_ids(text, path, |kept| parts.push(&text[kept]));
+    parts.join(ID)
+}
+
+/// Tells routes apart without writing them out.
+#[inline(always)]
+pub fn route_hash(text: &[u8], path: Range<usize>) -> u64 {
+    let mut hash = 0;
+    around_ids(text, path, |kept| hash = mix(hash, hash_of(text, kept)));
+    hash
 }
 
 /// Whether `path` fits a user's route pattern, where `{name}` is one segment and a final `*` is the rest.
@@ -116,9 +149,26 @@ mod tests {
 
     #[test]
     fn ids_fold_and_versions_stay() {
-        let mut route = Vec::new();
-        fold_ids(b"/v2/users/17/oauth2/cus_83a11x/", &mut route);
-        assert_eq!(route, b"/v2/users/{id}/oauth2/{id}/");
+        let path = b"/v2/users/17/oauth2/cus_83a11x/";
+        assert_eq!(route(path, 0..path.len()), b"/v2/users/{id}/oauth2/{id}/");
+    }
+
+    #[test]
+    fn folding_by_windows_equals_folding_by_segments() {
+        use rand::{Rng, SeedableRng};
+        let mut random = rand::rngs::StdRng::seed_from_u64(1);
+        for _ in 0..5000 {
+            let alphabet =
+                [&b"/a1"[..], b"/aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa1", b"/111111111a"][random.random_range(0..3)];
+            let text: Vec<u8> = (0..200).map(|_| alphabet[random.random_range(0..alphabet.len())]).collect();
+            let path = 3..random.random_range(3..=200);
+            let fold = |segment: &[u8]| {
+                if is_id(segment.len(), segment.iter().filter(|it| it.is_ascii_digit()).count()) { ID } else { segment }
+                    .to_vec()
+            };
+            let expected: Vec<_> = text[path.clone()].split(|&byte| byte == b'/').map(fold).collect();
+            assert_eq!(route(&text, path), expected.join(&b'/'));
+        }
     }
 
     #[test]

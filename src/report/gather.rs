@@ -12,6 +12,7 @@ use crate::engine::derive::ALWAYS;
 use crate::engine::needs::Needs;
 use crate::engine::rules::{Finding, Rules};
 use crate::engine::{self, Engine, Judgement, Parameter, SAMPLES_SQL};
+use crate::ingest::catalog::BUILT_IN;
 use crate::request::{MINUTE, Micros, SECOND};
 use crate::words;
 
@@ -98,7 +99,7 @@ pub async fn build(engine: &Engine, judgement: Judgement, span: Range<Micros>) -
         skipped: tally.skipped.clone(),
         skipped_examples: tally.examples.clone(),
         failures: tally.failures.clone(),
-        formats: tally.formats.iter().cloned().collect(),
+        formats: tally.formats.iter().map(|name| title(name)).collect(),
         from,
         to: to.map(|to| words::timestamp(to.as_microsecond() + SECOND)),
     };
@@ -107,6 +108,10 @@ pub async fn build(engine: &Engine, judgement: Judgement, span: Range<Micros>) -
         Report { schema_version: SCHEMA_VERSION, input, summary, incidents, clients, findings, not_judged, timeline };
     verdict::pronounce(&mut report, tally);
     Ok(report)
+}
+
+fn title(format: &str) -> String {
+    BUILT_IN.iter().find(|known| known.name == format).map_or(format, |known| &known.title).to_owned()
 }
 
 fn totals(hours: &[Hour]) -> Summary {

@@ -83,6 +83,8 @@ pub struct Answer {
 pub struct Incident {
     /// `None` for all hosts together.
     pub host: Option<String>,
+    /// The hosts in words, where several but not all are in trouble.
+    pub hosts: Option<String>,
     pub kind: State,
     #[serde(alias = "began")]
     pub from: Timestamp,

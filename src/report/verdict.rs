@@ -84,7 +84,7 @@ pub fn who(incident: &Incident, library: Option<&Share>) -> Option<String> {
 
 impl Incident {
     pub fn verdict(&self) -> String {
-        let place = self.host.as_ref().map(|host| format!(" on {host}")).unwrap_or_default();
+        let place = self.host.as_ref().or(self.hosts.as_ref()).map(|host| format!(" on {host}")).unwrap_or_default();
         let failing = percent(self.overloaded + self.errors, self.requests);
         let what = match self.kind {
             State::RetryStorm => {
@@ -193,6 +193,9 @@ fn without_incident(report: &Report, input: &Tally) -> (State, String) {
         None if is_doubled(input) => cannot_tell("it seems to hold its lines twice"),
         None if is_errors_only(&report.summary) => cannot_tell("it holds only failures"),
         None if requests < FEWEST_REQUESTS => cannot_tell(&format!("it has only {}", counted(requests, "request"))),
+        None if input.requests + input.events == 0 => {
+            (State::Healthy, format!("No retry storm in these metrics; {load}."))
+        }
         None => (State::Healthy, format!("No retry storm, and no client seen retrying badly; {load}.")),
     }
 }
@@ -224,6 +227,7 @@ pub fn pronounce(report: &mut Report, input: &Tally) {
         if others == 0 { it.when() } else { format!("{} The worst of {} incidents.", it.when(), others + 1) }
     });
     let conduct = match report.accused_count() as u64 {
+        0 if input.requests + input.events == 0 => "Metrics do not show how single clients retry.".to_owned(),
         0 => "No client is seen retrying badly.".to_owned(),
         1 => "1 client retries badly.".to_owned(),
         accused => format!("{} clients retry badly.", count(accused)),

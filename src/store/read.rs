@@ -181,15 +181,14 @@ impl FileReader<'_> {
                     host.get(row).unwrap_or_default().as_bytes(),
                 )
             };
+            let mut endpoint = |path: &[u8]| sink.endpoint(origin(), path, 0..path.len());
             request.endpoint = if options.routes.is_empty() {
                 let key = (u128::from(method.keys[row]) << 64)
                     | u128::from(host.keys[row]) << 32
                     | u128::from(route.keys[row]);
-                *endpoints
-                    .entry(key)
-                    .or_insert_with(|| sink.endpoint(origin(), route.get(row).unwrap_or_default().as_bytes()))
+                *endpoints.entry(key).or_insert_with(|| endpoint(route.get(row).unwrap_or_default().as_bytes()))
             } else {
-                sink.endpoint(origin(), own_string(path, row))
+                endpoint(own_string(path, row))
             };
             self.text.clear();
             if options.keep_text || client_side {
@@ -215,7 +214,7 @@ fn fill_numbers(batch: &RecordBatch, requests: &mut [Request]) {
     fill::<Int64Type>(batch, "duration_us", requests, |request, value| {
         request.ended_at = request.ended_at.saturating_add(value.max(0))
     });
-    fill::<Int64Type>(batch, "status", requests, |request, value| request.status = value as u16 % 1000);
+    fill::<Int32Type>(batch, "status", requests, |request, value| request.status = value as u16 % 1000);
     fill::<Int64Type>(batch, "line", requests, |request, value| request.line = value as u32);
     fill::<Int64Type>(batch, "request_length", requests, |request, value| request.length = value as u32);
     fill::<Int64Type>(batch, "wait_ms", requests, |request, value| request.wait_ms = value as u32);

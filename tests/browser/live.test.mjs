@@ -32,7 +32,10 @@ test("a refresh keeps the open finding and the keyboard's place", async (t) => {
   await page.locator(".findings summary", { hasText: "hammering" }).first().press("Enter");
   const before = await region(page, "In plain words").textContent();
   await daemon.post(lines.slice(-500).join(""));
-  await page.waitForFunction((text) => document.querySelector("[aria-label='In plain words']").textContent !== text, before);
+  await page.waitForFunction(
+    (text) => document.querySelector("[aria-label='In plain words']").textContent !== text,
+    before,
+  );
   assert.equal(await page.locator(".findings details[open] > summary:focus").count(), 1);
 });
 
@@ -50,7 +53,12 @@ test("a lost connection is plain, and the page recovers", async (t) => {
 
 test("stale data never looks healthy", async (t) => {
   const daemon = await serve();
-  await daemon.post(stormUntilNow().split(/(?<=\n)/).slice(0, 1000).join(""));
+  await daemon.post(
+    stormUntilNow()
+      .split(/(?<=\n)/)
+      .slice(0, 1000)
+      .join(""),
+  );
   const page = await open(t, daemon.url);
   await shows(page.locator(".verdict.good"), "Healthy");
   // A real log takes minutes to count as stale.

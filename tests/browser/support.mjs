@@ -49,7 +49,9 @@ export function generate(fixture, ...args) {
 /** The lines so far of a storm that is at its height now. */
 export function stormUntilNow() {
   const now = Math.floor(Date.now() / 1000);
-  const lines = generate("storm.toml", "--start", String(now - MID_STORM)).trimEnd().split("\n");
+  const lines = generate("storm.toml", "--start", String(now - MID_STORM))
+    .trimEnd()
+    .split("\n");
   return `${lines.filter((line) => JSON.parse(line).time < now).join("\n")}\n`;
 }
 
@@ -64,7 +66,11 @@ export async function eventually(what, check) {
 
 /** Starts a server, and finds the address that it prints on stderr. */
 export async function startServer(program, args, addressPattern, env = {}) {
-  const child = spawn(program, args, { env: { ...process.env, ...env }, cwd: scratch, stdio: ["ignore", "ignore", "pipe"] });
+  const child = spawn(program, args, {
+    env: { ...process.env, ...env },
+    cwd: scratch,
+    stdio: ["ignore", "ignore", "pipe"],
+  });
   const closed = once(child, "close");
   const stop = () => {
     child.kill("SIGKILL");
@@ -83,15 +89,21 @@ export async function startServer(program, args, addressPattern, env = {}) {
 export async function serve(args = [], { token = "", listen = "127.0.0.1:0", data = scratchFolder() } = {}) {
   const all = ["serve", ...args, "--listen", listen, "--data-dir", data];
   const server = await startServer(BINARY, all, /http:\/\/(127\.0\.0\.1:\d+)/, { RETRYSCOPE_TOKEN: token });
-  const call = (path, options) => fetch(server.url + path, { ...options, headers: { Authorization: `Bearer ${token}` } });
+  const call = (path, options) =>
+    fetch(server.url + path, { ...options, headers: { Authorization: `Bearer ${token}` } });
   const health = async () => (await call("/api/v1/health")).json();
-  await eventually("the daemon to load", async () => (await call("/readyz")).ok && (await health()).state !== "loading");
+  await eventually(
+    "the daemon to load",
+    async () => (await call("/readyz")).ok && (await health()).state !== "loading",
+  );
   const post = async (body) => assert.ok((await call("/api/v1/logs", { method: "POST", body })).ok);
   return { ...server, data, health, post };
 }
 
 function onPath(program) {
-  const found = process.env.PATH.split(delimiter).map((folder) => join(folder, program)).find(existsSync);
+  const found = process.env.PATH.split(delimiter)
+    .map((folder) => join(folder, program))
+    .find(existsSync);
   return found ?? assert.fail(`${program} is not on the PATH`);
 }
 
@@ -102,7 +114,10 @@ export async function open(t, url, { expected, ...options } = {}) {
   context.setDefaultTimeout(PATIENCE);
   const page = await context.newPage();
   const errors = [];
-  page.on("console", (message) => message.type() === "error" && !expected?.test(message.text()) && errors.push(message.text()));
+  page.on(
+    "console",
+    (message) => message.type() === "error" && !expected?.test(message.text()) && errors.push(message.text()),
+  );
   page.on("pageerror", (error) => errors.push(error.stack));
   page.on("request", (request) => new URL(request.url()).origin !== new URL(url).origin && errors.push(request.url()));
   t.after(async () => {
@@ -141,7 +156,9 @@ export async function drag(page, from, to) {
 /** Presses a copy button, and returns what a paste then gives. */
 export async function copied(page, label) {
   await page.getByRole("button", { name: label }).click();
-  await page.evaluate(() => document.body.appendChild(Object.assign(document.createElement("textarea"), { id: "paste" })).focus());
+  await page.evaluate(() =>
+    document.body.appendChild(Object.assign(document.createElement("textarea"), { id: "paste" })).focus(),
+  );
   await page.keyboard.press("ControlOrMeta+V");
   const text = await page.inputValue("#paste");
   await page.locator("#paste").evaluate((field) => field.remove());

@@ -5,7 +5,19 @@ import { readFileSync } from "node:fs";
 import { test } from "node:test";
 import { pathToFileURL } from "node:url";
 
-import { copied, drag, generate, hashOf, open, region, retryscope, scratchFile, serve, shows, tile } from "./support.mjs";
+import {
+  copied,
+  drag,
+  generate,
+  hashOf,
+  open,
+  region,
+  retryscope,
+  scratchFile,
+  serve,
+  shows,
+  tile,
+} from "./support.mjs";
 
 const MARKUP = {
   client: `<img src=x onerror=alert(1)>'&#{{nonce}}`,
@@ -32,8 +44,14 @@ for (const [kind, url] of Object.entries({ daemon: `${daemon.url}/`, file })) {
     assert.match(await chart.locator(".level").textContent(), /^Capacity seen \d+\/s$/);
     assert.equal(await chart.locator(".band").first().textContent(), "Retry storm");
     assert.equal(await chart.locator("path.area").count(), 2);
-    assert.match(await region(page, "Worst clients").locator("tbody tr").first().textContent(), /inventory-sync.*hammering/);
-    assert.equal(await page.locator("#status .badge").textContent(), kind === "file" ? "Saved report" : "Finished export");
+    assert.match(
+      await region(page, "Worst clients").locator("tbody tr").first().textContent(),
+      /inventory-sync.*hammering/,
+    );
+    assert.equal(
+      await page.locator("#status .badge").textContent(),
+      kind === "file" ? "Saved report" : "Finished export",
+    );
   });
 
   test(`${kind}: a drag selects a range, which a link keeps and Back undoes`, async (t) => {
@@ -77,7 +95,10 @@ for (const [kind, url] of Object.entries({ daemon: `${daemon.url}/`, file })) {
     const middle = mark.x + mark.width / 2;
     assert.ok(wait.x < middle && middle < wait.x + wait.width);
     await shows(region(page, "Pause before each retry"), /\d,\d{3}/);
-    assert.equal(await copied(page, "Copy note"), await region(page, "Note for its owner").locator("pre").textContent());
+    assert.equal(
+      await copied(page, "Copy note"),
+      await region(page, "Note for its owner").locator("pre").textContent(),
+    );
     assert.match(await copied(page, "Copy snippet"), /limit_req/);
     await page.getByLabel("Gateway", { exact: true }).selectOption("haproxy");
     await shows(region(page, "Throttle it at the gateway"), "http-request");
@@ -133,7 +154,10 @@ test("the range menu takes presets and exact times", async (t) => {
 
 test("one host's capacity is not drawn against the load of all hosts", async (t) => {
   const hosts = scratchFile("hosts.log", generate("accuracy/one-dying-host.toml"));
-  const page = await open(t, pathToFileURL(scratchFile("hosts.html", retryscope("analyze", hosts, "--output", "html"))).href);
+  const page = await open(
+    t,
+    pathToFileURL(scratchFile("hosts.html", retryscope("analyze", hosts, "--output", "html"))).href,
+  );
   await shows(region(page, "Requests per second"), "This is all hosts together");
   assert.equal(await page.locator(".level").count(), 0);
 });
@@ -158,8 +182,16 @@ test("the console runs a query, downloads it, and explains a mistake", async (t)
   await shows(region(page, "Result"), `total${report.summary.requests}`);
   assert.match(hashOf(page).get("sql"), /AS total/);
 
-  const [download] = await Promise.all([page.waitForEvent("download"), page.getByRole("button", { name: "Download CSV" }).click()]);
-  assert.deepEqual(readFileSync(await download.path(), "utf8").trim().split(/\s+/), ["total", String(report.summary.requests)]);
+  const [download] = await Promise.all([
+    page.waitForEvent("download"),
+    page.getByRole("button", { name: "Download CSV" }).click(),
+  ]);
+  assert.deepEqual(
+    readFileSync(await download.path(), "utf8")
+      .trim()
+      .split(/\s+/),
+    ["total", String(report.summary.requests)],
+  );
   await region(page, "Named reports").getByRole("link", { name: "top_retrying_clients" }).click();
   await shows(region(page, "Result"), "billing-worker");
 
@@ -180,7 +212,10 @@ test("a finding opens the SQL behind it, which gives its row", async (t) => {
 test("a saved report gives a finding's SQL as a command", async (t) => {
   const page = await open(t, `${file}#client=inventory-sync`);
   await page.getByRole("link", { name: "SQL behind hammering" }).click();
-  assert.match(await copied(page, "Copy as a command"), /^retryscope query -- 'SELECT .*client = '\\''inventory-sync'\\''' $/s);
+  assert.match(
+    await copied(page, "Copy as a command"),
+    /^retryscope query -- 'SELECT .*client = '\\''inventory-sync'\\''' $/s,
+  );
 });
 
 test("a saved report says how to see a client that it leaves out", async (t) => {

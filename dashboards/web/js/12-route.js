@@ -17,7 +17,8 @@ const NO_RANGE = { from: null, to: null, last: null };
 
 function currentRoute() {
   const hash = new URLSearchParams(location.hash.slice(1));
-  const time = (/** @type {string} */ name) => (/^\d{1,14}$/.test(hash.get(name) ?? "") ? Number(hash.get(name)) : null);
+  const time = (/** @type {string} */ name) =>
+    /^\d{1,14}$/.test(hash.get(name) ?? "") ? Number(hash.get(name)) : null;
   const [from, to, last] = [time("from"), time("to"), hash.get("last") ?? ""];
   return {
     view: hash.has("client") ? "client" : (hash.get("view") ?? "overview"),

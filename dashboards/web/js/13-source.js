@@ -27,17 +27,27 @@ class ApiError extends Error {
  */
 async function request(method, path, body) {
   const token = sessionStorage.getItem(TOKEN_KEY);
-  const headers = { ...(token && { Authorization: `Bearer ${token}` }), ...(body && { "Content-Type": "application/json" }) };
+  const headers = {
+    ...(token && { Authorization: `Bearer ${token}` }),
+    ...(body && { "Content-Type": "application/json" }),
+  };
   const signal = method === "GET" ? AbortSignal.timeout(path === "health" ? HEALTH_TIMEOUT : READ_TIMEOUT) : null;
   let response, text;
   try {
-    response = await fetch(`api/v1/${path}`, { method, headers, signal, body: JSON.stringify(body), cache: "no-store" });
+    response = await fetch(`api/v1/${path}`, {
+      method,
+      headers,
+      signal,
+      body: JSON.stringify(body),
+      cache: "no-store",
+    });
     text = await response.text();
   } catch {
     throw new ApiError(0, "The daemon does not answer.");
   }
   if (response.ok) return text;
-  if (response.headers.get("Content-Type")?.includes("json")) throw new ApiError(response.status, JSON.parse(text).error);
+  if (response.headers.get("Content-Type")?.includes("json"))
+    throw new ApiError(response.status, JSON.parse(text).error);
   // A 5xx that is not JSON comes from a proxy that cannot reach the daemon.
   throw new ApiError(response.status >= 500 ? 0 : response.status, `The server answered ${response.status}.`);
 }

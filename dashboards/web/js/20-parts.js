@@ -46,7 +46,11 @@ function table(headings, rows) {
   const labels = headings.map((heading) => heading.replace(/^#/, ""));
   const head = labels.map((label, column) => el("th", { scope: "col", class: kinds[column] }, label));
   const body = rows.map((row) =>
-    el("tr", "", row.map((cell, column) => el("td", { class: kinds[column], "data-label": labels[column] }, cell))),
+    el(
+      "tr",
+      "",
+      row.map((cell, column) => el("td", { class: kinds[column], "data-label": labels[column] }, cell)),
+    ),
   );
   return el("table", "stacking", el("thead", "", el("tr", "", head)), el("tbody", "", body));
 }

@@ -110,7 +110,11 @@ function timeChart(chart, ...notes) {
   // Each area reaches down to zero, so the tallest is painted first.
   const areas = layers.filter(({ one }) => one.shape === "area").reverse();
   const paths = [...areas, ...layers.filter(({ one }) => one.shape === "line")].map(({ one, values }) =>
-    seriesPath(chart, one, values.map((value) => value / top)),
+    seriesPath(
+      chart,
+      one,
+      values.map((value) => value / top),
+    ),
   );
   const plot = el(
     "div",
@@ -127,7 +131,12 @@ function timeChart(chart, ...notes) {
 
 /** @type {Series[]} */
 const LOAD_SERIES = [
-  { label: "First attempts (real demand)", name: "first", shape: "area", value: (bin) => firstAttempts(bin) / bin.seconds },
+  {
+    label: "First attempts (real demand)",
+    name: "first",
+    shape: "area",
+    value: (bin) => firstAttempts(bin) / bin.seconds,
+  },
   { label: "Retries", name: "retries", shape: "area", value: (bin) => bin.retries / bin.seconds },
   { label: "Succeeded (goodput)", name: "goodput", shape: "line", value: (bin) => bin.succeeded / bin.seconds },
 ];

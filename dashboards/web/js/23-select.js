@@ -77,7 +77,9 @@ function makeSelectable(plot, chart) {
     plot.setPointerCapture(event.pointerId);
     moveTo(timeOf(event), timeOf(event));
   });
-  plot.addEventListener("pointermove", (event) => moveTo(timeOf(event), event.buttons ? (mine()?.anchor ?? null) : null));
+  plot.addEventListener("pointermove", (event) =>
+    moveTo(timeOf(event), event.buttons ? (mine()?.anchor ?? null) : null),
+  );
   plot.addEventListener("pointerup", (event) => {
     if (Math.abs(event.clientX - pressedAt) >= LEAST_DRAG_PIXELS) zoom();
     else moveTo(timeOf(event), null);
@@ -102,6 +104,9 @@ function makeSelectable(plot, chart) {
   });
 
   const help = "Arrow keys read values, Shift and arrows select a range, and Enter zooms to it.";
-  fill(plot, { tabindex: 0, role: "application", "data-key": title, "aria-label": `${title}. ${help}` }, [cursor, tooltip]);
+  fill(plot, { tabindex: 0, role: "application", "data-key": title, "aria-label": `${title}. ${help}` }, [
+    cursor,
+    tooltip,
+  ]);
   show();
 }

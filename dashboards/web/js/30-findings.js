@@ -55,7 +55,11 @@ function withMargin({ from, to }) {
 /** @param {[string, Child][]} entries Those with no content are left out. */
 function definitions(entries) {
   const filled = entries.filter(([, content]) => nodesOf(content).some(Boolean));
-  return el("dl", "definitions", filled.map(([term, content]) => el("div", "", el("dt", "", term), el("dd", "", content))));
+  return el(
+    "dl",
+    "definitions",
+    filled.map(([term, content]) => el("div", "", el("dt", "", term), el("dd", "", content))),
+  );
 }
 
 /**
@@ -71,7 +75,13 @@ function findingList(findings, schema) {
       el("b", "", spaced(finding.rule)),
       el("span", "", !isOwnPage && finding.client !== null && el("b", "", `${finding.client}: `), finding.summary),
     ];
-    const key = JSON.stringify([finding.rule, finding.client, finding.evidence.host, finding.evidence.route, finding.from]);
+    const key = JSON.stringify([
+      finding.rule,
+      finding.client,
+      finding.evidence.host,
+      finding.evidence.route,
+      finding.from,
+    ]);
     const href = rule && viewLink({ view: "sql", sql: sqlBehind(rule.sql, finding.client) });
     return el(
       "li",
@@ -91,6 +101,7 @@ function findingList(findings, schema) {
  * @param {Schema} schema
  */
 function offenceChips(offences, schema) {
-  const chip = (/** @type {string} */ name) => el("span", { class: "chip", title: ruleNamed(schema, name)?.finds }, spaced(name));
+  const chip = (/** @type {string} */ name) =>
+    el("span", { class: "chip", title: ruleNamed(schema, name)?.finds }, spaced(name));
   return el("span", "chips", offences.length ? offences.map(chip) : el("span", "hint", "none seen"));
 }

@@ -65,7 +65,12 @@ function alertItem(alert) {
       alert.silenced && el("span", "chip", "silenced"),
     ),
     el("p", "", alert.summary),
-    alert.clients.length > 0 && el("ul", "culprits", alert.clients.map((client) => el("li", "", client))),
+    alert.clients.length > 0 &&
+      el(
+        "ul",
+        "culprits",
+        alert.clients.map((client) => el("li", "", client)),
+      ),
     !to && hint(prose(alert.action), " ", el("a", { href }, "See it on the overview")),
     !to && !alert.silenced && silenceForm(alert),
   );
@@ -84,7 +89,8 @@ function alertsView({ alerts, silences }) {
   const resolved = alerts.filter((alert) => alert.state === "resolved");
   return [
     card("Open alerts", null, open.length ? list(open) : hint("No alert is firing or pending.")),
-    silences.length > 0 && card("Silences", null, table(["Rule", "Host", "Until", "Reason", ""], silences.map(silenceRow))),
+    silences.length > 0 &&
+      card("Silences", null, table(["Rule", "Host", "Until", "Reason", ""], silences.map(silenceRow))),
     resolved.length > 0 && card("Resolved", null, firstFew("alert", resolved, 10, list)),
   ];
 }

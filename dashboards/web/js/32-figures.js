@@ -10,11 +10,19 @@ const DOMINANT_SHARE = 0.7;
  */
 function incidentTiles(incident, summary) {
   const { capacity, demand, requests } = incident;
-  const fit = capacity === null ? "capacity unknown" : `${demand <= capacity ? "within" : "above"} the ${rate(capacity)} capacity seen`;
+  const fit =
+    capacity === null
+      ? "capacity unknown"
+      : `${demand <= capacity ? "within" : "above"} the ${rate(capacity)} capacity seen`;
   const overall = (/** @type {number} */ part) => `of requests; ${percent(part / summary.requests)} overall`;
   const amplification = summary.requests / Math.max(1, firstAttempts(summary));
   return [
-    tile("Amplification", times(incident.amplification), `load ÷ real demand; ${times(amplification)} overall`, "retries"),
+    tile(
+      "Amplification",
+      times(incident.amplification),
+      `load ÷ real demand; ${times(amplification)} overall`,
+      "retries",
+    ),
     tile("Real demand", rate(demand), fit, "first"),
     tile("Goodput", rate(incident.goodput), `succeeded, of ${rate(incident.offered)} sent`, "goodput line"),
     tile("Rate limited (429)", percent(incident.throttled / requests), overall(summary.throttled), "throttled line"),
@@ -81,7 +89,15 @@ function loadChart(report, span) {
   const { level, note } = capacityOf(report, span);
   const bins = binned(report.timeline, span);
   return timeChart(
-    { title: "Requests per second", span, bins, series: LOAD_SERIES, format: compactRate, incidents: report.incidents, level },
+    {
+      title: "Requests per second",
+      span,
+      bins,
+      series: LOAD_SERIES,
+      format: compactRate,
+      incidents: report.incidents,
+      level,
+    },
     hint("Drag across a chart to zoom the whole page. ", note),
   );
 }
@@ -98,7 +114,15 @@ function ratioChart({ timeline, incidents }, span) {
     { label: "Overloaded (503)", name: "overloaded", shape: "line", value: (bin) => bin.status_503 / bin.requests },
   ];
   const bins = binned(timeline, span, MOST_BINS / 2);
-  const chart = timeChart({ title: "Share of requests", span, bins, series, format: percent, incidents, leastTop: 0.2 });
+  const chart = timeChart({
+    title: "Share of requests",
+    span,
+    bins,
+    series,
+    format: percent,
+    incidents,
+    leastTop: 0.2,
+  });
   chart.classList.add("short");
   return chart;
 }

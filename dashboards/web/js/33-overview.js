@@ -19,8 +19,13 @@ const ADVICE = {
 function verdictPanel({ summary, incidents: [worst], not_judged }, isCurrent, alerts) {
   const isOutdated = summary.state === "healthy" && !isCurrent;
   const { label, tone } = isOutdated ? VERDICTS.cannot_tell : VERDICTS[summary.state];
-  const when = worst && el("b", "", worst.ongoing ? "Still going at the last request" : `Ended at ${clock(worst.to)} UTC`);
-  const blind = el("a", { href: viewLink({ view: "health" }) }, `${counted(not_judged.length, "rule")} could not judge`);
+  const when =
+    worst && el("b", "", worst.ongoing ? "Still going at the last request" : `Ended at ${clock(worst.to)} UTC`);
+  const blind = el(
+    "a",
+    { href: viewLink({ view: "health" }) },
+    `${counted(not_judged.length, "rule")} could not judge`,
+  );
   return el(
     "section",
     { class: `verdict ${tone}`, "aria-label": "Verdict" },
@@ -83,13 +88,22 @@ function incidentsCard(incidents) {
     times(incident.amplification),
     ADVICE[incident.advice],
   ];
-  const draw = (/** @type {Incident[]} */ some) => table(["Kind", "Host", "When", "#Amplification", "What to do"], some.map(row));
+  const draw = (/** @type {Incident[]} */ some) =>
+    table(["Kind", "Host", "When", "#Amplification", "What to do"], some.map(row));
   return card("Incidents", hint("The worst first"), firstFew("incident", incidents, 5, draw));
 }
 
 function emptyRange() {
-  const reset = el("a", { href: linkWith(embedded ? NO_RANGE : { ...NO_RANGE, last: "all" }), class: "button" }, "Show all the data");
-  return emptyState("No requests in this time range", hint("That is not the same as healthy: there is nothing to judge."), reset);
+  const reset = el(
+    "a",
+    { href: linkWith(embedded ? NO_RANGE : { ...NO_RANGE, last: "all" }), class: "button" },
+    "Show all the data",
+  );
+  return emptyState(
+    "No requests in this time range",
+    hint("That is not the same as healthy: there is nothing to judge."),
+    reset,
+  );
 }
 
 /**
@@ -105,7 +119,12 @@ function overviewView(report, schema, alerts, isCurrent) {
   return [
     verdictPanel(report, isCurrent, alerts),
     figures(report, span),
-    el("div", "columns wide-left", el("div", "stack", loadChart(report, span), ratioChart(report, span)), answersCard(report)),
+    el(
+      "div",
+      "columns wide-left",
+      el("div", "stack", loadChart(report, span), ratioChart(report, span)),
+      answersCard(report),
+    ),
     clientsCard(report, schema),
     findings.length > 0 && card("Findings", hint("Open one for its fix and evidence"), findingList(findings, schema)),
     incidents.length > 0 && incidentsCard(incidents),

@@ -10,7 +10,10 @@ function stepsOf(attempts) {
   const since = (/** @type {string} */ time) => (Date.parse(time) - Date.parse(attempts[0].started_at)) / SECOND;
   return attempts.map((attempt, index) => {
     // Parallel retries share a number, and all follow the same response.
-    const before = attempts.slice(0, index).filter((other) => other.attempt < attempt.attempt).pop();
+    const before = attempts
+      .slice(0, index)
+      .filter((other) => other.attempt < attempt.attempt)
+      .pop();
     const wait = before?.retry_after ? { from: since(before.ended_at), seconds: before.retry_after } : null;
     return { attempt, at: since(attempt.started_at), wait };
   });
@@ -33,7 +36,12 @@ function waterfall(steps) {
     return el(
       "li",
       { title: `${attempt.source}:${attempt.line}` },
-      el("span", "", el("span", "hint", `#${attempt.attempt} `), attempt.status ? String(attempt.status) : attempt.outcome),
+      el(
+        "span",
+        "",
+        el("span", "hint", `#${attempt.attempt} `),
+        attempt.status ? String(attempt.status) : attempt.outcome,
+      ),
       el(
         "span",
         "track",
@@ -43,7 +51,9 @@ function waterfall(steps) {
       el("span", "said", stepWords(step)),
     );
   };
-  const axis = horizontalAxis(ticks.map((tick) => ({ place: placeIn(span, tick), label: `${Number(tick.toPrecision(3))} s` })));
+  const axis = horizontalAxis(
+    ticks.map((tick) => ({ place: placeIn(span, tick), label: `${Number(tick.toPrecision(3))} s` })),
+  );
   return el("ol", "waterfall", steps.map(row), el("li", { "aria-hidden": true }, el("span", ""), axis));
 }
 
@@ -70,9 +80,18 @@ function chainsCard(chains) {
   const hasWaits = chains.some((chain) => chain.attempts.some((attempt) => attempt.retry_after));
   const key = legend([
     { name: "mark", label: "Attempt" },
-    ...(hasWaits ? [{ name: "wait", label: "Wait asked for (Retry-After)" }, { name: "mark early", label: "Too early" }] : []),
+    ...(hasWaits
+      ? [
+          { name: "wait", label: "Wait asked for (Retry-After)" },
+          { name: "mark early", label: "Too early" },
+        ]
+      : []),
   ]);
-  return card("Retry chains", key, firstFew("chain", chains, 3, (some) => some.map(chainFigure)));
+  return card(
+    "Retry chains",
+    key,
+    firstFew("chain", chains, 3, (some) => some.map(chainFigure)),
+  );
 }
 
 /** @param {GapBucket} bucket */
@@ -97,6 +116,11 @@ function gapsCard(gaps) {
     ),
   );
   const hasEarly = gaps.some((bucket) => bucket.early > 0);
-  const key = hasEarly && legend([{ name: "retries", label: "Too early" }, { name: "first", label: "Other retries" }]);
+  const key =
+    hasEarly &&
+    legend([
+      { name: "retries", label: "Too early" },
+      { name: "first", label: "Other retries" },
+    ]);
   return card("Pause before each retry", key, el("ol", "histogram", rows));
 }

@@ -18,7 +18,16 @@ function throttleCard({ throttle, throttle_refusal }) {
     chosenGateway = gateway.value;
     snippet.textContent = throttle[chosenGateway];
   });
-  return card(title, el("span", "inline", gateway, copyButton("Copy snippet", () => throttle[chosenGateway])), snippet);
+  return card(
+    title,
+    el(
+      "span",
+      "inline",
+      gateway,
+      copyButton("Copy snippet", () => throttle[chosenGateway]),
+    ),
+    snippet,
+  );
 }
 
 /**
@@ -33,9 +42,15 @@ function clientHeading(client, schema) {
   return el(
     "section",
     { class: `verdict ${tone}`, "aria-label": "Client" },
-    el("div", "inline", el("h1", "", client.client), offences.length ? offenceChips(offences, schema) : badge("unknown", "No offence seen")),
+    el(
+      "div",
+      "inline",
+      el("h1", "", client.client),
+      offences.length ? offenceChips(offences, schema) : badge("unknown", "No offence seen"),
+    ),
     known && hint(known),
-    client.policy.words.length > 0 && el("p", "policy", el("b", "", "Apparent policy: "), prose(client.policy.words.join(" "))),
+    client.policy.words.length > 0 &&
+      el("p", "policy", el("b", "", "Apparent policy: "), prose(client.policy.words.join(" "))),
     client.by_address && el("p", "caveat", "Known only by its address, which several users may share."),
   );
 }
@@ -81,7 +96,10 @@ function unknownClient(name, report, schema) {
   const why = embedded
     ? "This file details only its worst clients. For any other, run `retryscope explain CLIENT PATH…` on the logs."
     : "No request from this client is known in this time range.";
-  return [emptyState(name, hint(prose(why))), findings.length > 0 && card("Findings", null, findingList(findings, schema))];
+  return [
+    emptyState(name, hint(prose(why))),
+    findings.length > 0 && card("Findings", null, findingList(findings, schema)),
+  ];
 }
 
 /**
@@ -93,13 +111,20 @@ function clientView(client, report, schema) {
   const back = el("a", { href: viewLink({}), class: "back" }, "← Overview");
   if (!client) return [back, unknownClient(currentRoute().client, report, schema)];
   const chart = clientChart(client, report);
-  const note = card("Note for its owner", copyButton("Copy note", () => client.note), codeBlock(client.note));
+  const note = card(
+    "Note for its owner",
+    copyButton("Copy note", () => client.note),
+    codeBlock(client.note),
+  );
   return [
     back,
     clientHeading(client, schema),
     clientTiles(client),
-    client.chains.length ? el("div", "columns", chainsCard(client.chains), el("div", "stack", gapsCard(client.gaps), chart)) : chart,
-    client.findings.length > 0 && card("Findings", hint("Open one for its fix and evidence"), findingList(client.findings, schema)),
+    client.chains.length
+      ? el("div", "columns", chainsCard(client.chains), el("div", "stack", gapsCard(client.gaps), chart))
+      : chart,
+    client.findings.length > 0 &&
+      card("Findings", hint("Open one for its fix and evidence"), findingList(client.findings, schema)),
     el("div", "columns top-aligned", note, throttleCard(client)),
   ];
 }

@@ -1,6 +1,7 @@
 // The SQL console. In a file there is no engine to ask, so it shows the SQL and how to run it.
 
-const FIRST_QUERY = "SELECT client,\n  count(*) AS retries,\n  round(median(gap), 2) AS median_gap\nFROM attempts\nWHERE confident AND attempt > 1\nGROUP BY client\nORDER BY retries DESC\nLIMIT 20";
+const FIRST_QUERY =
+  "SELECT client,\n  count(*) AS retries,\n  round(median(gap), 2) AS median_gap\nFROM attempts\nWHERE confident AND attempt > 1\nGROUP BY client\nORDER BY retries DESC\nLIMIT 20";
 const ROWS_SHOWN = 1000;
 
 /** Edits not yet run, and the SQL that they began from, so that a change of range or theme keeps them. */
@@ -20,7 +21,13 @@ function resultTable({ columns, rows, truncated, seconds }) {
     return column === "client" && typeof value === "string" ? clientLink(value) : cellText(value);
   };
   const head = columns.map((column, index) => el("th", { scope: "col", class: kinds[index] }, column));
-  const body = shown.map((row) => el("tr", "", columns.map((column, index) => el("td", kinds[index], cell(column, row[column])))));
+  const body = shown.map((row) =>
+    el(
+      "tr",
+      "",
+      columns.map((column, index) => el("td", kinds[index], cell(column, row[column]))),
+    ),
+  );
   const isPartial = truncated || rows.length > shown.length;
   return [
     hint(isPartial && "The first ", `${counted(shown.length, "row")}, in ${duration(seconds)}`),
@@ -53,7 +60,8 @@ function queryRange(health) {
 function queryControls(editor) {
   const output = el("div", { class: "stack", "aria-live": "polite" });
   const failure = (/** @type {unknown} */ error) => el("pre", { class: "error", role: "alert" }, messageOf(error));
-  const ask = (/** @type {object} */ more) => request("POST", "query", { sql: editor.value, ...queryRange(shared.health), ...more });
+  const ask = (/** @type {object} */ more) =>
+    request("POST", "query", { sql: editor.value, ...queryRange(shared.health), ...more });
   let latest = 0;
 
   const run = async () => {
@@ -73,8 +81,14 @@ function queryControls(editor) {
     run();
   });
   queueMicrotask(run);
-  const buttons = [el("button", { class: "primary", onclick: run }, "Run"), el("button", { onclick: download }, "Download CSV")];
-  return [el("div", "inline", buttons, hint("Ctrl+Enter runs it. Queries only read, and cover the selected time range.")), output];
+  const buttons = [
+    el("button", { class: "primary", onclick: run }, "Run"),
+    el("button", { onclick: download }, "Download CSV"),
+  ];
+  return [
+    el("div", "inline", buttons, hint("Ctrl+Enter runs it. Queries only read, and cover the selected time range.")),
+    output,
+  ];
 }
 
 /** @param {HTMLTextAreaElement} editor */
@@ -84,22 +98,42 @@ function offlineControls(editor) {
     "div",
     "inline",
     copyButton("Copy as a command", command),
-    hint(prose("This file holds results, not the logs. Run the SQL with `retryscope query SQL PATH…` where the logs are.")),
+    hint(
+      prose("This file holds results, not the logs. Run the SQL with `retryscope query SQL PATH…` where the logs are."),
+    ),
   );
 }
 
 /** @param {Schema} schema */
 function referenceCards({ tables, reports, rules }) {
-  const link = (/** @type {string} */ name, /** @type {string} */ sql) => el("a", { href: viewLink({ view: "sql", sql }) }, name);
+  const link = (/** @type {string} */ name, /** @type {string} */ sql) =>
+    el("a", { href: viewLink({ view: "sql", sql }) }, name);
   const entry = (/** @type {Child} */ name, /** @type {string} */ about) => el("li", "", name, hint(prose(about)));
   const tableFold = (/** @type {Schema["tables"][number]} */ { name, about, columns }) =>
     fold(`table ${name}`, el("code", "", name), () => [
       hint(prose(about), " ", link("See some rows", `SELECT * FROM ${name} LIMIT 100`)),
-      el("ul", "reference", columns.map((column) => entry(el("code", "", column.name), column.about))),
+      el(
+        "ul",
+        "reference",
+        columns.map((column) => entry(el("code", "", column.name), column.about)),
+      ),
     ]);
-  const ruleList = () => el("ul", "reference", rules.map(({ name, finds, sql }) => entry(link(name, sql), finds)));
+  const ruleList = () =>
+    el(
+      "ul",
+      "reference",
+      rules.map(({ name, finds, sql }) => entry(link(name, sql), finds)),
+    );
   return [
-    card("Named reports", null, el("ul", "reference scroll", reports.map(({ name, about, sql }) => entry(link(name, sql), about)))),
+    card(
+      "Named reports",
+      null,
+      el(
+        "ul",
+        "reference scroll",
+        reports.map(({ name, about, sql }) => entry(link(name, sql), about)),
+      ),
+    ),
     card("Tables", null, el("div", "", tables.map(tableFold))),
     card("Rules", null, fold("rules", `The SQL of ${counted(rules.length, "rule")}`, ruleList)),
   ];
@@ -110,7 +144,11 @@ function consoleView(schema) {
   const linked = () => currentRoute().sql || FIRST_QUERY;
   const sql = draft.of === linked() ? draft.text : linked();
   const rows = Math.min(20, Math.max(7, sql.split("\n").length + 1));
-  const editor = el("textarea", { "aria-label": "SQL", rows, spellcheck: false, autocapitalize: "off", wrap: "off" }, sql);
+  const editor = el(
+    "textarea",
+    { "aria-label": "SQL", rows, spellcheck: false, autocapitalize: "off", wrap: "off" },
+    sql,
+  );
   editor.addEventListener("input", () => (draft = { of: linked(), text: editor.value }));
   const query = card("Query", null, editor, embedded ? offlineControls(editor) : queryControls(editor));
   return el("div", "columns wide-left top-aligned", query, el("div", "stack", referenceCards(schema)));

@@ -3,9 +3,17 @@
 /** @type {Record<Health["state"], Label & { about: string }>} */
 const DATA_STATES = {
   live: { label: "Live", tone: "good", about: "Log lines are arriving." },
-  finished: { label: "Finished export", tone: "info", about: "The log is an export of the past, and nothing new is arriving." },
+  finished: {
+    label: "Finished export",
+    tone: "info",
+    about: "The log is an export of the past, and nothing new is arriving.",
+  },
   loading: { label: "Loading", tone: "unknown", about: "The daemon is still reading its logs." },
-  stale: { label: "Stale data", tone: "warning", about: "The log has gone quiet or fallen behind, so a storm could be missed." },
+  stale: {
+    label: "Stale data",
+    tone: "warning",
+    about: "The log has gone quiet or fallen behind, so a storm could be missed.",
+  },
   no_data: { label: "No data", tone: "unknown", about: "No request has been read, so nothing can be judged." },
 };
 
@@ -22,10 +30,16 @@ function lineTiles({ lines, used, skipped }) {
 function skippedCard({ skipped, skipped_examples }) {
   const rows = Object.entries(skipped).map(([reason, size]) => {
     const examples = skipped_examples.filter((example) => example.reason === reason).slice(0, 3);
-    const where = examples.map(({ source, line, text }) => el("p", "", el("span", "hint", `${source}:${line} `), el("code", "", text)));
+    const where = examples.map(({ source, line, text }) =>
+      el("p", "", el("span", "hint", `${source}:${line} `), el("code", "", text)),
+    );
     return [spaced(reason), count(size), where];
   });
-  return card("Skipped lines", null, rows.length ? table(["Reason", "#Lines", "Examples"], rows) : hint("No line was skipped."));
+  return card(
+    "Skipped lines",
+    null,
+    rows.length ? table(["Reason", "#Lines", "Examples"], rows) : hint("No line was skipped."),
+  );
 }
 
 /**
@@ -36,8 +50,13 @@ function notJudgedCard(rules, hasData) {
   const title = "Rules that cannot judge";
   if (!hasData) return card(title, null, hint("No rule can judge until there are requests."));
   if (rules.length === 0) return card(title, null, hint("Every rule could judge this log."));
-  const rows = rules.map(({ rule, reason, failed }) => [spaced(rule), [failed && badge("critical", "failed"), " ", reason]]);
-  const advice = hint(prose("Their silence is not an all-clear. `retryscope inspect` prints the log fields that they need."));
+  const rows = rules.map(({ rule, reason, failed }) => [
+    spaced(rule),
+    [failed && badge("critical", "failed"), " ", reason],
+  ]);
+  const advice = hint(
+    prose("Their silence is not an all-clear. `retryscope inspect` prints the log fields that they need."),
+  );
   return card(title, null, table(["Rule", "Why"], rows), advice);
 }
 
@@ -62,7 +81,11 @@ function notifiersCard(notifiers) {
     ...[sent, failed, dropped, queued].map(count),
   ]);
   const none = hint("None is configured, so alerts reach only this page and the metrics.");
-  return card("Notifiers", null, rows.length ? table(["Notifier", "#Sent", "#Failed", "#Dropped", "#Queued"], rows) : none);
+  return card(
+    "Notifiers",
+    null,
+    rows.length ? table(["Notifier", "#Sent", "#Failed", "#Dropped", "#Queued"], rows) : none,
+  );
 }
 
 /**
@@ -83,7 +106,8 @@ function healthHeading({ label, tone, about }, from, to, problems) {
 
 /** @param {Health} health */
 function healthView(health) {
-  const age = (/** @type {number | null} */ seconds) => (seconds === null ? "–" : duration(Math.max(0, Math.round(seconds))));
+  const age = (/** @type {number | null} */ seconds) =>
+    seconds === null ? "–" : duration(Math.max(0, Math.round(seconds)));
   return [
     healthHeading(DATA_STATES[health.state], health.first_at, health.last_at, health.problems),
     el(
@@ -96,7 +120,12 @@ function healthView(health) {
       tile("Stored", bytes(health.stored_bytes), "on disk"),
     ),
     sourcesCard(health.sources),
-    el("div", "columns", notJudgedCard(health.not_judged, health.used > 0 || health.last_at !== null), skippedCard(health)),
+    el(
+      "div",
+      "columns",
+      notJudgedCard(health.not_judged, health.used > 0 || health.last_at !== null),
+      skippedCard(health),
+    ),
     notifiersCard(health.notifiers),
   ];
 }
@@ -105,7 +134,10 @@ function healthView(health) {
 function fileHealthView({ input, not_judged, summary }) {
   const about = `A snapshot of ${counted(input.lines, "log line")}. It does not refresh.`;
   return [
-    healthHeading({ label: "Saved report", tone: "info", about }, input.from, input.to, [...input.failures, ...summary.caveats]),
+    healthHeading({ label: "Saved report", tone: "info", about }, input.from, input.to, [
+      ...input.failures,
+      ...summary.caveats,
+    ]),
     el("dl", "tiles", lineTiles(input), tile("Read as", input.formats.join(", ") || "–", "the log format")),
     el("div", "columns", notJudgedCard(not_judged, summary.requests > 0), skippedCard(input)),
   ];

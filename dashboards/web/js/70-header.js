@@ -24,10 +24,23 @@ function defaultRangeLabel() {
 function rangeForm() {
   const shown = { ...shared.extent, ...requestedRange(shared.health) };
   const field = (/** @type {number | undefined} */ time) =>
-    el("input", { type: "datetime-local", step: 1, required: "", value: time ? `${dayOf(time)}T${clock(time)}` : null });
+    el("input", {
+      type: "datetime-local",
+      step: 1,
+      required: "",
+      value: time ? `${dayOf(time)}T${clock(time)}` : null,
+    });
   const [from, to] = [field(shown.from), field(shown.to)];
-  const form = el("form", "stack", el("label", "", "From (UTC)", from), el("label", "", "To (UTC)", to), el("button", "", "Apply"));
-  form.addEventListener("input", () => to.setCustomValidity(to.valueAsNumber > from.valueAsNumber ? "" : "The end must follow the start."));
+  const form = el(
+    "form",
+    "stack",
+    el("label", "", "From (UTC)", from),
+    el("label", "", "To (UTC)", to),
+    el("button", "", "Apply"),
+  );
+  form.addEventListener("input", () =>
+    to.setCustomValidity(to.valueAsNumber > from.valueAsNumber ? "" : "The end must follow the start."),
+  );
   form.addEventListener("submit", (event) => {
     event.preventDefault();
     location.hash = rangeLink({ from: from.valueAsNumber, to: to.valueAsNumber });
@@ -47,7 +60,12 @@ function rangePicker() {
   });
   const isChosen = from !== null || to !== null || preset !== null;
   return [
-    el("button", { popovertarget: menu.id, "data-key": "range", "aria-label": `Time range: ${rangeLabel()}` }, rangeLabel(), " ▾"),
+    el(
+      "button",
+      { popovertarget: menu.id, "data-key": "range", "aria-label": `Time range: ${rangeLabel()}` },
+      rangeLabel(),
+      " ▾",
+    ),
     menu,
     isChosen && el("a", { href: linkWith(NO_RANGE), class: "button" }, "Reset"),
   ];
@@ -66,7 +84,17 @@ function themeSwitch() {
   const isDark = theme ? theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
   document.documentElement.dataset.theme = theme ?? "";
   const [other, href] = isDark ? ["light", linkWith({ theme: "light" })] : ["dark", linkWith({ theme: "dark" })];
-  return el("a", { href, class: "button", "data-key": "theme", title: `Use the ${other} theme`, "aria-label": `Use the ${other} theme` }, "◐");
+  return el(
+    "a",
+    {
+      href,
+      class: "button",
+      "data-key": "theme",
+      title: `Use the ${other} theme`,
+      "aria-label": `Use the ${other} theme`,
+    },
+    "◐",
+  );
 }
 
 /**

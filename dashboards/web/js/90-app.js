@@ -53,7 +53,10 @@ async function loadView() {
 
 /** @returns {View} */
 function loadingView() {
-  return { data: "loading", draw: () => emptyState("Reading the logs…", hint("The page fills in as soon as they are judged.")) };
+  return {
+    data: "loading",
+    draw: () => emptyState("Reading the logs…", hint("The page fills in as soon as they are judged.")),
+  };
 }
 
 /**
@@ -91,7 +94,9 @@ function show({ data, draw }) {
 async function refresh() {
   const turn = ++latestRefresh;
   clearTimeout(refreshTimer);
-  const outcome = await loadView().catch((error) => (error instanceof ApiError ? error : new ApiError(500, messageOf(error))));
+  const outcome = await loadView().catch((error) =>
+    error instanceof ApiError ? error : new ApiError(500, messageOf(error)),
+  );
   if (turn !== latestRefresh) return;
   shared.failure = outcome instanceof ApiError ? outcome : null;
   if (!shared.failure) shared.answeredAt = Date.now();

@@ -53,6 +53,47 @@ pub fn closing_quote(text: &[u8], mut from: usize, end: usize) -> (usize, bool) 
     }
 }
 
+/// The 32 bytes from `at`, with zeros for any past the end of `text`.
+#[inline(always)]
+fn padded(text: &[u8], at: usize) -> [u8; LANES] {
+    window(text, at).copied().unwrap_or_else(|| std::array::from_fn(|lane| text.get(at + lane).copied().unwrap_or(0)))
+}
+
+/// A bit for each slash and for each digit in the start of `text[from..end]`, and how many bytes that covers.
+#[inline(always)]
+pub fn slashes_and_digits(text: &[u8], from: usize, end: usize) -> (u64, u64, usize) {
+    let (window, length) = (padded(text, from), (end - from).min(LANES));
+    let slashes = mask(&window, |lanes, _| lanes.simd_eq(u8x16::splat(b'/')));
+    let digits = mask(&window, |lanes, _| lanes.max(u8x16::splat(b'0')).min(u8x16::splat(b'9')).simd_eq(lanes));
+    let inside = (1u64 << length) - 1;
+    (u64::from(slashes) & inside, u64::from(digits) & inside, length)
+}
+
+/// Combines two hashes, in an order that matters.
+#[inline(always)]
+pub fn mix(one: u64, other: u64) -> u64 {
+    let product = u128::from(one ^ 0x243F_6A88_85A3_08D3) * u128::from(other ^ 0x9E37_79B9_7F4A_7C15);
+    product as u64 ^ (product >> 64) as u64
+}
+
+/// A hash for caches, never stored. Up to 32 bytes it has no branch on the length, which a log's fields would keep mispredicting.
+#[inline(always)]
+pub fn hash_of(text: &[u8], span: std::ops::Range<usize>) -> u64 {
+    const KEEP: [u8; 2 * LANES] = {
+        let mut keep = [0; 2 * LANES];
+        keep.split_at_mut(LANES).0.copy_from_slice(&[0xff; LANES]);
+        keep
+    };
+    let length = span.end - span.start;
+    if length > LANES {
+        return xxhash_rust::xxh3::xxh3_64(&text[span]);
+    }
+    let (words, keep): ([u64; 4], [u64; 4]) =
+        (bytemuck::cast(padded(text, span.start)), bytemuck::cast(padded(&KEEP, LANES - length)));
+    let [a, b, c, d] = std::array::from_fn(|index| words[index] & keep[index]);
+    mix(a, b).wrapping_add(mix(d.rotate_left(29), c).rotate_left(17)) ^ length as u64
+}
+
 /// Fixed text between two fields.
 #[derive(Clone, Debug, Default)]
 pub struct Literal {
