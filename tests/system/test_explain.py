@@ -1,0 +1,57 @@
+"""`explain` recovers the policy that a generated client was given."""
+
+from support import Case
+
+SERVICE = """
+seed = 71
+seconds = 600
+[[services]]
+capacity = 1000
+dips = [{ during = { from = 30, to = 400 }, capacity = 0 }]
+overload = { status = 503, wait = 3 }
+"""
+# A cap that the delays never reach cannot show, and nor can a backoff that the server's wait hides.
+POLICIES = {
+    "immediate": {"attempts": 5, "delay": 0.05, "factor": 1, "jitter": "none", "wait": "ignore"},
+    "fixed": {"attempts": 6, "delay": 2, "factor": 1, "jitter": "none", "wait": "ignore"},
+    "doubling": {"attempts": 5, "delay": 0.5, "factor": 2, "jitter": "none", "wait": "ignore"},
+    "capped": {"attempts": 8, "delay": 0.4, "factor": 3, "cap": 10, "jitter": "none", "wait": "ignore"},
+    "equal-jitter": {"attempts": 5, "delay": 1, "factor": 2, "jitter": "equal", "wait": "ignore"},
+    "full-jitter": {"attempts": 8, "delay": 1, "factor": 2, "cap": 8, "jitter": "full", "wait": "ignore"},
+    "obedient": {"attempts": 4, "wait": "obey"},
+    "obedient-with-jitter": {"attempts": 3, "wait": "obey_plus_jitter"},
+}
+
+
+def scenario():
+    def table(policy):
+        return ", ".join(f"{key} = {value!r}" for key, value in policy.items())
+
+    groups = [f'[[clients]]\nname = "{name}"\nrate = 1\nretry = {{ {table(it)} }}\n' for name, it in POLICIES.items()]
+    return SERVICE + "".join(groups)
+
+
+class ExplainTest(Case):
+    def setUp(self):
+        super().setUp()
+        self.log = self.write("policies.log", self.generate(self.write("policies.toml", scenario())))
+
+    def test_parameters_are_recovered_within_15_percent(self):
+        for client, given in POLICIES.items():
+            with self.subTest(client):
+                found = self.json("explain", client, self.log)["policy"]
+                self.assertEqual(found["max_attempts"], given["attempts"], found)
+                self.assertEqual(found["obeys"], given["wait"] != "ignore", found)
+                if found["obeys"]:
+                    continue
+                self.assertEqual(found["jitter"], given["jitter"], found)
+                for ours, theirs in [("delay", "first_delay"), ("factor", "factor"), ("cap", "cap")]:
+                    if ours in given:
+                        self.assertAlmostEqual(found[theirs] or 0, given[ours], delta=0.15 * given[ours], msg=found)
+                    else:
+                        self.assertIsNone(found[theirs], found)
+
+    def test_a_note_names_no_other_client(self):
+        note = self.retryscope("explain", "doubling", self.log, "--output", "markdown").stdout
+        self.assertIn("doubling", note)
+        self.assertNotIn("full-jitter", note)
