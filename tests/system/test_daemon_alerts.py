@@ -122,6 +122,13 @@ class AlertsTest(DaemonCase):
         self.until("it resolves", lambda: speak() or len(self.pager.messages) > 1)
         self.assertEqual(self.pager.pages()[:2], [("firing", "source_silent"), ("resolved", "source_silent")])
 
+    def test_a_source_whose_lines_stop_parsing_alerts(self):
+        self.serve("access.log", config=QUICK + 'silence_after = "3s"\n' + self.pager.notifier())
+        self.append("access.log", lines(record(number) for number in range(10)))
+        self.until_used(10)
+        self.until("it pages", lambda: self.append("access.log", "a new format\n") or self.pager.messages)
+        self.assertEqual(self.pager.pages()[0][0], "firing")
+
     def test_a_silence_holds_a_page_back_across_a_restart_until_it_is_lifted(self):
         self.serve(config=self.pager.notifier())
         silence = self.fetch("/api/v1/silences", {"rule": "retry_storm", "duration": "1h"}).json()["id"]

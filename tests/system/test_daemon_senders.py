@@ -56,6 +56,13 @@ class LogsTest(DaemonCase):
         self.until_rows(BY_CLIENT, [{"client": client, "n": 3} for client in clients])
         self.assertEqual(self.health()["skipped"], {})
 
+    def test_a_resent_batch_counts_once_only_if_its_lines_have_request_ids(self):
+        self.serve()
+        batch = lines([record(1, "with-id", request_id="7f3a9c1e5b2d4086", status=503), record(1, "without")])
+        self.post(batch)
+        self.post(batch)
+        self.until_rows(BY_CLIENT, [{"client": "with-id", "n": 1}, {"client": "without", "n": 2}])
+
     def test_bad_lines_are_counted_and_the_rest_is_kept(self):
         self.serve()
         self.post(lines([record(1)]) + '{"time": \n' + lines([record(2)]))

@@ -28,7 +28,7 @@ class S3Test(Case):
         ports = [
             f"-{part}.port{kind}={free_port()}" for part in ("master", "volume", "filer") for kind in ("", ".grpc")
         ]
-        server = self.start(
+        self.server = self.start(
             *["weed", "server", f"-dir={self.folder}", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", *ports],
             *["-master.telemetry=false", "-master.volumeSizeLimitMB=64", "-volume.max=32", "-volume.minFreeSpace=0"],
             *["-s3", f"-s3.port={self.port}", f"-s3.port.grpc={free_port()}", "-s3.port.iceberg=0"],
@@ -36,8 +36,8 @@ class S3Test(Case):
             *[f"-{part}.localSocket={self.folder / part}.sock" for part in ("filer", "s3")],
             port=self.port,
         )
-        server.wait_until("the bucket exists", lambda: self.put("", b"") == 200)
-        server.wait_until("the bucket takes objects", lambda: self.put("probe", b"x" * 4096) == 200)
+        self.put("", b"")
+        self.put("probe", b"x" * 4096)
         self.env |= {
             "AWS_ENDPOINT": f"http://127.0.0.1:{self.port}",
             "AWS_ALLOW_HTTP": "true",
@@ -49,7 +49,9 @@ class S3Test(Case):
         self.expected = self.json("analyze", self.write("storm.log", self.log))
 
     def put(self, key, body):
-        return fetch(self.port, f"/logs/{key}", body, method="PUT").status
+        # The server answers 500 until its volumes are ready.
+        path = f"/logs/{key}"
+        self.server.wait_until(f"{path} is stored", lambda: fetch(self.port, path, body, method="PUT").status == 200)
 
     def assert_same_report(self, path):
         report = self.json("analyze", path)
@@ -60,10 +62,10 @@ class S3Test(Case):
         log = self.log.splitlines(keepends=True)
 
         def upload(number):
-            return self.put(f"edge/{number:04}.log.gz", gzip.compress("".join(log[number::OBJECTS]).encode()))
+            self.put(f"edge/{number:04}.log.gz", gzip.compress("".join(log[number::OBJECTS]).encode()))
 
         with ThreadPoolExecutor(4) as pool:
-            self.assertEqual(set(pool.map(upload, range(OBJECTS))), {200})
+            list(pool.map(upload, range(OBJECTS)))
         self.assert_same_report("s3://logs/edge")
         self.assert_same_report("s3://logs/edge/*.gz")
 
