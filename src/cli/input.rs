@@ -66,6 +66,9 @@ pub struct InputArgs {
     /// Logs, telemetry or datasets: files, folders, globs, s3:// URLs, or - for stdin
     #[arg(value_name = "PATH")]
     pub paths: Vec<String>,
+    /// Runs on a Ballista cluster, over a dataset that every node can reach: df://HOST:PORT
+    #[arg(long, value_name = "URL")]
+    pub cluster: Option<String>,
     #[command(flatten)]
     pub selecting: Selecting,
     #[command(flatten)]
@@ -139,6 +142,7 @@ impl InputArgs {
     pub fn job(&self) -> anyhow::Result<Job> {
         let mut job = self.reading.job()?;
         self.selecting.apply(&mut job)?;
+        job.cluster = self.cluster.clone();
         Ok(job)
     }
 
@@ -160,6 +164,8 @@ impl InputArgs {
         let mut judgement = engine.judge(&rules).await?;
         engine.attach_samples(&mut judgement.findings).await?;
         for rule in judgement.not_judged.iter().filter(|rule| rule.failed) {
+            // There the cause may be a lost node, and what is left would be a partial answer.
+            ensure!(job.cluster.is_none(), "{} failed on the cluster: {}", rule.rule, rule.reason);
             eprintln!("{}: {}", rule.rule, words::printable(&rule.reason));
         }
         Ok((engine, judgement))

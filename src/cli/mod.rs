@@ -2,6 +2,8 @@
 
 mod analyze;
 mod check;
+#[cfg(feature = "cluster")]
+mod cluster;
 mod compare;
 mod explain;
 mod fingerprint;
@@ -59,6 +61,9 @@ enum Command {
     Check(check::Args),
     /// Stores logs as a Parquet dataset, which every command reads
     Ingest(ingest::Args),
+    /// Starts a node of a Ballista cluster
+    #[cfg(feature = "cluster")]
+    Cluster(cluster::Args),
     /// Prints the fingerprint of an API key, to tell whose it is
     Fingerprint(fingerprint::Args),
     /// Writes a synthetic log from a scenario
@@ -104,6 +109,8 @@ async fn run(command: Command) -> anyhow::Result<Exit> {
         Command::Serve(args) => serve::run(&args).await,
         Command::Check(args) => check::run(&args).await,
         Command::Ingest(args) => ingest::run(&args).await,
+        #[cfg(feature = "cluster")]
+        Command::Cluster(args) => cluster::run(&args).await,
         Command::Fingerprint(args) => fingerprint::run(&args),
         Command::Generate(args) => generate::run(&args).map(|()| Exit::Done),
         Command::Completions { shell } => {

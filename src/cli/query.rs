@@ -86,7 +86,7 @@ pub async fn open(input: &InputArgs, job: &Job, mut needs: Needs) -> anyhow::Res
     if let Some(rule) = judgement.not_judged.iter().find(|rule| rule.failed) {
         anyhow::bail!("{}: {}", rule.rule, rule.reason);
     }
-    engine.put("findings", findings_table(&judgement.findings)?)?;
+    engine.put("findings", findings_table(&judgement.findings)?).await?;
     Ok(engine)
 }
 

@@ -75,6 +75,9 @@ pub async fn run(args: &Args) -> anyhow::Result<Exit> {
             path != "-" && !path.contains("://"),
             "serve follows local files; send other logs to POST /api/v1/logs"
         );
+        if !glob::glob(path).is_ok_and(|mut matches| matches.next().is_some()) && !std::path::Path::new(path).exists() {
+            eprintln!("Nothing is at {path} yet; waiting for it.");
+        }
         patterns.push(std::path::absolute(path)?.display().to_string());
     }
     let scratch = (args.demo && args.data_dir.is_none()).then(tempfile::tempdir).transpose()?;

@@ -24,7 +24,7 @@ const GRACE: Duration = Duration::from_secs(120);
 pub fn run(daemon: &Daemon) {
     let (mut retired, mut damaged) = (VecDeque::<(Instant, Vec<FileEntry>)>::new(), HashSet::new());
     while !daemon.is_stopping() {
-        let expired = daemon.store.inspect(|commit| expired(&commit.files, daemon));
+        let expired = expired(&daemon.store.dataset().contents.files, daemon);
         let group = daemon.store.inspect(|commit| next_group(&commit.files, &damaged));
         let outcome = match (expired.is_empty(), group) {
             (false, _) => {
@@ -49,15 +49,21 @@ pub fn run(daemon: &Daemon) {
     }
 }
 
-/// Files stored longer ago than the retention, and the oldest beyond the size cap.
+/// Files stored longer ago than the retention, the oldest beyond the size cap, and damaged ones that the user has deleted.
 fn expired(files: &[FileEntry], daemon: &Daemon) -> Vec<FileEntry> {
     let limits = daemon.settings().job.config.daemon.clone();
     let (oldest_kept, mut size) = (wall_clock() - limits.retention.micros(), 0);
     let mut newest_first: Vec<&FileEntry> = files.iter().collect();
     newest_first.sort_by_key(|file| std::cmp::Reverse(file.last.min(file.stored_at)));
+    let unreadable = daemon.views.recent().map(|view| view.engine.input.failures.join("\n")).unwrap_or_default();
+    let is_deleted = |file: &FileEntry| {
+        unreadable.contains(&file.path)
+            && read::fetch(&daemon.store.place, &file.path)
+                .is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound)
+    };
     let is_expired = |file: &&FileEntry| {
         size += file.bytes;
-        size > limits.max_size.0 || file.stored_at < oldest_kept
+        size > limits.max_size.0 || file.stored_at < oldest_kept || is_deleted(file)
     };
     newest_first.into_iter().filter(is_expired).cloned().collect()
 }

@@ -7,7 +7,7 @@ use crate::config::Config;
 use crate::engine::derive::ALWAYS;
 use crate::engine::rules::{Finding, Severity};
 use crate::engine::{Engine, Judgement};
-use crate::report::model::{Incident, Report, State};
+use crate::report::model::{Incident, Report, State, Summary};
 use crate::request::{MINUTE, Micros, SECOND};
 
 const STORM: &str = "retry_storm";
@@ -35,9 +35,15 @@ pub struct Verdicts {
 }
 
 /// A few clients that are only being throttled cost nobody else anything.
-fn harms_nobody(incident: &Incident) -> bool {
-    let from_a_few: f64 = incident.top_clients.iter().map(|client| client.retries).sum();
-    incident.overloaded + incident.errors < 0.02 * incident.requests && from_a_few >= 0.8 * incident.retries
+fn harms_nobody(incident: &Incident, last_minute: &Report) -> bool {
+    let Summary { requests, retries, succeeded, throttled, .. } = last_minute.summary;
+    let mut by_client: Vec<f64> = last_minute.clients.iter().map(|client| client.retries).collect();
+    by_client.sort_by(|one, other| other.total_cmp(one));
+    let failed = (requests.saturating_sub(succeeded + throttled) as f64).min(incident.overloaded + incident.errors);
+    let is_few = |top: f64, all: f64| top >= 0.8 * all;
+    failed < 0.02 * incident.requests.min(incident.offered * 60.0)
+        && (is_few(incident.top_clients.iter().map(|client| client.retries).sum(), incident.retries)
+            || is_few(by_client.iter().take(3).sum(), retries as f64))
 }
 
 impl Verdicts {
@@ -107,7 +113,7 @@ fn condition(finding: &Finding, active: &[&Finding], report: &Report) -> Option<
             && (incident.host.is_none() || finding.host().is_none_or(|host| incident.host.as_deref() == Some(host)))
     };
     let incident = report.incidents.iter().find(is_its).filter(|_| is_about_load);
-    if finding.rule == STORM && incident.is_some_and(harms_nobody) {
+    if finding.rule == STORM && incident.is_some_and(|incident| harms_nobody(incident, report)) {
         return None;
     }
     let clients = match is_about_load {

@@ -11,6 +11,8 @@ use crate::request::{Micros, SECOND};
 use crate::words;
 
 const INTERVAL: Duration = Duration::from_secs(1);
+/// A source that has been silent for a day was retired, and its alert ends.
+const GIVEN_UP_AFTER: Micros = 86_400 * SECOND;
 const SAVE_INTERVAL: Duration = Duration::from_secs(30);
 
 pub async fn run(daemon: Arc<Daemon>) {
@@ -80,16 +82,18 @@ fn own_conditions(daemon: &Daemon, wall: Micros) -> Vec<Condition> {
     let limit = daemon.settings().job.config.daemon.silence_after.micros();
     let mut conditions = Vec::new();
     for (name, source) in daemon.state.lock().sources.iter().filter(|(_, source)| source.was_live) {
-        if let Some(heard_at) = source.heard_at.filter(|heard_at| wall - heard_at > limit) {
+        if let Some(heard_at) =
+            source.heard_at.filter(|heard_at| (limit..limit + GIVEN_UP_AFTER).contains(&(wall - heard_at)))
+        {
             let summary = format!(
-                "No line from {name} for {}, so its traffic is not being judged.",
+                "No readable line from {name} for {}, so its traffic is not being judged.",
                 words::duration(((wall - heard_at) / SECOND) as f64)
             );
             conditions.push(own_condition(
                 SOURCE_SILENT,
                 name,
                 summary,
-                "Check that the gateway and whatever ships its log are running.",
+                "Check that the gateway and whatever ships its log are running, and that the log's format has not changed.",
                 heard_at,
             ));
         }

@@ -153,6 +153,8 @@ impl Batch {
 
 /// Runs until the daemon stops and the queue is empty.
 pub fn run(daemon: &Daemon, patterns: Vec<String>) {
+    // A path that is no longer given was retired on purpose, and its silence is no news.
+    daemon.state.lock().sources.retain(|name, source| source.kind != "file" || patterns.contains(name));
     let patterns = load_exports(daemon, patterns);
     let mut follower = Follower::new(patterns.clone(), daemon.store.positions());
     let (mut next_poll, mut saved_positions) = (Instant::now(), daemon.store.positions());
@@ -244,6 +246,10 @@ fn store(daemon: &Daemon, mut live: Batch, mut history: Batch, also: impl FnOnce
     let _ = Commit::reveal(place, &files);
     if let Some(failure) = new_tally.failures.iter().chain(&old_tally.failures).next() {
         daemon.set_problem("export", Some(format!("cannot read {failure}")));
+    }
+    if new_tally.used == 0 {
+        // Lines that no longer parse leave the daemon as blind as silence does.
+        live.heard.clear();
     }
     note_progress(daemon, [(live, new), (history, old)]);
     Ok(())

@@ -1,8 +1,10 @@
 //! Puts a shard's requests in the order that the linker needs: by client, then by time.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::io;
 use std::ops::Range;
+
+use bytes::BytesMut;
 
 use crate::ingest::names::{ByHash, Names};
 use crate::ingest::packing;
@@ -10,21 +12,23 @@ use crate::ingest::shards::{PAGE_BYTES, Page, Shards};
 use crate::link::{CONTEXT, SLICE};
 use crate::request::{Micros, RECORD_BITS, Request, Traits};
 
-/// Some clients' requests, unpacked and in order.
+/// Some shards' requests, which are unpacked in order a few clients at a time, so that the work stays in the processor's cache.
 #[derive(Default)]
 pub struct Arranged {
     /// The packed form, which still holds each request's own strings.
     pub bytes: Vec<u8>,
+    /// The current piece, and each of its clients' requests in it.
     pub requests: Vec<Request>,
-    /// Each client's requests.
     pub clients: Vec<Range<usize>>,
-    /// The starts of records that were delivered twice, and dropped.
+    /// The starts of the piece's records that were delivered twice, and dropped.
     pub duplicates: Vec<Micros>,
-    /// Requests that match the one before them to the millisecond.
+    /// The piece's requests that match the one before them to the millisecond.
     pub twins: u64,
+    /// A start time and a position in `bytes` for each request, and the keys of each client that is still to come.
+    keys: Vec<u64>,
+    waiting: VecDeque<Range<usize>>,
     entries: Vec<Entry>,
     ends: Vec<u32>,
-    keys: Vec<u64>,
     seen: ByHash<usize>,
 }
 
@@ -37,10 +41,8 @@ struct Entry {
 impl Arranged {
     pub fn clear(&mut self) {
         self.bytes.clear();
-        self.requests.clear();
-        self.clients.clear();
-        self.duplicates.clear();
-        self.twins = 0;
+        self.keys.clear();
+        self.waiting.clear();
     }
 
     /// Arranges those requests in `bytes[from..]`, all of one shard, that start within `span`.
@@ -50,43 +52,54 @@ impl Arranged {
                 "one client sent over 4 GiB of requests in five minutes; choose a finer --client-key",
             ));
         }
-        self.sort_keys(from, span, names);
-        let mut start = 0;
-        for slot in 0..self.ends.len() {
-            let keys = &mut self.keys[start..self.ends[slot] as usize];
-            start += keys.len();
-            if keys.is_empty() {
-                continue;
-            }
-            keys.sort_unstable();
-            let first = self.requests.len();
-            self.requests.extend(keys.iter().map(|&key| packing::unpack(&self.bytes, key as u32 as usize)));
-            // A key holds only part of the start time, so requests whose keys tie are ordered in full.
-            let mut at = first;
-            for tied in keys.chunk_by(|one, other| one >> 32 == other >> 32) {
-                if tied.len() > 1 {
-                    let order =
-                        |request: &Request| (request.started_at, request.ended_at, request.source, request.line);
-                    self.requests[at..at + tied.len()].sort_unstable_by_key(order);
-                    let is_twin = |pair: &&[Request]| {
-                        !pair[0].traits.has(Traits::WHOLE_SECONDS)
-                            && pair[0].request_id == 0
-                            && is_same_record(&pair[0], &pair[1])
-                    };
-                    self.twins += self.requests[at..at + tied.len()].windows(2).filter(is_twin).count() as u64;
-                }
-                at += tied.len();
-            }
-            if self.requests[first..].iter().any(|request| request.request_id != 0) {
-                self.settle_repeated_ids(first);
-            }
-            self.clients.push(first..self.requests.len());
-        }
+        let mut start = self.keys.len();
+        self.group_keys(from, span, names);
+        let clients = self.ends.iter().map(|&end| std::mem::replace(&mut start, end as usize)..end as usize);
+        self.waiting.extend(clients.filter(|keys| !keys.is_empty()));
         Ok(())
     }
 
-    /// Fills `keys` with a start time and a position for each request, grouped by client as `ends` says.
-    fn sort_keys(&mut self, from: usize, span: &Range<Micros>, names: &Names) {
+    /// Unpacks whole clients until there are `fewest` requests. Says whether there were any left.
+    pub fn next_piece(&mut self, fewest: usize) -> bool {
+        self.requests.clear();
+        self.clients.clear();
+        self.duplicates.clear();
+        self.twins = 0;
+        while self.requests.len() < fewest
+            && let Some(keys) = self.waiting.pop_front()
+        {
+            self.unpack_client(keys);
+        }
+        !self.clients.is_empty()
+    }
+
+    fn unpack_client(&mut self, keys: Range<usize>) {
+        let (keys, first) = (&mut self.keys[keys], self.requests.len());
+        keys.sort_unstable();
+        let unpacked = keys.iter().map(|&key| packing::unpack(&self.bytes, key as u32 as usize));
+        self.requests.extend(unpacked);
+        let has_ids = self.requests[first..].iter().any(|request| request.request_id != 0);
+        // A key holds only part of the start time, so requests whose keys tie are ordered in full.
+        let mut at = first;
+        for tied in keys.chunk_by(|one, other| one >> 32 == other >> 32) {
+            if let tied @ [_, _, ..] = &mut self.requests[at..at + tied.len()] {
+                tied.sort_unstable_by_key(|request| {
+                    (request.started_at, request.ended_at, request.source, request.line)
+                });
+                if !tied[0].traits.has(Traits::WHOLE_SECONDS) && !has_ids {
+                    self.twins += tied.windows(2).filter(|pair| is_same_record(&pair[0], &pair[1])).count() as u64;
+                }
+            }
+            at += tied.len();
+        }
+        if has_ids {
+            self.settle_repeated_ids(first);
+        }
+        self.clients.push(first..self.requests.len());
+    }
+
+    /// Adds a key for each request, grouped by client as `ends` says.
+    fn group_keys(&mut self, from: usize, span: &Range<Micros>, names: &Names) {
         self.entries.clear();
         self.ends.clear();
         let (mut earliest, mut latest) = (Micros::MAX, Micros::MIN);
@@ -100,12 +113,12 @@ impl Arranged {
             (earliest, latest) = (earliest.min(core.started_at), latest.max(core.started_at));
             self.entries.push(Entry { started_at: core.started_at, slot, at: (from + bounds.start) as u32 });
         }
-        let mut total = 0;
+        let mut total = self.keys.len() as u32;
         for end in &mut self.ends {
             total += std::mem::replace(end, total);
         }
         let shift = 32u32.saturating_sub(latest.saturating_sub(earliest).max(0).leading_zeros());
-        self.keys.resize(self.entries.len(), 0);
+        self.keys.resize(total as usize, 0);
         for entry in &self.entries {
             let next = &mut self.ends[entry.slot as usize];
             self.keys[*next as usize] = ((entry.started_at - earliest) as u64 >> shift) << 32 | u64::from(entry.at);
@@ -152,7 +165,7 @@ pub struct Sliced(BTreeMap<Micros, Vec<Page>>);
 
 impl Sliced {
     pub fn new(shards: &Shards, pages: Vec<Page>) -> io::Result<Self> {
-        let mut slices = BTreeMap::<Micros, (Vec<Page>, Vec<u8>)>::new();
+        let mut slices = BTreeMap::<Micros, (Vec<Page>, BytesMut)>::new();
         let mut bytes = Vec::new();
         for page in pages {
             bytes.clear();
@@ -162,12 +175,12 @@ impl Sliced {
                 let (sealed, open) = slices.entry(slice_of(core.started_at)).or_default();
                 if open.len() + bounds.len() > PAGE_BYTES {
                     sealed.push(shards.seal(open)?);
-                    open.reserve_exact(PAGE_BYTES);
+                    open.reserve(PAGE_BYTES);
                 }
                 open.extend_from_slice(&bytes[bounds]);
             }
         }
-        let finish = |(start, (mut sealed, mut open)): (Micros, (Vec<Page>, Vec<u8>))| {
+        let finish = |(start, (mut sealed, mut open)): (Micros, (Vec<Page>, BytesMut))| {
             sealed.push(shards.seal(&mut open)?);
             Ok((start, sealed))
         };

@@ -3,23 +3,22 @@
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use xxhash_rust::xxh3::xxh3_64_with_seed;
-
 use super::arrange::{Arranged, Sliced};
 use super::catalog::row_columns;
-use super::chains::{Carry, Chains, ClientState};
-use super::columns::{Row, Rows};
+use super::chains::Carry;
+use super::columns::Rows;
 use super::filter::Filter;
 use super::metrics;
 use super::needs::{Needs, ROW_TABLES};
 use super::rollup::{ClientCounts, DIMENSIONS, Rollups};
-use super::tables::{TableWriter, Tables};
-use crate::ingest::names::{Names, NamesBuilder};
+use super::tables::Tables;
+use super::worker::Worker;
+use crate::ingest::names::NamesBuilder;
 use crate::ingest::shards::{SHARDS, Shards};
 use crate::ingest::sink::Log;
 use crate::ingest::telemetry::Increase;
 use crate::link::CONTEXT;
-use crate::request::{MILLISECOND, Micros, Traits, WaitSignal};
+use crate::request::Micros;
 
 /// Small shards are taken together up to this size, and a shard is split by time above the next.
 const SMALLEST_LOAD: usize = 512 << 10;
@@ -166,134 +165,8 @@ pub fn derive_metrics(increases: &[Increase], plan: &Plan, as_totals: bool) -> a
         .filter(|row| plan.window.contains(&row.at) && plan.slices.contains(&row.at))
         .cloned()
         .collect();
-    worker.output.push("client_metrics", metrics::table(&increases)?)?;
-    if as_totals {
-        metrics::roll_up(&increases, &mut worker.rollups);
-    }
+    worker.add_metrics(&increases, as_totals)?;
     Ok(worker.finish()?.0)
-}
-
-struct Worker<'a> {
-    names: &'a Names,
-    plan: &'a Plan,
-    carry: &'a Carry,
-    chains: Chains,
-    rollups: Rollups,
-    output: TableWriter<'a>,
-    repeats: Repeats,
-}
-
-impl<'a> Worker<'a> {
-    fn new(names: &'a Names, plan: &'a Plan, carry: &'a Carry, room: &'a AtomicUsize) -> Self {
-        Self {
-            names,
-            plan,
-            carry,
-            chains: Chains::default(),
-            rollups: Rollups::default(),
-            output: TableWriter::new(room),
-            repeats: Repeats::default(),
-        }
-    }
-
-    fn process(&mut self, arranged: &mut Arranged, run: &Range<Micros>) -> anyhow::Result<()> {
-        self.repeats.twins += arranged.twins;
-        self.repeats.duplicates += arranged.duplicates.iter().filter(|start| run.contains(start)).count() as u64;
-        if let Some(wait) = self.plan.stated_wait {
-            let is_silent = |signal| matches!(signal, WaitSignal::NotLogged | WaitSignal::NotSent);
-            for request in arranged
-                .requests
-                .iter_mut()
-                .filter(|request| request.outcome.is_refusal() && is_silent(request.wait_signal))
-            {
-                (request.wait_ms, request.wait_signal) = ((wait / MILLISECOND) as u32, WaitSignal::Stated);
-            }
-        }
-        let is_linked = self.plan.needs_links();
-        if is_linked {
-            self.link(arranged, run);
-        }
-
-        let (names, plan, bytes) = (self.names, self.plan, &arranged.bytes[..]);
-        let shown = run.start.max(plan.window.start)..run.end.min(plan.window.end);
-        let mut rows: Vec<Row<'_>> = arranged.requests.iter().map(|request| Row { request, linked: None }).collect();
-        self.chains.links.iter().for_each(|linked| rows[linked.link.index as usize].linked = Some(linked));
-        let passes =
-            plan.filter.as_ref().map(|filter| filter.passes(&Rows { rows: &rows, names, bytes })).transpose()?;
-
-        let wanted = ROW_TABLES.map(|table| plan.needs.table(table));
-        let (mut tables, mut kept) = (ROW_TABLES.map(|_| Vec::new()), Vec::new());
-        for client in &arranged.clients {
-            let is_kept = |index: &usize| {
-                shown.contains(&rows[*index].request.started_at)
-                    && passes.as_ref().is_none_or(|passes| passes.value(*index))
-            };
-            kept.clear();
-            kept.extend(client.clone().filter(is_kept).map(|index| rows[index]));
-            let is_event = rows[client.start].request.traits.has(Traits::CLIENT_SIDE);
-            let own_table = if is_event { 2 } else { 0 };
-            if wanted[own_table] {
-                tables[own_table].extend_from_slice(&kept);
-            }
-            kept.retain(|row| !row.request.traits.has(Traits::SECOND_HOP));
-            if wanted[1] {
-                tables[1].extend(kept.iter().filter(|row| row.linked.is_some()));
-            }
-            if is_linked {
-                self.rollups.add_client(&kept, names, is_event == plan.totals_from_events);
-            }
-        }
-        for (table, rows) in ROW_TABLES.into_iter().zip(tables) {
-            // Short batches are built while their rows are still in the processor's cache.
-            for rows in rows.chunks(8192) {
-                self.output.push(table, Rows { rows, names, bytes }.batch(&row_columns(table, &plan.needs))?)?;
-            }
-        }
-        self.write_clients(4096)
-    }
-
-    fn link(&mut self, arranged: &Arranged, run: &Range<Micros>) {
-        self.chains.links.clear();
-        let (is_first, is_last) = (run.start == ALWAYS.start, run.end == ALWAYS.end);
-        for client in &arranged.clients {
-            let key = || {
-                let request = &arranged.requests[client.start];
-                let name = self.names.get(self.names.callers[request.caller as usize].client);
-                xxh3_64_with_seed(name.as_bytes(), request.traits.has(Traits::CLIENT_SIDE).into())
-            };
-            let mut state =
-                if is_first { ClientState::default() } else { self.carry.0.lock().remove(&key()).unwrap_or_default() };
-            self.chains.link(&arranged.requests, client.clone(), run, &mut state);
-            if !is_last && state.is_live_at(run.end) {
-                self.carry.0.lock().insert(key(), state);
-            }
-        }
-    }
-
-    fn write_clients(&mut self, fewest_rows: usize) -> anyhow::Result<()> {
-        for (table, rows) in
-            [("client_load", &mut self.rollups.client_windows), ("client_totals", &mut self.rollups.client_totals)]
-        {
-            if rows.len() >= fewest_rows {
-                if self.plan.needs.table(table) {
-                    self.output.push(table, ClientCounts::batch(rows, table, self.names, &self.plan.needs)?)?;
-                }
-                rows.clear();
-            }
-        }
-        Ok(())
-    }
-
-    fn finish(mut self) -> anyhow::Result<(Tables, Repeats)> {
-        self.write_clients(1)?;
-        for (index, dimension) in
-            DIMENSIONS.iter().enumerate().filter(|(_, dimension)| self.plan.needs.table(dimension.name))
-        {
-            self.output
-                .push(&shares_of(dimension.name), self.rollups.take_share(index, self.names, &self.plan.needs)?)?;
-        }
-        Ok((self.output.finish()?, self.repeats))
-    }
 }
 
 /// An empty batch of each table that is needed, for its schema.

@@ -43,6 +43,9 @@ pub fn explain(error: DataFusionError) -> anyhow::Error {
                 names.join(", ")
             )
         }
+        DataFusionError::ResourcesExhausted(_) => anyhow!(
+            "the query needs more memory than it may use; narrow it, or raise --memory-limit (daemon.query_memory on a daemon)"
+        ),
         DataFusionError::SQL(cause, _) => anyhow!("{cause}"),
         _ => anyhow!(message),
     }

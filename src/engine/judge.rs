@@ -42,13 +42,17 @@ impl Engine {
                 }),
             }
         }
+        self.ready().await?;
         rules::settle(&mut judgement.findings, &self.config);
         Ok(judgement)
     }
 
     async fn run(self, rule: Arc<Rule>) -> anyhow::Result<Vec<Finding>> {
+        if !rule.tables.iter().all(|table| ["attempts", "client_events", "client_load"].contains(&table.as_str())) {
+            self.ready().await?;
+        }
         let began = std::time::Instant::now();
-        let rows = self.rows(&rule.sql, &[]).await?;
+        let rows = super::read_rows(self.plan(&rule.sql, &[]).await?).await?;
         tracing::debug!(rule = rule.file.name, findings = rows.len(), elapsed = ?began.elapsed());
         rows.into_iter().map(|row| rule.finding(row)).collect()
     }
@@ -60,7 +64,7 @@ impl Engine {
         if count == 0 {
             return Ok(());
         }
-        self.put("sampled", columns::batch(vec![("operation", Arc::new(operations) as ArrayRef)], count)?)?;
+        self.put("sampled", columns::batch(vec![("operation", Arc::new(operations) as ArrayRef)], count)?).await?;
         let mut chains = HashMap::<i64, Vec<SampleAttempt>>::new();
         for attempt in self.rows::<SampleAttempt>(SAMPLES_SQL, &[]).await? {
             chains.entry(attempt.operation).or_default().push(attempt);

@@ -16,14 +16,18 @@ mod rollup;
 pub mod rules;
 pub mod sql_file;
 pub mod tables;
+mod worker;
+mod yielding;
 
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use datafusion::common::ScalarValue;
+use datafusion::execution::SessionStateBuilder;
 use datafusion::execution::memory_pool::GreedyMemoryPool;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::prelude::{DataFrame, SQLOptions, SessionConfig, SessionContext};
+use futures::future::{BoxFuture, Shared};
 use serde::de::DeserializeOwned;
 
 pub use arrange::{Arranged, slice_of};
@@ -59,6 +63,8 @@ pub struct Engine {
     pub config: Arc<Config>,
     /// Keeps their temporary files alive.
     pub tables: Arc<tables::Tables>,
+    /// Ends when the tables that SQL defines are ready. Rules that read none of them need not wait.
+    defined: Shared<BoxFuture<'static, Result<(), String>>>,
 }
 
 /// How a context is going to be used.
@@ -74,6 +80,7 @@ pub fn session_config(workload: Workload) -> SessionConfig {
     let mut config = SessionConfig::new().with_information_schema(workload == Workload::AdHoc);
     let options = config.options_mut();
     options.execution.time_zone = Some("+00:00".to_owned());
+    options.execution.sort_spill_reservation_bytes = 1 << 20;
     options.execution.collect_statistics = workload == Workload::AdHoc;
     if workload == Workload::Rules {
         options.execution.target_partitions = rayon::current_num_threads().div_ceil(4);
@@ -85,30 +92,47 @@ pub fn session_config(workload: Workload) -> SessionConfig {
 
 /// A context whose queries spill past `memory` bytes.
 pub fn local_context(workload: Workload, memory: usize) -> anyhow::Result<SessionContext> {
-    // Every operator reserves a little even to spill, and the rules run side by side.
-    const SMALLEST_POOL: usize = 256 << 20;
-    let runtime = RuntimeEnvBuilder::new()
-        .with_memory_pool(Arc::new(GreedyMemoryPool::new(memory.max(SMALLEST_POOL))))
-        .build_arc()?;
-    Ok(SessionContext::new_with_config_rt(session_config(workload), runtime))
+    // The rules run side by side, and every operator reserves a little even to spill.
+    const SMALLEST_FOR_RULES: usize = 256 << 20;
+    const SMALLEST: usize = 16 << 20;
+    let pool =
+        GreedyMemoryPool::new(memory.max(if workload == Workload::Rules { SMALLEST_FOR_RULES } else { SMALLEST }));
+    let runtime = RuntimeEnvBuilder::new().with_memory_pool(Arc::new(pool)).build_arc()?;
+    let mut state = SessionStateBuilder::new()
+        .with_config(session_config(workload))
+        .with_runtime_env(runtime)
+        .with_default_features();
+    if workload == Workload::AdHoc {
+        state = state.with_physical_optimizer_rule(Arc::new(yielding::YieldingJoins));
+    }
+    Ok(SessionContext::new_with_state(state.build()))
 }
 
 impl Engine {
     /// Plans a query that can change nothing and reach no file.
     pub async fn sql(&self, sql: &str, parameters: &[Parameter]) -> anyhow::Result<DataFrame> {
+        self.ready().await?;
+        self.plan(sql, parameters).await
+    }
+
+    pub async fn ready(&self) -> anyhow::Result<()> {
+        self.defined.clone().await.map_err(anyhow::Error::msg)
+    }
+
+    async fn plan(&self, sql: &str, parameters: &[Parameter]) -> anyhow::Result<DataFrame> {
         let read_only = SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false);
         let frame = self.context.sql_with_options(sql, read_only).await.map_err(explain)?;
         if parameters.is_empty() { Ok(frame) } else { frame.with_param_values(parameters.to_vec()).map_err(explain) }
     }
 
-    pub async fn batches(&self, sql: &str, parameters: &[Parameter]) -> anyhow::Result<Vec<RecordBatch>> {
-        self.sql(sql, parameters).await?.collect().await.map_err(explain)
-    }
-
     /// Runs a query and reads each row into a `T` by column name.
     pub async fn rows<T: DeserializeOwned>(&self, sql: &str, parameters: &[Parameter]) -> anyhow::Result<Vec<T>> {
-        Ok(serde_json::from_slice(&to_json(&self.batches(sql, parameters).await?)?)?)
+        read_rows(self.sql(sql, parameters).await?).await
     }
+}
+
+async fn read_rows<T: DeserializeOwned>(frame: DataFrame) -> anyhow::Result<Vec<T>> {
+    Ok(serde_json::from_slice(&to_json(&frame.collect().await.map_err(explain)?)?)?)
 }
 
 /// One JSON array of objects, with timestamps in RFC 3339.

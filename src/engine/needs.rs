@@ -63,10 +63,14 @@ impl Needs {
         }
     }
 
-    /// Adds the views that `other` reads, and no column of any derived table.
-    pub fn add_views_of(&mut self, other: &Self) {
-        let names = VIEWS.iter().map(|view| view.name.as_str()).chain(["findings"]);
-        names.filter(|name| other.table(name)).for_each(|name| _ = self.words.entry(name.to_owned()).or_default());
+    /// These same derived tables, with the views that `other` reads in place of ours.
+    pub fn with_views_of(&self, other: &Self) -> Self {
+        let mut needs = self.clone();
+        for name in VIEWS.iter().map(|view| view.name.as_str()).chain(["findings"]) {
+            needs.words.remove(name);
+            needs.words.extend(other.table(name).then(|| (name.to_owned(), HashSet::new())));
+        }
+        needs
     }
 
     pub fn table(&self, table: &str) -> bool {

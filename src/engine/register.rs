@@ -4,9 +4,11 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use arrow::array::{ArrayRef, Float64Array, RecordBatch, StringViewArray};
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{DataType, FieldRef, Schema, SchemaRef};
 use datafusion::catalog::{MemTable, TableProvider};
 use datafusion::prelude::{ParquetReadOptions, SessionContext, col, lit};
+
+use futures::{FutureExt, future};
 
 use super::derive::{empty_tables, shares_of};
 use super::needs::{Needs, VIEWS, tables_in};
@@ -25,15 +27,23 @@ impl Engine {
         input: Arc<Tally>,
         config: Arc<Config>,
     ) -> anyhow::Result<Self> {
-        let engine = Self { context, input, config, tables: tables.clone() };
+        let engine = Self { context, input, config, tables: tables.clone(), defined: future::ok(()).boxed().shared() };
         for (name, empty) in empty_tables(needs)? {
             let provider =
                 engine.provider(empty.schema(), tables.by_name.get(&name).unwrap_or(&Table::default())).await?;
             engine.context.register_table(name.as_str(), provider)?;
         }
-        engine.put("capacities", capacities(&engine.config)?)?;
-        engine.put("findings", rules::findings_table(&[])?)?;
+        engine.put("capacities", capacities(&engine.config)?).await?;
+        engine.put("findings", rules::findings_table(&[])?).await?;
 
+        let defining = tokio::spawn(engine.clone().define_all(needs.clone()));
+        let outcome =
+            defining.map(|joined| joined.map_err(anyhow::Error::from).flatten().map_err(|error| format!("{error:#}")));
+        Ok(Self { defined: outcome.boxed().shared(), ..engine })
+    }
+
+    async fn define_all(self, needs: Needs) -> anyhow::Result<()> {
+        let (engine, needs) = (self, &needs);
         let dimensions = DIMENSIONS.iter().filter(|dimension| needs.table(dimension.name));
         let sums = dimensions.map(|dimension| (engine.clone(), dimension.name, sum_of_shares(dimension, needs)));
         let sums: Vec<_> = sums
@@ -55,21 +65,29 @@ impl Engine {
                 .await
                 .with_context(|| format!("table `{}`", view.name))?;
         }
-        Ok(engine)
+        Ok(())
     }
 
     async fn provider(&self, schema: SchemaRef, table: &Table) -> anyhow::Result<Arc<dyn TableProvider>> {
-        let in_memory = self.in_memory(schema.clone(), &table.batches)?;
+        let mut urls: Vec<String> = table.files.iter().map(|file| file.url.clone()).collect();
+        let (mut schema, mut batches) = (schema, &table.batches[..]);
+        if let Some(shared) = &self.tables.shared {
+            urls.push(
+                shared
+                    .publish(&[&[RecordBatch::new_empty(schema.clone())][..], std::mem::take(&mut batches)].concat())?,
+            );
+            schema = without_views(&schema);
+        }
+        let in_memory = self.in_memory(schema.clone(), batches)?;
         let time = ["started_at", "at"].into_iter().find(|name| schema.column_with_name(name).is_some());
         let shown = self.tables.shown.as_ref().zip(time);
-        if table.files.is_empty() && shown.is_none() {
+        if urls.is_empty() && shown.is_none() {
             return Ok(in_memory);
         }
         let mut frame = self.context.read_table(in_memory)?;
-        if !table.files.is_empty() {
-            let urls: Vec<&str> = table.files.iter().map(|file| file.url.as_str()).collect();
+        if !urls.is_empty() {
             let stored = self.context.read_parquet(urls, ParquetReadOptions::new().schema(&schema)).await?;
-            frame = if table.batches.is_empty() { stored } else { stored.union(frame)? };
+            frame = if batches.is_empty() { stored } else { stored.union(frame)? };
         }
         if let Some((span, column)) = shown {
             let [start, end] = [span.start, span.end].map(|bound| lit(super::time("", bound).1));
@@ -92,7 +110,8 @@ impl Engine {
         let provider = if materialize {
             let planned = Arc::new(frame.schema().as_arrow().clone());
             let batches = frame.collect().await.map_err(explain)?;
-            self.in_memory(batches.first().map_or(planned, RecordBatch::schema), &batches)?
+            self.provider(batches.first().map_or(planned, RecordBatch::schema), &Table { batches, files: Vec::new() })
+                .await?
         } else {
             frame.into_view()
         };
@@ -101,11 +120,21 @@ impl Engine {
     }
 
     /// Registers a small table, in place of any of that name.
-    pub fn put(&self, name: &str, batch: RecordBatch) -> anyhow::Result<()> {
+    pub async fn put(&self, name: &str, batch: RecordBatch) -> anyhow::Result<()> {
         self.context.deregister_table(name)?;
-        self.context.register_batch(name, batch)?;
+        let provider = self.provider(batch.schema(), &Table { batches: vec![batch], files: Vec::new() }).await?;
+        self.context.register_table(name, provider)?;
         Ok(())
     }
+}
+
+/// A string view would take its whole buffer along from node to node.
+fn without_views(schema: &Schema) -> SchemaRef {
+    let plain = |field: &FieldRef| match field.data_type() {
+        DataType::Utf8View => field.as_ref().clone().with_data_type(DataType::Utf8),
+        _ => field.as_ref().clone(),
+    };
+    Arc::new(Schema::new(schema.fields().iter().map(plain).collect::<Vec<_>>()))
 }
 
 fn sum_of_shares(dimension: &Dimension, needs: &Needs) -> String {

@@ -24,8 +24,15 @@ pub struct Table {
     pub files: Vec<TableFile>,
 }
 
-#[derive(Clone, Debug, Default)]
+/// Storage that a cluster's nodes share. They cannot see this process's memory, so every table must go there.
+pub trait Shared: Send + Sync {
+    /// Writes a file, and returns its URL.
+    fn publish(&self, batches: &[RecordBatch]) -> anyhow::Result<String>;
+}
+
+#[derive(Clone, Default)]
 pub struct Tables {
+    pub shared: Option<Arc<dyn Shared>>,
     pub by_name: BTreeMap<String, Table>,
     /// SQL sees only the rows of this time, if it is set.
     pub shown: Option<std::ops::Range<crate::request::Micros>>,

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::field::Field;
 use super::layout::{self, FIELDS_DIRECTIVE, Layer, Layout, Scan};
 use super::parser::{MAX_LINE, Parser, SHORTEST_PIECE, trimmed};
+use super::record::Record;
 use super::redact;
 use super::sink::{Collector, Sink};
 use super::tally::{Example, Skip};
@@ -16,6 +17,8 @@ const VOTES: usize = 9;
 const LINES_SEARCHED: usize = 200;
 /// A title, a few notes and empty rows may stand above a header.
 const LINES_BEFORE_HEADER: usize = 20;
+
+const QUEUE_LENGTH: usize = 32;
 
 /// What is known of a file at the start of a block.
 #[derive(Clone, Default)]
@@ -46,6 +49,9 @@ pub struct BlockReader<'a> {
     pub sink: Sink<'a>,
     /// The pieces so far of a line that a container runtime split.
     pieces: Vec<u8>,
+    /// Records wait here, each with its line, while their callers are fetched from memory.
+    queue: [(Record, Range<usize>); QUEUE_LENGTH],
+    queued: usize,
 }
 
 fn lines(block: &[u8]) -> impl Iterator<Item = Range<usize>> {
@@ -55,7 +61,13 @@ fn lines(block: &[u8]) -> impl Iterator<Item = Range<usize>> {
 
 impl<'a> BlockReader<'a> {
     pub fn new(collector: &'a Collector<'a>) -> Self {
-        Self { parser: Parser::new(collector.options), sink: Sink::new(collector), pieces: Vec::new() }
+        Self {
+            parser: Parser::new(collector.options),
+            sink: Sink::new(collector),
+            pieces: Vec::new(),
+            queue: Default::default(),
+            queued: 0,
+        }
     }
 
     /// Works out the layout from a file's first lines.
@@ -104,6 +116,7 @@ impl<'a> BlockReader<'a> {
     }
 
     /// Reads the lines in `buffer[..length]`, which ends with a newline. Bytes past it only make searches faster.
+    #[inline(never)]
     pub fn read(&mut self, buffer: &[u8], length: usize, mut context: Context) {
         let block = &buffer[..length];
         if self.sink.collector.options.skip_before.is_some_and(|limit| self.is_before(block, &context, limit)) {
@@ -114,15 +127,13 @@ impl<'a> BlockReader<'a> {
         for line in lines(block) {
             let is_ordinary =
                 is_utf8 && line.len() < SHORTEST_PIECE && self.pieces.is_empty() && context.line > context.header_line;
-            let place = (context.source, context.line as u32);
-            let is_read = is_ordinary
-                && self
-                    .parser
-                    .read(&context.layout, buffer, trimmed(buffer, line.clone()), place, &mut self.sink)
-                    .is_ok();
-            if is_read {
+            if is_ordinary && self.queue(&context.layout, buffer, trimmed(buffer, line.clone()), &context).is_ok() {
                 used += 1;
+                if self.queued == QUEUE_LENGTH {
+                    self.flush(&context.layout, buffer);
+                }
             } else {
+                self.flush(&context.layout, buffer);
                 match self.read_unusual(block, line.clone(), &mut context) {
                     Ok(()) => used += 1,
                     Err(reason) => self.skip(reason, &block[line], &context),
@@ -130,9 +141,33 @@ impl<'a> BlockReader<'a> {
             }
             context.line += 1;
         }
+        self.flush(&context.layout, buffer);
         self.pieces.clear();
         self.sink.tally.used += used;
         self.sink.tally.lines += used;
+    }
+
+    #[inline(always)]
+    fn queue(&mut self, layout: &[Layer], text: &[u8], line: Range<usize>, context: &Context) -> Result<(), Skip> {
+        let (record, span) = &mut self.queue[self.queued % QUEUE_LENGTH];
+        self.parser.read(layout, text, line.clone(), &mut self.sink, record)?;
+        (record.request.source, record.request.line, *span) = (context.source, context.line as u32, line);
+        self.queued += 1;
+        Ok(())
+    }
+
+    /// Files the queued records, which were read from `text` by `layout`.
+    fn flush(&mut self, layout: &[Layer], text: &[u8]) {
+        for (record, line) in &self.queue[..std::mem::take(&mut self.queued)] {
+            let known = self.sink.known_caller(record.sender);
+            let caller = known.unwrap_or_else(|| self.parser.introduce(layout, text, line.clone(), &mut self.sink));
+            self.sink.push(record.request, caller, &record.text);
+        }
+    }
+
+    #[inline(never)]
+    fn read_now(&mut self, layout: &[Layer], text: &[u8], line: Range<usize>, context: &Context) -> Result<(), Skip> {
+        self.queue(layout, text, line, context).map(|()| self.flush(layout, text))
     }
 
     #[cold]
@@ -177,11 +212,10 @@ impl<'a> BlockReader<'a> {
 
     /// Reads a line that may not be laid out like the rest of its file.
     fn read_alone(&mut self, text: &[u8], line: Range<usize>, context: &Context) -> Result<(), Skip> {
-        let place = (context.source, context.line as u32);
-        match self.parser.read(&context.layout, text, line.clone(), place, &mut self.sink) {
+        match self.read_now(&context.layout, text, line.clone(), context) {
             Err(Skip::Malformed | Skip::MissingField | Skip::BadStatus | Skip::BadTime | Skip::BadDuration) => {
                 let layout = self.parser.identify(context.header(), text, line.clone())?;
-                self.parser.read(&layout, text, line, place, &mut self.sink)
+                self.read_now(&layout, text, line, context)
             }
             ruling => ruling,
         }

@@ -55,7 +55,7 @@ const NO_EXTRA: Extra = Extra {
 pub const MAX_PACKED: usize = size_of::<Core>() + size_of::<Extra>() + size_of::<u32>();
 
 #[inline(always)]
-pub fn pack(request: &Request, text: &[u8], page: &mut Vec<u8>) {
+pub fn pack(request: &Request, text: &[u8], page: &mut bytes::BytesMut) {
     let duration = request.ended_at - request.started_at;
     let &Request {
         operation_id,

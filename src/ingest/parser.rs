@@ -6,7 +6,8 @@ use super::Options;
 use super::catalog::{Catalog, Format};
 use super::field::Field;
 use super::layout::{self, Layer, Layout, Scan};
-use super::record::{Essentials, RecordReader};
+use super::names::CallerRef;
+use super::record::{Essentials, Record, RecordReader};
 use super::scan::json::JsonScanner;
 use super::scan::values::{Escaping, Line, Values};
 use super::sink::Sink;
@@ -52,22 +53,28 @@ impl<'a> Parser<'a> {
         }
     }
 
-    /// Reads `text[line]` into the sink. `place` is its source and line number.
     #[inline(always)]
     pub fn read(
         &mut self,
         layout: &[Layer],
         text: &[u8],
         line: Range<usize>,
-        place: (u32, u32),
         sink: &mut Sink<'_>,
+        out: &mut Record,
     ) -> Result<(), Skip> {
         let Self { tools, levels, logged, .. } = self;
         let (line, format, essentials) = tools.unwrap(levels, layout, text, line)?;
-        let definition = &tools.catalog.0[format].definition;
         logged[format] |= line.values.logged;
-        tools.records.store(&line, definition, essentials, place, sink);
+        tools.records.read(&line, &tools.catalog.0[format].definition, essentials, sink, out);
         Ok(())
+    }
+
+    /// Gives the caller of a line that [`Self::read`] has read.
+    #[cold]
+    pub fn introduce(&mut self, layout: &[Layer], text: &[u8], line: Range<usize>, sink: &mut Sink<'_>) -> CallerRef {
+        let Self { tools, levels, .. } = self;
+        let Ok((line, format, _)) = tools.unwrap(levels, layout, text, line) else { return CallerRef::default() };
+        tools.records.introduce(&line, &tools.catalog.0[format].definition, sink)
     }
 
     /// When the line's request ended, if it parses.

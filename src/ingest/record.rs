@@ -7,6 +7,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::definition::{Definition, Stamp};
 use super::field::Field;
+use super::names::CallerRef;
 use super::number::{self, NANOS_PER_MICRO};
 use super::scan::bytes::find;
 use super::scan::values::Line;
@@ -49,11 +50,19 @@ impl Essentials {
     }
 }
 
+/// A request that lacks only its place and its caller.
+#[derive(Default)]
+pub struct Record {
+    pub request: Request,
+    /// The hash by which its caller is known.
+    pub sender: u64,
+    pub text: Vec<u8>,
+}
+
 pub struct RecordReader {
     /// For stamps in the user's zone and in UTC, each with one clock for starts and one for ends.
     clocks: [[Clock; 2]; 2],
     joined_stamp: Vec<u8>,
-    text: Vec<u8>,
     senders: Senders,
 }
 
@@ -61,7 +70,7 @@ impl RecordReader {
     pub fn new(options: &Options) -> Self {
         let zones = [options.time_zone.clone(), jiff::tz::TimeZone::UTC];
         let clocks = zones.map(|zone| [(); 2].map(|()| Clock::new(zone.clone(), options.date_order)));
-        Self { clocks, joined_stamp: Vec::new(), text: Vec::new(), senders: Senders::default() }
+        Self { clocks, joined_stamp: Vec::new(), senders: Senders::default() }
     }
 
     /// Checks that the line is a request, and stores nothing.
@@ -122,13 +131,13 @@ impl RecordReader {
     }
 
     #[inline(always)]
-    pub fn store(
+    pub fn read(
         &mut self,
         line: &Line<'_>,
         format: &Definition,
         essentials: Essentials,
-        place: (u32, u32),
         sink: &mut Sink<'_>,
+        out: &mut Record,
     ) {
         let Essentials { started_at, ended_at, status, mut traits } = essentials;
         let mut sender = Sender::read(line, format.client_side, sink.collector.options);
@@ -145,7 +154,8 @@ impl RecordReader {
         traits.set(Traits::LOGS_UPSTREAM_RETRIES, logged & UPSTREAM_FIELDS != 0);
         let logs_wait = logged & wait::WAIT_FIELDS != 0 || format.logs_all_headers;
         let status = if status == 0 && format.zero_status_is_success { 200 } else { status };
-        let mut request = Request {
+        let request = &mut out.request;
+        *request = Request {
             started_at,
             ended_at,
             fingerprint: url::fingerprint(origin.hash, &line.text[target.path.clone()], query.hash),
@@ -153,8 +163,6 @@ impl RecordReader {
             wait_ms: NO_WAIT,
             reset_ms: NO_WAIT,
             endpoint: sink.endpoint(origin, line.text, target.path.clone()),
-            source: place.0,
-            line: place.1,
             status,
             outcome: outcome::of_status(status),
             wait_signal: if logs_wait { WaitSignal::NotSent } else { WaitSignal::NotLogged },
@@ -164,29 +172,35 @@ impl RecordReader {
         if request.outcome != Outcome::Success
             || present & bits(&[Field::GrpcStatus, Field::Flags, Field::ErrorCode]) != 0
         {
-            read_failure(line, format, &mut request, sink);
+            read_failure(line, format, request, sink);
         }
         if present & (ID_FIELDS | UPSTREAM_FIELDS) != 0 {
-            read_ids(line, &mut request);
+            read_ids(line, request);
         }
         sender.fall_back_on(query.api_key);
-        let caller = sink.known_caller(sender.hash).unwrap_or_else(|| self.senders.add(&sender, line, sink));
-        self.text.clear();
+        out.sender = sender.hash;
+        out.text.clear();
         if sink.collector.options.keep_text || format.client_side {
-            self.keep_text(line, &line.text[target.path], format.client_side);
+            self.keep_text(line, &line.text[target.path], format.client_side, &mut out.text);
         }
-        sink.push(request, caller, &self.text);
+    }
+
+    /// Reads who sent the line, for a [`Record`] whose sender is new.
+    pub fn introduce(&mut self, line: &Line<'_>, format: &Definition, sink: &mut Sink<'_>) -> CallerRef {
+        let mut sender = Sender::read(line, format.client_side, sink.collector.options);
+        sender.fall_back_on(url::Query::read(line.text, Target::read(line).query).api_key);
+        self.senders.add(&sender, line, sink)
     }
 
     /// Writes the strings in the order of `packing::Text`.
-    fn keep_text(&mut self, line: &Line<'_>, path: &[u8], client_side: bool) {
+    fn keep_text(&mut self, line: &Line<'_>, path: &[u8], client_side: bool, text: &mut Vec<u8>) {
         let append = |text: &mut Vec<u8>, part: &str| {
             text.extend(part.bytes().map(|byte| if byte == 0 { b' ' } else { byte }));
             text.push(0);
         };
-        append(&mut self.text, &redact::path(&String::from_utf8_lossy(path)));
+        append(text, &redact::path(&String::from_utf8_lossy(path)));
         let trace = line.str(Field::TraceId).unwrap_or_default();
-        append(&mut self.text, trace.strip_prefix("00-").and_then(|rest| rest.get(..32)).unwrap_or(trace));
+        append(text, trace.strip_prefix("00-").and_then(|rest| rest.get(..32)).unwrap_or(trace));
         if !client_side {
             return;
         }
@@ -214,17 +228,17 @@ impl RecordReader {
                     // An id that looks like a token must stay distinct, so it is not just masked.
                     match redact::text(value) {
                         masked if masked != value && field == OperationId => {
-                            append(&mut self.text, &redact::fingerprint(value.as_bytes()))
+                            append(text, &redact::fingerprint(value.as_bytes()))
                         }
-                        masked => append(&mut self.text, &masked),
+                        masked => append(text, &masked),
                     }
                     continue;
                 }
             };
             if let Some(micros) = micros {
-                let _ = write!(self.text, "{micros}");
+                let _ = write!(text, "{micros}");
             }
-            self.text.push(0);
+            text.push(0);
         }
     }
 }

@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use bytes::BytesMut;
 use parking_lot::Mutex;
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -17,7 +18,7 @@ pub fn shard_of(client: &str) -> u8 {
 }
 
 pub enum Page {
-    Resident(Vec<u8>),
+    Resident(BytesMut),
     Spilled { offset: u64, length: usize },
 }
 
@@ -45,7 +46,7 @@ impl Shards {
     }
 
     /// Makes a page of `bytes`, and leaves it empty.
-    pub fn seal(&self, bytes: &mut Vec<u8>) -> io::Result<Page> {
+    pub fn seal(&self, bytes: &mut BytesMut) -> io::Result<Page> {
         if self.resident.load(Relaxed) + bytes.capacity() <= self.budget {
             self.resident.fetch_add(bytes.capacity(), Relaxed);
             return Ok(Page::Resident(std::mem::take(bytes)));

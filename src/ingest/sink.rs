@@ -2,6 +2,7 @@
 
 use std::io;
 
+use bytes::BytesMut;
 use parking_lot::Mutex;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
@@ -79,8 +80,9 @@ const NEIGHBOURS: usize = 16;
 pub struct Sink<'a> {
     pub collector: &'a Collector<'a>,
     pub tally: Tally,
-    pages: Box<[Vec<u8>; SHARDS]>,
-    spare_pages: [Vec<Vec<u8>>; SHARDS / NEIGHBOURS],
+    pages: Box<[BytesMut; SHARDS]>,
+    /// For each group of shards, what is left of its slab and how large that was.
+    slabs: [(BytesMut, usize); SHARDS / NEIGHBOURS],
     callers: Cache<CallerRef>,
     endpoints: Cache<u32>,
     error_codes: Cache<(u16, Option<Outcome>)>,
@@ -127,8 +129,8 @@ impl<'a> Sink<'a> {
         Self {
             collector,
             tally: Tally::default(),
-            pages: Box::new(std::array::from_fn(|_| Vec::new())),
-            spare_pages: Default::default(),
+            pages: Box::new(std::array::from_fn(|_| BytesMut::new())),
+            slabs: Default::default(),
             callers: Cache::default(),
             endpoints: Cache::default(),
             error_codes: Cache::default(),
@@ -165,7 +167,10 @@ impl<'a> Sink<'a> {
     pub fn endpoint(&mut self, origin: Origin<'_>, text: &[u8], path: std::ops::Range<usize>) -> u32 {
         let pattern =
             self.collector.options.routes.iter().find(|pattern| url::fits_route(pattern, &text[path.clone()]));
-        let route = pattern.map_or_else(|| url::route_hash(text, path.clone()), |pattern| xxh3_64(pattern.as_bytes()));
+        let route = match pattern {
+            Some(pattern) => xxh3_64(pattern.as_bytes()),
+            None => url::route_hash(text, path.clone()),
+        };
         let hash = url::mix(route, origin.hash);
         self.endpoints.get(hash).unwrap_or_else(|| {
             self.add_endpoint(
@@ -224,18 +229,20 @@ impl<'a> Sink<'a> {
 
     #[cold]
     fn make_room(&mut self, shard: usize) {
-        // A shard's first pages are small, so that a short log touches little memory.
-        let capacity = (self.pages[shard].capacity() * 8).clamp(PAGE_BYTES / 64, PAGE_BYTES);
         self.seal(shard);
-        if capacity < PAGE_BYTES || self.pages[shard].capacity() > 0 {
-            return self.pages[shard].reserve_exact(capacity);
+        // A page that was spilled can be filled again.
+        if self.pages[shard].capacity() >= PAGE_BYTES {
+            return;
         }
-        // Neighbouring shards are linked, and so freed, at about the same time. Pages that lie together can then be reused for tables.
-        let spare = &mut self.spare_pages[shard / NEIGHBOURS];
-        if spare.is_empty() {
-            spare.resize_with(2 * NEIGHBOURS, || Vec::with_capacity(PAGE_BYTES));
+        // Neighbouring shards are linked at about the same time. Their pages share a slab, which then goes free whole for the tables to use.
+        let (slab, size) = &mut self.slabs[shard / NEIGHBOURS];
+        if slab.capacity() == 0 {
+            // The first slabs are small, so that a short log touches little memory.
+            *size = (*size * 8).clamp(PAGE_BYTES / 2, 2 * NEIGHBOURS * PAGE_BYTES);
+            *slab = BytesMut::with_capacity(*size);
         }
-        self.pages[shard] = spare.pop().unwrap_or_default();
+        let rest = slab.split_off((*size / (2 * NEIGHBOURS)).min(slab.capacity()));
+        self.pages[shard] = std::mem::replace(slab, rest);
     }
 
     fn seal(&mut self, shard: usize) {

@@ -8,6 +8,7 @@ use regex::Regex;
 use serde::Deserialize;
 
 use super::number::{NANOS_PER_MICRO, fraction, leading_digits};
+use super::scan::bytes::is_same;
 use super::tally::Skip;
 use crate::request::{MINUTE, Micros, SECOND};
 
@@ -64,7 +65,9 @@ impl Clock {
         };
         let (nanos, length) = fraction(rest);
         let pair = |tens: u8, ones: u8| Micros::from((tens - b'0') * 10 + (ones - b'0'));
-        (text.starts_with(&self.before_minutes) && rest[length..] == self.after_seconds).then(|| Instant {
+        (is_same(&text[..self.before_minutes.len()], &self.before_minutes)
+            && is_same(&rest[length..], &self.after_seconds))
+        .then(|| Instant {
             micros: self.hour + pair(m1, m2) * MINUTE + pair(s1, s2) * SECOND + nanos / NANOS_PER_MICRO,
             whole_seconds: length == 0,
         })

@@ -1,5 +1,7 @@
 //! One run of the pipeline: inputs are read, linked and counted into tables. Every command and the daemon drive this.
 
+#[cfg(feature = "cluster")]
+pub mod cluster;
 pub mod inputs;
 
 use std::ops::Range;
@@ -42,6 +44,8 @@ pub struct Job {
     pub plan: Plan,
     /// The buckets of a dataset that can hold a wanted client.
     pub buckets: Range<usize>,
+    /// The URL of a Ballista scheduler to run on.
+    pub cluster: Option<String>,
     pub memory: usize,
     pub shows_progress: bool,
 }
@@ -91,7 +95,16 @@ impl Job {
             memory: memory / 5 * 2,
         };
         let plan = Plan { stated_wait: config.stated_wait.map(|wait| wait.micros()), ..Plan::new(Needs::default()) };
-        Ok(Self { config, client_field, options, plan, buckets: 0..BUCKETS, memory, shows_progress: false })
+        Ok(Self {
+            config,
+            client_field,
+            options,
+            plan,
+            buckets: 0..BUCKETS,
+            cluster: None,
+            memory,
+            shows_progress: false,
+        })
     }
 
     /// Shows only requests that start within `window`, and links only what they may depend on.
@@ -113,6 +126,13 @@ impl Job {
 
     /// Derives the tables, and opens them to SQL.
     pub async fn open(&self, inputs: Inputs, workload: Workload) -> anyhow::Result<Engine> {
+        match &self.cluster {
+            #[cfg(feature = "cluster")]
+            Some(scheduler) => return cluster::open(self, scheduler, inputs).await,
+            #[cfg(not(feature = "cluster"))]
+            Some(_) => anyhow::bail!("this build has no --cluster; build it with `cargo install --features cluster`"),
+            None => {}
+        }
         let job = self.clone();
         let derived = tokio::task::spawn_blocking(move || job.derive(inputs, &Carry::default())).await??;
         self.engine(derived, workload).await

@@ -118,6 +118,14 @@ impl Place {
         }
     }
 
+    /// Removes what it can of a folder of temporary files.
+    pub fn delete_folder(&self, folder: &str) {
+        match self {
+            Self::Folder(root) => _ = fs::remove_dir_all(root.join(folder)),
+            Self::S3 { .. } => self.list(folder).into_iter().flatten().for_each(|path| _ = self.delete(&path)),
+        }
+    }
+
     pub fn delete(&self, path: &str) -> io::Result<()> {
         match self {
             Self::Folder(root) => fs::remove_file(root.join(path)),

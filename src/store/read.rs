@@ -62,12 +62,12 @@ pub fn read_all(
     });
 }
 
-fn fetch(place: &Place, path: &str) -> io::Result<Bytes> {
+pub fn fetch(place: &Place, path: &str) -> io::Result<Bytes> {
     // The second try of the final name covers a rename between the first two.
     let mut found = [path, &layout::pending(path), path].map(str::to_owned).into_iter().map(|path| place.get(&path));
     found
         .find(|bytes| !matches!(bytes, Err(error) if error.kind() == io::ErrorKind::NotFound))
-        .unwrap_or_else(|| Err(io::Error::other("the file is missing")))
+        .unwrap_or_else(|| Err(io::Error::new(io::ErrorKind::NotFound, "the file is missing")))
 }
 
 struct FileReader<'a> {

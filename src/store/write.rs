@@ -1,6 +1,7 @@
 //! Writes a parsed log as Parquet files, split by time and by client. They stay hidden until they are committed.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringViewArray, UInt64Array};
@@ -13,6 +14,7 @@ use rayon::prelude::*;
 use super::commit::{Commit, FileEntry};
 use super::layout::{self, BUCKETS, SHARDS_PER_BUCKET};
 use super::place::{IfExists, Place};
+use crate::engine::Arranged;
 use crate::engine::columns::{self, COMMON, Column, Row, Rows};
 use crate::engine::derive::{ALWAYS, for_each_run};
 use crate::ingest::identity::ClientKey;
@@ -25,6 +27,7 @@ use crate::request::{MINUTE, Micros, NO_WAIT, Request, SECOND, Traits};
 const HOUR: Micros = 60 * MINUTE;
 /// Fewer rows than this are not worth splitting by client, nor by hour.
 pub const ROWS_WORTH_SPLITTING: u64 = 500_000;
+const BATCH_ROWS: usize = 8192;
 const MAX_FILE_ROWS: u64 = 2_000_000;
 /// The columns that are stored as `requests` has them.
 const AS_IN_REQUESTS: [&str; 16] = [
@@ -103,24 +106,30 @@ impl<'a> BucketWriter<'a> {
         };
         for load in loads {
             for_each_run(log, &load, &ALWAYS, |arranged, run| {
-                self.written.duplicates +=
-                    arranged.duplicates.iter().filter(|start| run.contains(start)).count() as u64;
-                let mut periods = BTreeMap::<Micros, Vec<Row<'_>>>::new();
-                for request in arranged.requests.iter().filter(|request| run.contains(&request.started_at)) {
-                    periods
-                        .entry(request.started_at / self.period * self.period)
-                        .or_default()
-                        .push(Row { request, linked: None });
+                while arranged.next_piece(BATCH_ROWS) {
+                    self.write_piece(arranged, run, log)?;
                 }
-                periods.iter().try_for_each(|(&period, rows)| {
-                    rows.chunks(16_384).try_for_each(|rows| {
-                        self.append(period, &Rows { rows, names: &log.names, bytes: &arranged.bytes })
-                    })
-                })
+                Ok(())
             })?;
         }
         while let Some(period) = self.open.keys().next().copied() {
             self.close(period)?;
+        }
+        Ok(())
+    }
+
+    fn write_piece(&mut self, piece: &Arranged, run: &Range<Micros>, log: &Log) -> anyhow::Result<()> {
+        self.written.duplicates += piece.duplicates.iter().filter(|start| run.contains(start)).count() as u64;
+        let mut periods = BTreeMap::<Micros, Vec<Row<'_>>>::new();
+        for request in piece.requests.iter().filter(|request| run.contains(&request.started_at)) {
+            periods
+                .entry(request.started_at / self.period * self.period)
+                .or_default()
+                .push(Row { request, linked: None });
+        }
+        for (&period, rows) in &periods {
+            rows.chunks(2 * BATCH_ROWS)
+                .try_for_each(|rows| self.append(period, &Rows { rows, names: &log.names, bytes: &piece.bytes }))?;
         }
         Ok(())
     }

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use super::{Failure, Shared};
 use crate::config::Span;
 use crate::daemon::alerts::Matcher;
+use crate::daemon::conditions::{DAEMON_PROBLEM, RULE_FAILED, SOURCE_SILENT, alerting_rules};
 use crate::daemon::wall_clock;
 
 const MAX_SILENCES: usize = 1000;
@@ -29,6 +30,14 @@ pub struct NewSilence {
 }
 
 pub async fn silence(State(app): Shared, Json(new): Json<NewSilence>) -> Result<Json<Value>, Failure> {
+    let settings = app.daemon.settings();
+    let known = || alerting_rules(&settings.job.config).chain([RULE_FAILED, SOURCE_SILENT, DAEMON_PROBLEM]);
+    if let Some(rule) = new.rule.as_deref().filter(|rule| known().all(|known| known != *rule)) {
+        return Err(Failure::bad_request(format!(
+            "no alert is named `{rule}`.{}",
+            crate::suggest::hint(rule, known())
+        )));
+    }
     let id = {
         let (mut state, now) = (app.daemon.state.lock(), wall_clock());
         if state.alerts.silences(now).len() >= MAX_SILENCES {

@@ -188,9 +188,7 @@ async fn open(
     let is_enough = settings.job.plan.needs.covers(&needs) && (span == ALWAYS || !needs.table("client_totals"));
     let derived = match view.as_ref().filter(|_| is_enough) {
         Some(view) => {
-            let mut both = settings.job.plan.needs.clone();
-            both.add_views_of(&needs);
-            needs = both;
+            needs = settings.job.plan.needs.with_views_of(&needs);
             let tables = Tables {
                 shown: Some(span.clone()).filter(|span| *span != ALWAYS),
                 ..Tables::clone(&view.engine.tables)
@@ -209,23 +207,29 @@ async fn open(
             .await??
         }
     };
-    ensure!(derived.tally.failures.is_empty(), "cannot read {}", derived.tally.failures.join("; "));
+    ensure!(
+        derived.tally.failures.is_empty(),
+        "cannot read {}. Delete the file, or choose a range that avoids it",
+        derived.tally.failures.join("; ")
+    );
     let context = local_context(Workload::AdHoc, limits.query_memory.0 as usize)?;
-    context.state_ref().write().config_mut().options_mut().execution.enable_recursive_ctes = false;
-    for name in UNBOUNDED_FUNCTIONS {
-        context.state_ref().write().deregister_udf(name)?;
-        context.deregister_udtf(name);
-    }
     let engine =
         Engine::new(context, Arc::new(derived.tables), &needs, Arc::new(derived.tally), settings.job.config.clone())
             .await?;
+    engine.ready().await?;
+    // Only now, since our own tables may use them.
+    engine.context.state_ref().write().config_mut().options_mut().execution.enable_recursive_ctes = false;
+    for name in UNBOUNDED_FUNCTIONS {
+        engine.context.state_ref().write().deregister_udf(name)?;
+        engine.context.deregister_udtf(name);
+    }
     if let Some(view) = view.filter(|_| needs.table("findings")) {
         let within = view
             .judgement
             .findings
             .iter()
             .filter(|it| it.to.as_microsecond() >= span.start && it.from.as_microsecond() < span.end);
-        engine.put("findings", findings_table(&within.cloned().collect::<Vec<_>>())?)?;
+        engine.put("findings", findings_table(&within.cloned().collect::<Vec<_>>())?).await?;
     }
     Ok(engine)
 }

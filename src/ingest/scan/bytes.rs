@@ -56,7 +56,27 @@ pub fn closing_quote(text: &[u8], mut from: usize, end: usize) -> (usize, bool) 
 /// The 32 bytes from `at`, with zeros for any past the end of `text`.
 #[inline(always)]
 fn padded(text: &[u8], at: usize) -> [u8; LANES] {
-    window(text, at).copied().unwrap_or_else(|| std::array::from_fn(|lane| text.get(at + lane).copied().unwrap_or(0)))
+    match window(text, at) {
+        Some(window) => *window,
+        None => padded_near_end(text, at),
+    }
+}
+
+#[cold]
+fn padded_near_end(text: &[u8], at: usize) -> [u8; LANES] {
+    std::array::from_fn(|lane| text.get(at + lane).copied().unwrap_or(0))
+}
+
+/// Compares short texts without a call.
+#[inline(always)]
+pub fn is_same(one: &[u8], other: &[u8]) -> bool {
+    one.len() == other.len()
+        && match one.len() {
+            0 => true,
+            4..8 => one.first_chunk::<4>() == other.first_chunk() && one.last_chunk::<4>() == other.last_chunk(),
+            8..=16 => one.first_chunk::<8>() == other.first_chunk() && one.last_chunk::<8>() == other.last_chunk(),
+            _ => one == other,
+        }
 }
 
 /// A bit for each slash and for each digit in the start of `text[from..end]`, and how many bytes that covers.
@@ -99,6 +119,9 @@ pub fn hash_of(text: &[u8], span: std::ops::Range<usize>) -> u64 {
 pub struct Literal {
     head: [u8x16; 2],
     head_mask: u32,
+    /// The same for a literal that fits one word.
+    word: u64,
+    word_mask: u64,
     pub bytes: Box<[u8]>,
 }
 
@@ -106,13 +129,25 @@ impl Literal {
     pub fn new(bytes: &[u8]) -> Self {
         let (mut head, used) = ([0; LANES], bytes.len().min(LANES));
         head[..used].copy_from_slice(&bytes[..used]);
-        Self { head: bytemuck::cast(head), head_mask: ((1u64 << used) - 1) as u32, bytes: bytes.into() }
+        let ([word, ..], word_mask): ([u64; 4], _) =
+            (bytemuck::cast(head), u64::from_ne_bytes(std::array::from_fn(|at| if at < used { 0xff } else { 0 })));
+        Self {
+            word,
+            word_mask,
+            head: bytemuck::cast(head),
+            head_mask: ((1u64 << used) - 1) as u32,
+            bytes: bytes.into(),
+        }
     }
 
     #[inline(always)]
     pub fn is_at(&self, text: &[u8], at: usize, end: usize) -> bool {
         at + self.bytes.len() <= end
             && match window(text, at) {
+                Some(window) if self.bytes.len() <= 8 => {
+                    let [word, ..]: [u64; 4] = bytemuck::cast(*window);
+                    word & self.word_mask == self.word
+                }
                 Some(window) if self.bytes.len() <= LANES => {
                     mask(window, |lanes, half| lanes.simd_eq(self.head[half])) & self.head_mask == self.head_mask
                 }

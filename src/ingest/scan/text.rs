@@ -97,14 +97,14 @@ impl Pattern {
             return false;
         }
         for (index, step) in self.steps.iter().enumerate() {
-            let (stop, escaped) = match step.kind {
-                Kind::Plain => (find(text, at, end, [step.stop]), false),
+            let (mut stop, escaped) = match step.kind {
                 Kind::Quoted => closing_quote(text, at, end),
-                _ => match step.find_end(text, at, end) {
-                    Some(stop) => (stop, false),
-                    None => return false,
-                },
+                _ => (find(text, at, end, [step.stop]), false),
             };
+            if !step.ends_plainly(text, at, stop) {
+                let Some(true_stop) = step.find_end(text, at..stop, end) else { return false };
+                stop = true_stop;
+            }
             if let Some(target) = step.target {
                 values.set(target, text, at..stop, escaped);
             }
@@ -150,12 +150,25 @@ impl Pattern {
 }
 
 impl Step {
-    #[inline]
-    fn find_end(&self, text: &[u8], start: usize, end: usize) -> Option<usize> {
+    /// A quick test that the field is `text[start..stop]`, which spares most lines [`Self::find_end`].
+    #[inline(always)]
+    fn ends_plainly(&self, text: &[u8], start: usize, stop: usize) -> bool {
+        match self.kind {
+            Kind::Plain | Kind::Quoted => true,
+            Kind::List => {
+                matches!(text.get(stop.wrapping_sub(1)..stop + 2), Some(&[before, _, after]) if before != b',' && before != b':' && after != b':')
+            }
+            Kind::Number => matches!(text[start..stop], [b'0'..=b'9', b'0'..=b'9', b'0'..=b'9'] | [b'0'..=b'9']),
+            _ => false,
+        }
+    }
+
+    /// Where the field ends, given where its stop byte first occurs.
+    #[inline(never)]
+    fn find_end(&self, text: &[u8], Range { start, end: mut stop }: Range<usize>, end: usize) -> Option<usize> {
         if self.kind == Kind::Text && self.then.bytes.is_empty() {
             return Some(end);
         }
-        let mut stop = find(text, start, end, [self.stop]);
         match self.kind {
             Kind::Text => {
                 while stop < end && !self.then.is_at(text, stop, end) {

@@ -98,8 +98,8 @@ pub type Judged = (Engine, Judgement);
 pub async fn compare(before: &Judged, after: &Judged) -> anyhow::Result<Comparison> {
     let findings = [&before.1.findings[..], &after.1.findings[..]].concat();
     let named = engine::rules::findings_table(&findings)?;
-    before.0.put("findings", named.clone())?;
-    after.0.put("findings", named)?;
+    before.0.put("findings", named.clone()).await?;
+    after.0.put("findings", named).await?;
     let (totals_before, mut earlier) = measure(before).await?.context("there is no request before the change")?;
     let (totals_after, mut later) = measure(after).await?.context("there is no request after the change")?;
 

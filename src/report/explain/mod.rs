@@ -28,6 +28,10 @@ use crate::suggest;
 const TOTALS: &str = "SELECT max(user_agent) AS user_agent, bool_and(by_address) AS by_address, sum(requests) AS requests, \
     round(sum(retries), 1) AS retries, sum(throttled + overloaded) AS refused, min(first_seen) AS first, max(last_seen) AS last \
     FROM client_totals WHERE client = $client AND last_seen >= $since AND first_seen < $until GROUP BY client";
+/// Totals cannot be cut to a range, but windows can. They leave out only calm stretches with few requests.
+const TOTALS_IN_RANGE: &str = "SELECT max(user_agent) AS user_agent, bool_and(by_address) AS by_address, sum(requests) AS requests, \
+    round(sum(retries), 1) AS retries, sum(throttled + overloaded) AS refused, min(at) AS first, max(at) + INTERVAL '10 seconds' AS last \
+    FROM client_load WHERE client = $client AND at > $since - INTERVAL '10 seconds' AND at < $until GROUP BY client";
 /// Beside a gateway's log, a client's own telemetry is in no total.
 const TELEMETRY_TOTALS: &str = "SELECT max(user_agent) AS user_agent, false AS by_address, count(*) AS requests, \
     round(coalesce(sum(weight), 0), 1) AS retries, count(*) FILTER (WHERE outcome IN ('throttled', 'overloaded')) AS refused, \
@@ -62,7 +66,7 @@ const NAMES: &str = "SELECT client FROM client_totals GROUP BY client ORDER BY s
 
 /// All that [`explain`] and [`unknown_client`] run, besides [`throttle::SQL`].
 pub const SQL: &[&str] =
-    &[TOTALS, TELEMETRY_TOTALS, POINTS, SIDE, RETRIES, DEPTHS, GAPS, LONGEST_CHAINS, CHAINS, NAMES];
+    &[TOTALS, TOTALS_IN_RANGE, TELEMETRY_TOTALS, POINTS, SIDE, RETRIES, DEPTHS, GAPS, LONGEST_CHAINS, CHAINS, NAMES];
 
 /// A limit on attempts is looked for below this.
 const DEEPEST: u32 = 1000;
@@ -165,6 +169,12 @@ pub async fn explain(
     let mut parameters = within(span);
     parameters.push(engine::text("client", client));
     let mut totals: Vec<Totals> = engine.rows(TOTALS, &parameters).await?;
+    if totals
+        .first()
+        .is_some_and(|all| !span.contains(&all.from.as_microsecond()) || !span.contains(&all.to.as_microsecond()))
+    {
+        totals = engine.rows(TOTALS_IN_RANGE, &parameters).await?;
+    }
     if totals.is_empty() {
         totals = engine.rows(TELEMETRY_TOTALS, &parameters).await?;
     }

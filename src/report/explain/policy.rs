@@ -50,7 +50,10 @@ pub fn infer(retries: &[Retry], depths: &[Depth], longest_chain: Option<u32>) ->
     if retries.len() < FEWEST_RETRIES {
         policy.words.push(match depths.iter().map(|depth| depth.failed).sum::<u64>() {
             0 => "It met no failure that calls for a retry, so its policy does not show.".to_owned(),
-            failed => format!("The log shows too few clear retries to tell a policy; failures: {}.", count(failed)),
+            failed => format!(
+                "It met {} and shows too few clear retries to tell a policy.",
+                crate::words::counted(failed, "failure")
+            ),
         });
         return policy;
     }

@@ -1,0 +1,70 @@
+//! A thread's own memory of the names that it has looked up, by hash.
+
+/// Asks the processor to fetch `items[index]`, so that work can go on while it comes. Any index is harmless.
+#[inline(always)]
+pub fn prefetch<T>(items: &[T], index: usize) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch reads nothing that the program can see and cannot fault, and every x86-64 has SSE.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch(items.as_ptr().wrapping_add(index).cast(), std::arch::x86_64::_MM_HINT_T0);
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = (items, index);
+}
+
+const FIRST_SLOTS: usize = 256;
+/// Past this size it starts over, since the shared tables still know every name.
+const MOST_SLOTS: usize = 1 << 22;
+
+/// Unlike a general hash map, it finds a value in one cache line whose address is known beforehand.
+pub struct Cache<V> {
+    /// A hash of 0 marks an empty slot.
+    slots: Vec<(u64, V)>,
+    used: usize,
+}
+
+impl<V: Copy + Default> Default for Cache<V> {
+    fn default() -> Self {
+        Self { slots: vec![(0, V::default()); FIRST_SLOTS], used: 0 }
+    }
+}
+
+impl<V: Copy + Default> Cache<V> {
+    #[inline(always)]
+    fn home(&self, hash: u64) -> usize {
+        (hash >> 32) as usize & (self.slots.len() - 1)
+    }
+
+    #[inline(always)]
+    pub fn prefetch(&self, hash: u64) {
+        prefetch(&self.slots, self.home(hash));
+    }
+
+    /// The slot that holds `hash`, or the empty one where it belongs.
+    #[inline(always)]
+    fn slot(&self, hash: u64) -> usize {
+        let mut slot = self.home(hash);
+        while self.slots[slot].0 != hash | 1 && self.slots[slot].0 != 0 {
+            slot = (slot + 1) & (self.slots.len() - 1);
+        }
+        slot
+    }
+
+    #[inline(always)]
+    pub fn get(&self, hash: u64) -> Option<V> {
+        let (found, value) = self.slots[self.slot(hash)];
+        (found != 0).then_some(value)
+    }
+
+    pub fn insert(&mut self, hash: u64, value: V) -> V {
+        if self.used * 2 >= self.slots.len() {
+            let size = (self.slots.len() * 2).min(MOST_SLOTS);
+            let old = std::mem::replace(self, Self { slots: vec![(0, V::default()); size], used: 0 });
+            let kept = old.slots.iter().filter(|(hash, _)| *hash != 0 && old.slots.len() < size);
+            kept.for_each(|&(hash, value)| _ = self.insert(hash, value));
+        }
+        let slot = self.slot(hash);
+        (self.slots[slot], self.used) = ((hash | 1, value), self.used + 1);
+        value
+    }
+}
