@@ -54,6 +54,7 @@ pub struct BlockReader<'a> {
     queued: usize,
 }
 
+#[inline(always)]
 fn lines(block: &[u8]) -> impl Iterator<Item = Range<usize>> {
     let mut start = 0;
     memchr::memchr_iter(b'\n', block).map(move |end| std::mem::replace(&mut start, end + 1)..end)

@@ -56,7 +56,6 @@ pub struct Definition {
 }
 
 impl Definition {
-    #[inline(always)]
     pub fn check_kind(&self, kind: &[u8]) -> Result<(), Skip> {
         let is_kind = |start: &String| kind.starts_with(start.as_bytes());
         let is_request = !self.except.iter().any(is_kind) && (self.only.is_empty() || self.only.iter().any(is_kind));

@@ -53,8 +53,8 @@ pub fn duration(text: &[u8], unit_nanos: i64) -> Option<Micros> {
     let (whole, used) = leading_digits(text, 15);
     let (billionths, fraction_length) = fraction(&text[used..]);
     if used + fraction_length == text.len() && used > 0 {
-        let nanos = whole.checked_mul(unit_nanos)?.checked_add(billionths * unit_nanos / 1_000_000_000)?;
-        return Some(nanos / NANOS_PER_MICRO);
+        let part = if unit_nanos == 1_000_000_000 { billionths } else { billionths * unit_nanos / 1_000_000_000 };
+        return Some((whole.checked_mul(unit_nanos)?.checked_add(part)? as u64 / NANOS_PER_MICRO as u64) as Micros);
     }
     duration_with_unit(text, unit_nanos)
 }

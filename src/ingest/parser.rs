@@ -197,7 +197,7 @@ fn scan_regex(format: &Format, text: &[u8], line: Range<usize>, values: &mut Val
     for (group, target) in groups.iter().zip(targets) {
         if let Some(target) = *target {
             let span = group.map_or(0..0, |group| line.start + group.start()..line.start + group.end());
-            values.set(target, text, span, false);
+            values.set_with_escapes(Some(target).into(), text, span, false);
         }
     }
     true
@@ -206,6 +206,9 @@ fn scan_regex(format: &Format, text: &[u8], line: Range<usize>, values: &mut Val
 /// Drops the white space around a line.
 #[inline(always)]
 pub fn trimmed(text: &[u8], mut span: Range<usize>) -> Range<usize> {
+    if let [b'!'..=b'~', .., b'!'..=u8::MAX] = text[span.clone()] {
+        return span;
+    }
     while !span.is_empty() && matches!(text[span.end - 1], b'\n' | b'\r' | b' ') {
         span.end -= 1;
     }

@@ -76,7 +76,9 @@ impl RecordReader {
     /// Checks that the line is a request, and stores nothing.
     #[inline(always)]
     pub fn check(&mut self, line: &Line<'_>, format: &Definition) -> Result<Essentials, Skip> {
-        format.check_kind(line.get(Field::Kind))?;
+        if !format.only.is_empty() || line.values.has(Field::Kind) {
+            format.check_kind(line.get(Field::Kind))?;
+        }
         // A gateway that we know by its marks may leave the status out when the client left first.
         let has_status = line.logs(Field::Status) || !format.marks.is_empty();
         if !has_status || line.values.present & TIME_FIELDS == 0 || line.values.logged & URL_FIELDS == 0 {
@@ -127,7 +129,8 @@ impl RecordReader {
             Stamp::End if start.is_some() && line.values.present & DURATION_FIELDS != 0 => {}
             Stamp::End => end = end.or(time),
         }
-        Ok((start.map(|text| start_clock.read(text)).transpose()?, end.map(|text| end_clock.read(text)).transpose()?))
+        let start = if let Some(text) = start { Some(start_clock.read(text)?) } else { None };
+        Ok((start, if let Some(text) = end { Some(end_clock.read(text)?) } else { None }))
     }
 
     #[inline(always)]
@@ -280,14 +283,9 @@ impl<'a> Target<'a> {
             if space < whole.end && text[whole.start] != b'/' {
                 (method, url) = (&text[whole.start..space], space + 1..find(text, space + 1, whole.end, [b' ']));
                 // What is not HTTP may be anything, a password included.
-                let target = &text[url.clone()];
-                let is_url = || {
-                    target.starts_with(b"/")
-                        || target == b"*"
-                        || method == b"CONNECT"
-                        || url::split_absolute(target).is_some()
-                };
-                if method.len() > 16 || !method.iter().all(u8::is_ascii_alphabetic) || !is_url() {
+                if method.len() > 16
+                    || !(text.get(url.start) == Some(&b'/') || is_other_target(method, &text[url.clone()]))
+                {
                     (method, url) = (&[], 0..0);
                 }
             } else if url.is_empty() && (is_template || text[whole.clone()].starts_with(b"/")) {
@@ -307,6 +305,12 @@ impl<'a> Target<'a> {
     }
 }
 
+/// Whether the second word of a request line is a URL, though not a path.
+fn is_other_target(method: &[u8], target: &[u8]) -> bool {
+    target == b"*" || method == b"CONNECT" || url::split_absolute(target).is_some()
+}
+
+#[inline(never)]
 fn read_failure(line: &Line<'_>, format: &Definition, request: &mut Request, sink: &mut Sink<'_>) {
     let mut by_code = None;
     if let Some(code) = line.value(Field::ErrorCode) {
@@ -318,6 +322,7 @@ fn read_failure(line: &Line<'_>, format: &Definition, request: &mut Request, sin
     }
 }
 
+#[inline(never)]
 fn read_ids(line: &Line<'_>, request: &mut Request) {
     let hash = |field| line.value(field).map(xxh3_64);
     let count = |field| line.value(field).and_then(number::count);

@@ -32,8 +32,11 @@ impl<'a> Sender<'a> {
             peer.start += usize::from(text[peer.start] == b'[');
             peer.end = peer.start + identity::strip_port(line.get(Field::Ip)).len();
         }
-        let of = |field| if values.has(field) { hash_of(text, values.span(field)) } else { 0 };
-        let hash = mix(mix(hash_of(text, peer.clone()), of(Field::UserAgent)), mix(of(Field::Client), of(Field::Org)));
+        let mut hash = mix(hash_of::<2>(text, peer.clone()), hash_of::<4>(text, values.span(Field::UserAgent)));
+        if values.present & (Field::Client.bit() | Field::Org.bit()) != 0 {
+            let [client, org] = [values.span(Field::Client), values.span(Field::Org)];
+            hash ^= mix(hash_of::<2>(text, client), hash_of::<2>(text, org)).rotate_left(23);
+        }
         let mut sender = Self { hash, peer: &text[peer], forwarded: &[], secret: &[], client_side };
         if values.present & SELDOM_LOGGED != 0 || client_side {
             if !options.trusted_proxies.is_empty() || !values.has(Field::Ip) {
@@ -41,6 +44,7 @@ impl<'a> Sender<'a> {
             }
             let secret = line.value(Field::ChosenSecret).or(line.value(Field::Secret));
             sender.secret = secret.and_then(redact::credential).unwrap_or_default();
+            let of = |field| xxh3_64(line.get(field));
             let own = if client_side { mix(of(Field::Service), of(Field::Deployment)) } else { 0 };
             sender.hash = [xxh3_64(sender.forwarded), xxh3_64(sender.secret), of(Field::ChosenClient), own]
                 .into_iter()

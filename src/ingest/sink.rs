@@ -100,10 +100,11 @@ pub struct Origin<'a> {
     pub hash: u64,
 }
 
-/// The same in any letter case.
+/// A method's length and its first and last two letters, in any case, tell it from every other.
 #[inline(always)]
 fn pack_method(method: &[u8]) -> u64 {
-    method.iter().fold(0, |packed, &byte| packed.rotate_left(8) ^ u64::from(byte & !0x20))
+    let pair = |pair: Option<&[u8; 2]>| pair.map_or(0, |pair| u64::from(u16::from_le_bytes(*pair) & !0x2020));
+    pair(method.first_chunk()) | pair(method.last_chunk()) << 16 | (method.len() as u64) << 32
 }
 
 impl<'a> Origin<'a> {

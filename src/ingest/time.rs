@@ -37,6 +37,8 @@ pub struct Clock {
     before_minutes: Vec<u8>,
     after_seconds: Vec<u8>,
     hour: Micros,
+    last_text: Vec<u8>,
+    last: Option<Instant>,
 }
 
 static TIME_OF_DAY: LazyLock<Regex> =
@@ -45,15 +47,37 @@ static TIME_OF_DAY: LazyLock<Regex> =
 impl Clock {
     /// `zone` is for stamps that name none.
     pub fn new(zone: TimeZone, order: Option<DateOrder>) -> Self {
-        Self { zone, order, before_minutes: Vec::new(), after_seconds: Vec::new(), hour: 0 }
+        Self {
+            zone,
+            order,
+            before_minutes: Vec::new(),
+            after_seconds: Vec::new(),
+            hour: 0,
+            last_text: Vec::new(),
+            last: None,
+        }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn read(&mut self, text: &[u8]) -> Result<Instant, Skip> {
-        match self.within_known_hour(text).or_else(|| epoch(text)) {
-            Some(instant) => Ok(instant),
-            None => self.learn_hour(text),
+        match self.last {
+            Some(instant) if is_same(text, &self.last_text) => Ok(instant),
+            _ => self.read_another(text),
         }
+    }
+
+    #[inline(never)]
+    fn read_another(&mut self, text: &[u8]) -> Result<Instant, Skip> {
+        let instant = match if self.before_minutes.is_empty() { epoch(text) } else { self.within_known_hour(text) } {
+            Some(instant) => instant,
+            None => epoch(text).map_or_else(|| self.learn_hour(text), Ok)?,
+        };
+        // Only a stamp in whole seconds is likely to come again.
+        self.last = instant.whole_seconds.then_some(instant);
+        if instant.whole_seconds {
+            text.clone_into(&mut self.last_text);
+        }
+        Ok(instant)
     }
 
     #[inline(always)]

@@ -94,7 +94,8 @@ fn around_ids(text: &[u8], path: Range<usize>, mut keep: impl FnMut(Range<usize>
                 let (start, end) = (64 - before.leading_zeros(), (first + after.trailing_zeros()).min(length as u32));
                 let own = digits & ((1 << end) - 1);
                 digits ^= own;
-                if is_id((end - start) as usize, own.count_ones() as usize) {
+                let is_number = own + (1 << start) == 1 << end;
+                if is_number || (end - start >= 6 && is_id((end - start) as usize, own.count_ones() as usize)) {
                     keep(std::mem::replace(&mut kept_from, from + end as usize)..from + start as usize);
                 }
             } else {
@@ -125,8 +126,16 @@ pub fn route(text: &[u8], path: Range<usize>) -> Vec<u8> {
 /// Tells routes apart without writing them out.
 #[inline(always)]
 pub fn route_hash(text: &[u8], path: Range<usize>) -> u64 {
-    let mut hash = 0;
-    around_ids(text, path, |kept| hash = mix(hash, hash_of(text, kept)));
+    let mut hash = 0u64;
+    around_ids(
+        text,
+        path,
+        #[inline(always)]
+        |kept| {
+            hash =
+                if kept.is_empty() { !hash } else { hash.rotate_left(21).wrapping_mul(5) ^ hash_of::<4>(text, kept) };
+        },
+    );
     hash
 }
 

@@ -50,7 +50,9 @@ impl Work<'_> {
     fn run(&self, collector: &Collector<'_>) {
         let (mut reader, mut buffer) = (BlockReader::new(collector), Vec::new());
         while let Some(file) = self.next_file(&mut reader, &mut buffer) {
-            while let Some((length, context)) = next_block(&mut file.lock(), &mut reader, &mut buffer) {
+            loop {
+                // The lock must go before the block is parsed, which `while let` would not allow.
+                let Some((length, context)) = next_block(&mut file.lock(), &mut reader, &mut buffer) else { break };
                 reader.read(&buffer, length, context);
             }
             self.open.lock().retain(|other| !Arc::ptr_eq(other, &file));

@@ -13,7 +13,34 @@ fn mask(window: &[u8; LANES], test: impl Fn(u8x16, usize) -> u8x16) -> u32 {
 
 #[inline(always)]
 fn window(text: &[u8], at: usize) -> Option<&[u8; LANES]> {
+    // A position fits 32 bits. Saying so spares a check for overflow.
+    let at = at as u32 as usize;
     text.get(at..at + LANES)?.try_into().ok()
+}
+
+/// Two bytes to search for, ready in vector form.
+#[derive(Clone, Copy, Debug)]
+pub struct Needles([u8x16; 2]);
+
+impl Needles {
+    pub const fn new(one: u8, other: u8) -> Self {
+        Self([u8x16::new([one; 16]), u8x16::new([other; 16])])
+    }
+
+    /// The first needle from `start`, and the byte at `start`. It may lie past `end`, and is `None` near the end of `text`.
+    #[inline(always)]
+    pub fn find(&self, text: &[u8], start: usize, end: usize) -> Option<(usize, u8)> {
+        let (mut from, mut lanes) = (start, window(text, start)?);
+        let first = lanes[0];
+        loop {
+            let hits = mask(lanes, |lanes, _| lanes.simd_eq(self.0[0]) | lanes.simd_eq(self.0[1]));
+            if hits != 0 {
+                return Some((from + hits.trailing_zeros() as usize, first));
+            }
+            from += LANES;
+            lanes = window(text, from).filter(|_| from < end)?;
+        }
+    }
 }
 
 /// The position of the first of `needles` in `text[from..end]`, or `end`.
@@ -74,6 +101,7 @@ pub fn is_same(one: &[u8], other: &[u8]) -> bool {
         && match one.len() {
             0 => true,
             4..8 => one.first_chunk::<4>() == other.first_chunk() && one.last_chunk::<4>() == other.last_chunk(),
+            17..=32 => one.first_chunk::<16>() == other.first_chunk() && one.last_chunk::<16>() == other.last_chunk(),
             8..=16 => one.first_chunk::<8>() == other.first_chunk() && one.last_chunk::<8>() == other.last_chunk(),
             _ => one == other,
         }
@@ -96,22 +124,31 @@ pub fn mix(one: u64, other: u64) -> u64 {
     product as u64 ^ (product >> 64) as u64
 }
 
-/// A hash for caches, never stored. Up to 32 bytes it has no branch on the length, which a log's fields would keep mispredicting.
+/// A hash for caches, never stored. Up to `8 * WORDS` bytes it has no branch on the length, which a log's fields would keep mispredicting.
 #[inline(always)]
-pub fn hash_of(text: &[u8], span: std::ops::Range<usize>) -> u64 {
-    const KEEP: [u8; 2 * LANES] = {
-        let mut keep = [0; 2 * LANES];
-        keep.split_at_mut(LANES).0.copy_from_slice(&[0xff; LANES]);
+pub fn hash_of<const WORDS: usize>(text: &[u8], span: std::ops::Range<usize>) -> u64 {
+    static KEEP: [[u64; 4]; LANES + 1] = {
+        let (mut keep, mut length) = ([[0; 4]; LANES + 1], 1);
+        while length <= LANES {
+            keep[length] = keep[length - 1];
+            keep[length][(length - 1) / 8] |= u64::from_le(0xff << ((length - 1) % 8 * 8));
+            length += 1;
+        }
         keep
     };
-    let length = span.end - span.start;
-    if length > LANES {
-        return xxhash_rust::xxh3::xxh3_64(&text[span]);
+    let length = span.end.wrapping_sub(span.start);
+    if length > 8 * WORDS {
+        return hash_of_long(&text[span]);
     }
-    let (words, keep): ([u64; 4], [u64; 4]) =
-        (bytemuck::cast(padded(text, span.start)), bytemuck::cast(padded(&KEEP, LANES - length)));
-    let [a, b, c, d] = std::array::from_fn(|index| words[index] & keep[index]);
-    mix(a, b).wrapping_add(mix(d.rotate_left(29), c).rotate_left(17)) ^ length as u64
+    let words: [u64; 4] = bytemuck::cast(padded(text, span.start));
+    let word = |index: usize| words[index] & KEEP[length][index];
+    let hash = mix(word(0), word(1));
+    if WORDS > 2 { hash.wrapping_add(mix(word(3), word(2)).rotate_left(17)) } else { hash }
+}
+
+#[inline(never)]
+fn hash_of_long(text: &[u8]) -> u64 {
+    xxhash_rust::xxh3::xxh3_64(text)
 }
 
 /// Fixed text between two fields.
@@ -131,27 +168,33 @@ impl Literal {
         head[..used].copy_from_slice(&bytes[..used]);
         let ([word, ..], word_mask): ([u64; 4], _) =
             (bytemuck::cast(head), u64::from_ne_bytes(std::array::from_fn(|at| if at < used { 0xff } else { 0 })));
-        Self {
-            word,
-            word_mask,
-            head: bytemuck::cast(head),
-            head_mask: ((1u64 << used) - 1) as u32,
-            bytes: bytes.into(),
-        }
+        let head_mask = ((1u64 << used) - 1) as u32;
+        let literal = Self { word, word_mask, head: bytemuck::cast(head), head_mask, bytes: bytes.into() };
+        if bytes.len() > size_of::<u64>() { literal.never_plain() } else { literal }
+    }
+
+    /// A quick test that may say no wrongly, and that does not know where the line ends.
+    #[inline(always)]
+    pub fn is_plainly_at(&self, text: &[u8], at: usize) -> bool {
+        let at = at as u32 as usize;
+        text.get(at..at + 8)
+            .and_then(|word| word.try_into().ok())
+            .is_some_and(|word| u64::from_ne_bytes(word) & self.word_mask == self.word)
     }
 
     #[inline(always)]
     pub fn is_at(&self, text: &[u8], at: usize, end: usize) -> bool {
         at + self.bytes.len() <= end
             && match window(text, at) {
-                Some(window) if self.bytes.len() <= 8 => {
-                    let [word, ..]: [u64; 4] = bytemuck::cast(*window);
-                    word & self.word_mask == self.word
-                }
                 Some(window) if self.bytes.len() <= LANES => {
                     mask(window, |lanes, half| lanes.simd_eq(self.head[half])) & self.head_mask == self.head_mask
                 }
                 _ => text[at..].starts_with(&self.bytes),
             }
+    }
+
+    /// Makes [`Self::is_plainly_at`] always say no.
+    pub fn never_plain(self) -> Self {
+        Self { word: 1, word_mask: 0, ..self }
     }
 }

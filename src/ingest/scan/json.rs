@@ -6,27 +6,31 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use super::bytes::{Literal, closing_quote, find};
-use super::values::{Target, Values, undo_backslashes};
+use super::bytes::{Literal, Needles, closing_quote, find};
+use super::values::{Slot, Values, is_missing, undo_backslashes};
 use crate::ingest::keys::Keys;
 use crate::ingest::tally::Skip;
 
 pub const MAX_DEPTH: usize = 32;
 pub const MAX_FIELDS: usize = 4096;
-/// Records whose keys never repeat must not fill memory with edges.
-const MAX_PLACES: usize = 8192;
-const MAX_EDGES: usize = 32;
+/// Records whose keys never repeat must fill neither memory nor any one place with edges.
+const MAX_EDGES: usize = 16_384;
+const MAX_EDGES_OF_PLACE: usize = 32;
+
+const STRING_END: Needles = Needles::new(b'"', b'\\');
 
 #[derive(Default)]
 pub struct JsonScanner {
     places: Vec<Place>,
+    /// The first stands for the start of a line.
+    edges: Vec<Edge>,
     index: HashMap<(Vec<Frame>, bool), u32>,
 }
 
 /// The end of a value, or the start of the line.
 #[derive(Default)]
 struct Place {
-    edges: Vec<Edge>,
+    edges: Vec<u32>,
     path: Vec<Frame>,
     in_string: bool,
 }
@@ -42,7 +46,9 @@ struct Edge {
     literal: Literal,
     leads_to: Next,
     place: u32,
-    target: Option<Target>,
+    /// The edge that followed it last time.
+    usually_then: u32,
+    slot: Slot,
     marks: u32,
 }
 
@@ -51,6 +57,8 @@ enum Next {
     String,
     Bare,
     End,
+    /// Nothing leads to the start of a line.
+    Start,
 }
 
 impl Edge {
@@ -62,6 +70,7 @@ impl Edge {
                 Next::String => true,
                 Next::Bare => after < end && starts_bare_value(text[after]),
                 Next::End => after == end,
+                Next::Start => false,
             }
     }
 }
@@ -72,38 +81,72 @@ fn starts_bare_value(byte: u8) -> bool {
 }
 
 impl JsonScanner {
-    #[inline]
+    #[inline(never)]
     pub fn scan(&mut self, keys: &Keys, text: &[u8], line: Range<usize>, values: &mut Values) -> Result<(), Skip> {
-        if self.places.is_empty() || self.places.len() > MAX_PLACES {
-            *self = Self { places: vec![Place::default()], index: HashMap::new() };
+        if self.edges.is_empty() || self.edges.len() > MAX_EDGES {
+            self.start_over();
         }
         values.clear();
-        let (mut at, end, mut place) = (line.start, line.end, 0);
+        let (mut at, end, mut previous, mut guess) = (line.start, line.end, 0, self.edges[0].usually_then as usize);
         for _ in 0..=MAX_FIELDS {
-            let edge = match self.places[place].edges.iter().find(|edge| edge.is_at(text, at, end)) {
-                Some(edge) => edge,
-                None => self.learn(keys, place, &text[at..end])?,
-            };
-            let start = at + edge.literal.bytes.len();
-            let (stop, escaped, is_null) = match edge.leads_to {
-                Next::String => {
-                    let (stop, escaped) = closing_quote(text, start, end);
-                    (stop, escaped, false)
-                }
-                Next::Bare => (find(text, start, end, [b',', b'}', b']', b' ', b'"']), false, text[start] == b'n'),
-                Next::End => return Ok(()),
-            };
-            if let Some(target) = edge.target {
-                values.set(target, text, start..if is_null { start } else { stop }, escaped);
+            if !self.edges[guess].is_at(text, at, end) {
+                guess = self.find_edge(keys, previous, text, at..end)?;
             }
+            let edge = &self.edges[guess];
+            let start = at + edge.literal.bytes.len();
+            let stop = match edge.leads_to {
+                Next::String => match STRING_END.find(text, start, end) {
+                    Some((stop, first)) if stop < end && text[stop] == b'"' => {
+                        values.set(edge.slot, start..stop, is_missing(stop - start, first));
+                        stop
+                    }
+                    _ => scan_escaped(edge.slot, text, start..end, values),
+                },
+                Next::Bare => {
+                    let stop = find(text, start, end, [b',', b'}', b']', b' ', b'"']);
+                    values.set(edge.slot, start..stop, text[start] == b'n');
+                    stop
+                }
+                Next::End | Next::Start => return Ok(()),
+            };
             values.marks |= edge.marks;
-            (at, place) = (stop, edge.place as usize);
+            (at, previous, guess) = (stop, guess, edge.usually_then as usize);
         }
         Err(Skip::TooManyFields)
     }
 
     #[cold]
-    fn learn(&mut self, keys: &Keys, from: usize, rest: &[u8]) -> Result<&Edge, Skip> {
+    fn start_over(&mut self) {
+        let start = Edge {
+            literal: Literal::default(),
+            leads_to: Next::Start,
+            place: 0,
+            usually_then: 0,
+            slot: None.into(),
+            marks: 0,
+        };
+        *self = Self { places: vec![Place::default()], edges: vec![start], index: HashMap::new() };
+    }
+
+    /// The edge at the start of `text[rest]`, which becomes the guess after `previous`.
+    #[inline(never)]
+    fn find_edge(&mut self, keys: &Keys, previous: usize, text: &[u8], rest: Range<usize>) -> Result<usize, Skip> {
+        let place = self.edges[previous].place as usize;
+        let known = self.places[place]
+            .edges
+            .iter()
+            .copied()
+            .find(|&edge| self.edges[edge as usize].is_at(text, rest.start, rest.end));
+        let edge = match known {
+            Some(edge) => edge,
+            None => self.learn(keys, place, &text[rest])?,
+        };
+        self.edges[previous].usually_then = edge;
+        Ok(edge as usize)
+    }
+
+    #[cold]
+    fn learn(&mut self, keys: &Keys, from: usize, rest: &[u8]) -> Result<u32, Skip> {
         let mut path = self.places[from].path.clone();
         let (length, leads_to) = walk_to_value(rest, self.places[from].in_string, from == 0, &mut path)?;
         let segments: Vec<&str> = path
@@ -119,11 +162,26 @@ impl JsonScanner {
             self.places.push(Place { edges: Vec::new(), path, in_string });
             self.places.len() as u32 - 1
         });
-        let edges = &mut self.places[from].edges;
-        edges.truncate(MAX_EDGES - 1);
-        edges.push(Edge { literal: Literal::new(&rest[..length]), leads_to, place, target, marks });
-        Ok(&edges[edges.len() - 1])
+        let edge = self.edges.len() as u32;
+        self.edges.push(Edge {
+            literal: Literal::new(&rest[..length]),
+            leads_to,
+            place,
+            usually_then: 0,
+            slot: target.into(),
+            marks,
+        });
+        self.places[from].edges.truncate(MAX_EDGES_OF_PLACE - 1);
+        self.places[from].edges.push(edge);
+        Ok(edge)
     }
+}
+
+#[inline(never)]
+fn scan_escaped(slot: Slot, text: &[u8], rest: Range<usize>, values: &mut Values) -> usize {
+    let (stop, escaped) = closing_quote(text, rest.start, rest.end);
+    values.set_with_escapes(slot, text, rest.start..stop, escaped);
+    stop
 }
 
 /// Parses the punctuation and keys up to the next scalar, and moves `path` there. Returns the bytes used.

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use super::bytes::{Literal, closing_quote, find};
-use super::values::{Escaping, Target, Values};
+use super::bytes::{Literal, Needles, closing_quote, find};
+use super::values::{Escaping, Slot, Target, Values, is_missing};
 use crate::ingest::field::Field;
 
 #[derive(Clone, Debug)]
@@ -16,13 +16,15 @@ pub struct Pattern {
 /// A field and the text that follows it.
 #[derive(Clone, Debug)]
 struct Step {
-    target: Option<Target>,
+    slot: Slot,
     kind: Kind,
     stop: u8,
+    /// The stop byte, and the byte that would make it doubtful.
+    needles: Needles,
     then: Literal,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Kind {
     Plain,
     Quoted,
@@ -69,15 +71,15 @@ impl Pattern {
                 "decimal" => Kind::Decimal,
                 _ => return Err(format!("`:{modifier}` is none of `:text`, `:list`, `:number` and `:decimal`")),
             };
-            let (stop, then) = (after.bytes().next().unwrap_or(b' '), Literal::new(after.as_bytes()));
-            steps.push(Step { target: field.map(|field| Target { field, rank: 0 }), kind, stop, then });
+            let stop = after.bytes().next().unwrap_or(b' ');
+            steps.push(Step::new(field.map(|field| Target { field, rank: 0 }), kind, stop, after.as_bytes()));
         }
         Ok(Self { prefix: Literal::new(literals[0].as_bytes()), steps, escaping: Escaping::Backslash })
     }
 
     /// The pattern of the rows under a header.
     pub fn columns(targets: &[Option<Target>], separator: u8) -> Self {
-        let step = |&target| Step { target, kind: Kind::Cell, stop: separator, then: Literal::default() };
+        let step = |&target| Step::new(target, Kind::Cell, separator, &[]);
         Self {
             prefix: Literal::default(),
             steps: targets.iter().map(step).collect(),
@@ -86,37 +88,42 @@ impl Pattern {
     }
 
     /// Finds the fields of `text[line]`, and says whether the line fits the pattern.
-    #[inline]
+    #[inline(never)]
     pub fn scan(&self, text: &[u8], line: Range<usize>, values: &mut Values) -> bool {
         values.clear();
         if self.escaping == Escaping::DoubledQuotes {
             return self.scan_cells(text, line, values);
         }
         let (mut at, end) = (line.start + self.prefix.bytes.len(), line.end);
-        if !self.prefix.is_at(text, line.start, end) {
+        if at > line.start && !self.prefix.is_at(text, line.start, end) {
             return false;
         }
-        for (index, step) in self.steps.iter().enumerate() {
-            let (mut stop, escaped) = match step.kind {
-                Kind::Quoted => closing_quote(text, at, end),
-                _ => (find(text, at, end, [step.stop]), false),
+        for step in &self.steps {
+            let stop = match step.needles.find(text, at, end) {
+                Some((stop, first))
+                    if stop < end
+                        && step.then.is_plainly_at(text, stop)
+                        && (step.kind < Kind::List || step.is_surely_its_value(text, at, stop)) =>
+                {
+                    values.set(step.slot, at..stop, is_missing(stop - at, first));
+                    stop
+                }
+                _ => match step.scan_carefully(text, at.min(end), end, values) {
+                    Ok(stop) => stop,
+                    // Syslog cuts long lines, and what is left of the last field is still good.
+                    Err(is_cut_off) => {
+                        return is_cut_off
+                            && at <= end
+                            && self.steps.last().is_some_and(|last| std::ptr::eq(last, step));
+                    }
+                },
             };
-            if !step.ends_plainly(text, at, stop) {
-                let Some(true_stop) = step.find_end(text, at..stop, end) else { return false };
-                stop = true_stop;
-            }
-            if let Some(target) = step.target {
-                values.set(target, text, at..stop, escaped);
-            }
-            if !step.then.is_at(text, stop, end) {
-                // Syslog cuts long lines, and what is left of the last field is still good.
-                return stop == end && step.kind == Kind::Quoted && index + 1 == self.steps.len();
-            }
             at = stop + step.then.bytes.len();
         }
-        at == end || matches!(text[at], b' ' | b'\t' | b',')
+        at == end || (at < end && matches!(text[at], b' ' | b'\t' | b','))
     }
 
+    #[inline(never)]
     fn scan_cells(&self, text: &[u8], line: Range<usize>, values: &mut Values) -> bool {
         let (mut at, end) = (line.start, line.end);
         for step in &self.steps {
@@ -135,11 +142,11 @@ impl Pattern {
                 at = find(text, at, end, [step.stop]);
                 span.end = at;
             }
-            if let Some(target) = step.target {
+            if step.slot.bit != 0 {
                 while !span.is_empty() && is_padding(span.end - 1) {
                     span.end -= 1;
                 }
-                values.set(target, text, span, escaped);
+                values.set_with_escapes(step.slot, text, span, escaped);
             }
             at = (at + 1).min(end);
         }
@@ -150,26 +157,45 @@ impl Pattern {
 }
 
 impl Step {
-    /// A quick test that the field is `text[start..stop]`, which spares most lines [`Self::find_end`].
+    fn new(target: Option<Target>, kind: Kind, stop: u8, then: &[u8]) -> Self {
+        let doubt = match kind {
+            Kind::Quoted => b'\\',
+            Kind::List => b',',
+            _ => stop,
+        };
+        // With no text after it, nothing confirms where a field ends.
+        let then = if then.is_empty() { Literal::new(then).never_plain() } else { Literal::new(then) };
+        Self { slot: target.into(), kind, stop, needles: Needles::new(stop, doubt), then }
+    }
+
+    /// A quick test for the kinds that ask more of a value than where it stops. It may say no wrongly.
     #[inline(always)]
-    fn ends_plainly(&self, text: &[u8], start: usize, stop: usize) -> bool {
+    fn is_surely_its_value(&self, text: &[u8], start: usize, stop: usize) -> bool {
         match self.kind {
-            Kind::Plain | Kind::Quoted => true,
-            Kind::List => {
-                matches!(text.get(stop.wrapping_sub(1)..stop + 2), Some(&[before, _, after]) if before != b',' && before != b':' && after != b':')
-            }
-            Kind::Number => matches!(text[start..stop], [b'0'..=b'9', b'0'..=b'9', b'0'..=b'9'] | [b'0'..=b'9']),
+            Kind::List => text.get(stop + 1) != Some(&b':') && self.stop != b',',
+            Kind::Number => stop > start && text[start..stop].iter().all(u8::is_ascii_digit),
             _ => false,
         }
     }
 
-    /// Where the field ends, given where its stop byte first occurs.
+    /// Sets the field and gives its end. An error says whether the line is cut off inside quotes.
     #[inline(never)]
+    fn scan_carefully(&self, text: &[u8], start: usize, end: usize, values: &mut Values) -> Result<usize, bool> {
+        let (stop, escaped) = match self.kind {
+            Kind::Quoted => closing_quote(text, start, end),
+            _ => (self.find_end(text, start..find(text, start, end, [self.stop]), end).ok_or(false)?, false),
+        };
+        values.set_with_escapes(self.slot, text, start..stop, escaped);
+        if self.then.is_at(text, stop, end) { Ok(stop) } else { Err(stop == end && self.kind == Kind::Quoted) }
+    }
+
+    /// Where the field ends, given where its stop byte first occurs.
     fn find_end(&self, text: &[u8], Range { start, end: mut stop }: Range<usize>, end: usize) -> Option<usize> {
         if self.kind == Kind::Text && self.then.bytes.is_empty() {
             return Some(end);
         }
         match self.kind {
+            Kind::Plain => {}
             Kind::Text => {
                 while stop < end && !self.then.is_at(text, stop, end) {
                     stop = find(text, stop + 1, end, [self.stop]);

@@ -11,8 +11,24 @@ pub struct Target {
     pub rank: u8,
 }
 
+/// A [`Target`] in the form that the scanners' inner loops want, which can also be nowhere.
+#[derive(Clone, Copy, Debug)]
+pub struct Slot {
+    pub bit: u64,
+    index: u8,
+    rank: u8,
+}
+
+impl From<Option<Target>> for Slot {
+    fn from(target: Option<Target>) -> Self {
+        let nowhere = Self { bit: 0, index: 63, rank: 0 };
+        target.map_or(nowhere, |Target { field, rank }| Self { bit: field.bit(), index: field as u8, rank })
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Values {
+    /// Empty for a field with no value.
     spans: [(u32, u32); 64],
     ranks: [u8; 64],
     /// Fields that have a value.
@@ -20,6 +36,8 @@ pub struct Values {
     /// Fields that the line has a place for, with or without a value.
     pub logged: u64,
     escaped: u64,
+    /// Fields whose spans an earlier line may have left behind.
+    stale: u64,
     /// The format's marks that were seen, a bit each.
     pub marks: u32,
     pub upstream_tries: u8,
@@ -27,8 +45,15 @@ pub struct Values {
 
 impl Default for Values {
     fn default() -> Self {
-        Self { spans: [(0, 0); 64], ranks: [0; 64], present: 0, logged: 0, escaped: 0, marks: 0, upstream_tries: 0 }
+        let (spans, ranks) = ([(0, 0); 64], [0; 64]);
+        Self { spans, ranks, present: 0, logged: 0, escaped: 0, stale: 0, marks: 0, upstream_tries: 0 }
     }
+}
+
+/// Whether a value is empty or a dash, given its length and the byte where it starts.
+#[inline(always)]
+pub fn is_missing(length: usize, first: u8) -> bool {
+    length <= usize::from(first == b'-')
 }
 
 /// How a scanner's values hide their special characters.
@@ -41,25 +66,38 @@ pub enum Escaping {
 impl Values {
     #[inline(always)]
     pub fn clear(&mut self) {
+        self.stale |= self.logged;
         (self.present, self.logged, self.escaped, self.marks, self.upstream_tries) = (0, 0, 0, 0, 0);
     }
 
     #[inline(always)]
-    pub fn set(&mut self, target: Target, text: &[u8], span: Range<usize>, escaped: bool) {
-        let (slot, bit) = (target.field as usize & 63, target.field.bit());
-        self.logged |= bit;
-        if self.present & bit != 0 {
-            self.upstream_tries = self.upstream_tries.saturating_add(u8::from(target.field == Field::UpstreamTry));
-            if self.ranks[slot] <= target.rank {
-                return;
-            }
+    pub fn set(&mut self, slot: Slot, span: Range<usize>, is_missing: bool) {
+        let index = usize::from(slot.index & 63);
+        if self.present & slot.bit != 0 && !self.is_better(slot, is_missing) {
+            return;
         }
-        if span.len() > 1 || (span.len() == 1 && text[span.start] != b'-') {
-            self.present |= bit;
-            self.escaped = self.escaped & !bit | (bit * u64::from(escaped));
-            self.spans[slot] = (span.start as u32, span.end as u32);
-            self.ranks[slot] = target.rank;
+        self.logged |= slot.bit;
+        self.present |= if is_missing { 0 } else { slot.bit };
+        self.spans[index] = (span.start as u32, if is_missing { span.start } else { span.end } as u32);
+        self.ranks[index] = slot.rank;
+    }
+
+    /// Like [`Self::set`], for a value that may have escapes in it.
+    #[inline]
+    pub fn set_with_escapes(&mut self, slot: Slot, text: &[u8], span: Range<usize>, is_escaped: bool) {
+        self.set(slot, span.clone(), is_missing(span.len(), text.get(span.start).copied().unwrap_or(0)));
+        if is_escaped && self.spans[usize::from(slot.index & 63)].0 == span.start as u32 {
+            self.escaped |= slot.bit;
         }
+    }
+
+    /// Whether a second value for a field should replace the first.
+    #[inline(never)]
+    fn is_better(&mut self, slot: Slot, is_missing: bool) -> bool {
+        self.upstream_tries = self.upstream_tries.saturating_add(u8::from(slot.bit == Field::UpstreamTry.bit()));
+        let is_better = !is_missing && slot.rank < self.ranks[usize::from(slot.index & 63)];
+        self.escaped &= !(slot.bit * u64::from(is_better));
+        is_better
     }
 
     #[inline(always)]
@@ -70,13 +108,18 @@ impl Values {
     /// The field's place in the text; empty when it has no value.
     #[inline(always)]
     pub fn span(&self, field: Field) -> Range<usize> {
-        let (start, end) = if self.has(field) { self.spans[field as usize] } else { (0, 0) };
+        let (start, end) = self.spans[field as usize];
         start as usize..end as usize
     }
 
-    /// The text that the spans point into: the line itself, or `scratch` once escapes had to be undone.
+    /// Ends a scan, and gives the text that the spans point into: the line itself, or `scratch` once escapes had to be undone.
     #[inline(always)]
     pub fn resolve<'a>(&mut self, text: &'a [u8], escaping: Escaping, scratch: &'a mut Vec<u8>) -> &'a [u8] {
+        let mut stale = std::mem::take(&mut self.stale) & !self.logged;
+        while stale != 0 {
+            self.spans[stale.trailing_zeros() as usize & 63] = (0, 0);
+            stale &= stale - 1;
+        }
         if self.escaped == 0 {
             return text;
         }
@@ -86,7 +129,7 @@ impl Values {
 
     fn copy_unescaped(&mut self, text: &[u8], escaping: Escaping, out: &mut Vec<u8>) {
         out.clear();
-        let mut remaining = self.present;
+        let mut remaining = self.logged;
         while remaining != 0 {
             let slot = remaining.trailing_zeros() as usize;
             remaining &= remaining - 1;
