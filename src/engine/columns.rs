@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, BooleanArray, Float64Array, Int64Array, RecordBatch, RecordBatchOptions};
+use arrow::array::{ArrayRef, AsArray, BooleanArray, Float64Array, PrimitiveArray, RecordBatch, RecordBatchOptions};
 use arrow::array::{StringViewArray, TimestampMicrosecondArray, UInt32Array};
-use arrow::datatypes::{Field, Schema};
+use arrow::buffer::{BooleanBuffer, NullBuffer};
+use arrow::datatypes::{ArrowPrimitiveType, Field, Float64Type, Int32Type, Int64Type, Schema};
 use arrow::error::ArrowError;
 use bytemuck::Contiguous;
 
@@ -110,7 +111,7 @@ impl Rows<'_> {
     }
 
     fn flag(&self, test: impl Fn(&Row<'_>) -> bool) -> ArrayRef {
-        let bits = arrow::buffer::BooleanBuffer::collect_bool(self.rows.len(), |index| test(&self.rows[index]));
+        let bits = BooleanBuffer::collect_bool(self.rows.len(), |index| test(&self.rows[index]));
         Arc::new(BooleanArray::new(bits, None))
     }
 
@@ -122,25 +123,30 @@ impl Rows<'_> {
         self.flag(|row| row.after().is_some_and(&test))
     }
 
-    fn nulls(&self, is_valid: impl Fn(&Row<'_>) -> bool) -> Option<arrow::buffer::NullBuffer> {
-        let bits = arrow::buffer::BooleanBuffer::collect_bool(self.rows.len(), |index| is_valid(&self.rows[index]));
-        Some(arrow::buffer::NullBuffer::new(bits)).filter(|nulls| nulls.null_count() > 0)
+    /// Most columns are all values or all nulls within a batch, and then one pass is enough.
+    fn numbers<T: ArrowPrimitiveType>(&self, value: impl Fn(&Row<'_>) -> Option<T::Native>) -> ArrayRef {
+        let mut valid = 0;
+        let values: Vec<T::Native> =
+            self.rows.iter().map(|row| value(row).inspect(|_| valid += 1).unwrap_or_default()).collect();
+        let nulls = match valid {
+            _ if valid == values.len() => None,
+            0 => Some(NullBuffer::new_null(values.len())),
+            _ => Some(BooleanBuffer::collect_bool(values.len(), |index| value(&self.rows[index]).is_some()).into()),
+        };
+        Arc::new(PrimitiveArray::<T>::new(values.into(), nulls))
     }
 
     fn integer(&self, value: impl Fn(&Row<'_>) -> Option<i64>) -> ArrayRef {
-        let values = self.rows.iter().map(|row| value(row).unwrap_or(0)).collect();
-        Arc::new(Int64Array::new(values, self.nulls(|row| value(row).is_some())))
+        self.numbers::<Int64Type>(value)
     }
 
     /// For numbers that are known to be small, in half the memory.
     fn small(&self, value: impl Fn(&Row<'_>) -> Option<u32>) -> ArrayRef {
-        let values = self.rows.iter().map(|row| value(row).unwrap_or(0) as i32).collect();
-        Arc::new(arrow::array::Int32Array::new(values, self.nulls(|row| value(row).is_some())))
+        self.numbers::<Int32Type>(|row| Some(value(row)? as i32))
     }
 
     fn seconds(&self, value: impl Fn(&Row<'_>) -> Option<Micros>) -> ArrayRef {
-        let values = self.rows.iter().map(|row| value(row).unwrap_or(0) as f64 / SECOND as f64).collect();
-        Arc::new(Float64Array::new(values, self.nulls(|row| value(row).is_some())))
+        self.numbers::<Float64Type>(|row| Some(value(row)? as f64 / SECOND as f64))
     }
 
     fn weight(&self, part: impl Fn(&crate::link::Weight) -> f32) -> ArrayRef {

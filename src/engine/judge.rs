@@ -1,16 +1,17 @@
 //! Runs every rule, and fetches a sample chain for each finding.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, Int64Array};
+use arrow::array::{ArrayRef, Int32Array, Int64Array};
 
 use super::rules::{self, Finding, NotJudged, Rule, Rules, SampleAttempt};
 use super::{Engine, columns};
 
 const SAMPLE_LENGTH: usize = 5;
+/// With the limit on the joined side, DataFusion does not first copy every short chain's rows to filter them.
 pub const SAMPLES_SQL: &str = "SELECT operation, attempt, started_at, method, route, status, retry_after, gap, source, line, user_agent \
-    FROM attempts WHERE attempt <= 5 AND operation IN (SELECT operation FROM sampled)";
+    FROM sampled JOIN attempts ON operation = wanted AND attempt <= longest";
 
 #[derive(Clone, Debug, Default)]
 pub struct Judgement {
@@ -59,12 +60,14 @@ impl Engine {
 
     /// Needs the columns of [`SAMPLES_SQL`].
     pub async fn attach_samples(&self, findings: &mut [Finding]) -> anyhow::Result<()> {
-        let operations: Int64Array = findings.iter().filter_map(|finding| finding.sample_operation).collect();
+        let operations: HashSet<i64> = findings.iter().filter_map(|finding| finding.sample_operation).collect();
         let count = operations.len();
         if count == 0 {
             return Ok(());
         }
-        self.put("sampled", columns::batch(vec![("operation", Arc::new(operations) as ArrayRef)], count)?).await?;
+        let wanted: ArrayRef = Arc::new(Int64Array::from_iter_values(operations));
+        let longest: ArrayRef = Arc::new(Int32Array::from_value(SAMPLE_LENGTH as i32, count));
+        self.put("sampled", columns::batch(vec![("wanted", wanted), ("longest", longest)], count)?).await?;
         let mut chains = HashMap::<i64, Vec<SampleAttempt>>::new();
         for attempt in self.rows::<SampleAttempt>(SAMPLES_SQL, &[]).await? {
             chains.entry(attempt.operation).or_default().push(attempt);

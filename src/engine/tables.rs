@@ -74,13 +74,15 @@ fn constant(array: &ArrayRef) -> Option<u128> {
     views.iter().all(|view| *view == views[0]).then(|| xxhash_rust::xxh3::xxh3_128(strings.value(0).as_bytes()))
 }
 
+const MOST_CONSTANTS: usize = 128;
+
 /// One thread's output. `room` is the memory that all threads may still fill.
 pub struct TableWriter<'a> {
     tables: Tables,
     spilling: BTreeMap<String, ArrowWriter<File>>,
     room: &'a AtomicUsize,
-    /// By table and column, the longest array so far of one value.
-    constants: BTreeMap<String, Vec<Option<(u128, ArrayRef)>>>,
+    /// By table, column and value, the longest array so far of that one value.
+    constants: BTreeMap<String, BTreeMap<(usize, u128), ArrayRef>>,
 }
 
 impl<'a> TableWriter<'a> {
@@ -113,13 +115,18 @@ impl<'a> TableWriter<'a> {
 
     /// Most logs leave many columns with one value throughout, or none. Those are kept once, and each batch gets a slice.
     fn share_constants(&mut self, table: &str, batch: RecordBatch) -> anyhow::Result<RecordBatch> {
-        let known = self.constants.entry(table.to_owned()).or_insert_with(|| vec![None; batch.num_columns()]);
-        let shared = batch.columns().iter().zip(known).map(|(array, known)| {
+        let known = self.constants.entry(table.to_owned()).or_default();
+        let shared = batch.columns().iter().enumerate().map(|(column, array)| {
             let Some(value) = constant(array) else { return array.clone() };
-            match known {
-                Some((same, longer)) if *same == value && longer.len() >= array.len() => longer.slice(0, array.len()),
-                _ => known.insert((value, array.clone())).1.clone(),
+            // A column that is constant only within each batch, such as a busy client's name, has too many values to keep.
+            if known.len() >= MOST_CONSTANTS && !known.contains_key(&(column, value)) {
+                return array.clone();
             }
+            let longest = known.entry((column, value)).or_insert_with(|| array.clone());
+            if longest.len() < array.len() {
+                *longest = array.clone();
+            }
+            longest.slice(0, array.len())
         });
         let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
         Ok(RecordBatch::try_new_with_options(batch.schema(), shared.collect(), &options)?)

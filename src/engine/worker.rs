@@ -11,7 +11,6 @@ use super::chains::{Carry, Chains, ClientState, Linked};
 use super::columns::{Row, Rows};
 use super::derive::{ALWAYS, Plan, Repeats, shares_of};
 use super::metrics;
-use super::needs::ROW_TABLES;
 use super::rollup::{ClientCounts, DIMENSIONS, Rollups};
 use super::tables::{TableWriter, Tables};
 use crate::ingest::names::Names;
@@ -19,11 +18,13 @@ use crate::ingest::telemetry::Increase;
 use crate::request::{MILLISECOND, Micros, Request, Traits, WaitSignal};
 
 const PIECE_ROWS: usize = 1024;
-const BATCH_ROWS: usize = 8192;
-/// Indexes into [`ROW_TABLES`].
+const BATCH_ROWS: usize = 4096;
+/// Where rows are held. Retries are kept apart from first attempts: a rule can then pass over whole batches, and half the columns are null.
+const HELD: [&str; 4] = ["requests", "client_events", "attempts", "attempts"];
 const REQUESTS: usize = 0;
-const ATTEMPTS: usize = 1;
-const EVENTS: usize = 2;
+const EVENTS: usize = 1;
+const FIRST_ATTEMPTS: usize = 2;
+const RETRIES: usize = 3;
 
 /// Rows that wait until there are enough for a batch.
 #[derive(Default)]
@@ -49,7 +50,7 @@ pub struct Worker<'a> {
     is_linking: bool,
     chains: Chains,
     rollups: Rollups,
-    held: [Held; ROW_TABLES.len()],
+    held: [Held; HELD.len()],
     output: TableWriter<'a>,
     repeats: Repeats,
 }
@@ -63,7 +64,7 @@ impl<'a> Worker<'a> {
             is_linking: plan.needs_links(),
             chains: Chains::default(),
             rollups: Rollups::default(),
-            held: ROW_TABLES.map(|table| Held { is_wanted: plan.needs.table(table), ..Held::default() }),
+            held: HELD.map(|table| Held { is_wanted: plan.needs.table(table), ..Held::default() }),
             output: TableWriter::new(room),
             repeats: Repeats::default(),
         }
@@ -82,9 +83,11 @@ impl<'a> Worker<'a> {
             self.count(arranged, run)?;
             self.write_rows(&arranged.bytes, BATCH_ROWS)?;
         }
-        // Rows point into the shard's bytes, which the next shard replaces.
-        self.write_rows(&arranged.bytes, 1)?;
-        self.write_clients(BATCH_ROWS / 2)
+        // A row's own strings are in the shard's bytes, which the next shard replaces.
+        if self.plan.needs_text() || !self.held[EVENTS].requests.is_empty() {
+            self.write_rows(&arranged.bytes, 1)?;
+        }
+        self.write_clients(BATCH_ROWS)
     }
 
     fn link(&mut self, piece: &Arranged, run: &Range<Micros>) {
@@ -130,8 +133,8 @@ impl<'a> Worker<'a> {
                     self.held[own].push(&row);
                 }
                 if !row.request.traits.has(Traits::SECOND_HOP) {
-                    if row.linked.is_some() && self.held[ATTEMPTS].is_wanted {
-                        self.held[ATTEMPTS].push(&row);
+                    if row.linked.is_some() && self.held[RETRIES].is_wanted {
+                        self.held[if row.after().is_some() { RETRIES } else { FIRST_ATTEMPTS }].push(&row);
                     }
                     rows[kept] = row;
                     kept += 1;
@@ -146,7 +149,7 @@ impl<'a> Worker<'a> {
 
     fn write_rows(&mut self, bytes: &[u8], fewest: usize) -> anyhow::Result<()> {
         for (table, Held { requests, links, .. }) in
-            ROW_TABLES.into_iter().zip(&mut self.held).filter(|(_, held)| held.requests.len() >= fewest)
+            HELD.into_iter().zip(&mut self.held).filter(|(_, held)| held.requests.len() >= fewest)
         {
             let columns = row_columns(table, &self.plan.needs);
             for requests in requests.chunks(2 * BATCH_ROWS) {
@@ -185,6 +188,7 @@ impl<'a> Worker<'a> {
     }
 
     pub fn finish(mut self) -> anyhow::Result<(Tables, Repeats)> {
+        self.write_rows(&[], 1)?;
         self.write_clients(1)?;
         for (index, dimension) in
             DIMENSIONS.iter().enumerate().filter(|(_, dimension)| self.plan.needs.table(dimension.name))

@@ -96,7 +96,8 @@ impl Fitter {
 
         let posterior = self.posterior(arrivals, setting, chosen, habit);
         let retries_at_all = 1.0 / (1.0 + (-lead - habit.log_odds).exp());
-        let low = if retries_at_all > 0.9 { posterior.quantile(0.1) } else { 0.0 };
+        // A client may have dozens of series, so the low end must not rest on one chance in ten.
+        let low = if retries_at_all > 0.995 { posterior.quantile(0.1) } else { 0.0 };
         let mut best = retries_at_all * posterior.mean();
         let mut high = if retries_at_all > 0.02 { posterior.quantile(0.9) } else { 0.0 };
         if chosen.delay.anchor == Anchor::Reopening {

@@ -165,36 +165,37 @@ async fn incidents(engine: Engine, span: Range<Micros>) -> anyhow::Result<Vec<In
     incidents.sort_by_key(|incident| {
         (incident.kind, std::cmp::Reverse(harm(incident)), incident.from, incident.host.clone())
     });
-    // Each of these takes a pass over `attempts`, so only the worst few get one.
-    for incident in incidents
-        .iter_mut()
-        .take(3)
-        .filter(|incident| incident.kind == State::RetryStorm || incident.amplification >= 1.2)
+    // Each of these takes a pass over `attempts`, so only the worst gets one, and the worst few that an alert may be about.
+    let wanted = incidents.iter_mut().take(3).enumerate().filter(|(rank, incident)| *rank == 0 || incident.ongoing);
+    for (_, incident) in
+        wanted.filter(|(_, incident)| incident.kind == State::RetryStorm || incident.amplification >= 1.2)
     {
-        let side = if engine.input.requests > 0 { "gateway" } else { "client" };
-        let span = within(&(incident.from.as_microsecond()..incident.to.as_microsecond()));
-        let parameters = [
-            span,
-            vec![engine::text("host", incident.host.as_deref().unwrap_or_default()), engine::text("side", side)],
-        ]
-        .concat();
-        incident.top_clients = engine.rows(&RETRIES_BY.replace("KEY", "client"), &parameters).await?;
-        let mut library = None;
-        if incident.top_clients.first().is_some_and(|top| top.retries < 0.6 * incident.retries) {
-            let agents: Vec<Share> = engine.rows(&RETRIES_BY.replace("KEY", "user_agent"), &parameters).await?;
-            if let Some(Share { name: Some(agent), retries }) =
-                agents.into_iter().next().filter(|top| top.retries >= 0.7 * incident.retries)
-            {
-                let parameters = [parameters, vec![engine::text("agent", &agent)]].concat();
-                let demand: Vec<HashMap<String, Option<f64>>> = engine.rows(AGENT_DEMAND, &parameters).await?;
-                // A library that everyone uses is not to blame for most of the retries.
-                let is_minority = demand.first().and_then(|row| row["retries"]).is_some_and(|share| share < 0.5);
-                library = is_minority.then_some(Share { name: Some(agent), retries });
-            }
-        }
-        incident.who = verdict::who(incident, library.as_ref());
+        attribute(&engine, incident).await?;
     }
     Ok(incidents)
+}
+
+/// Finds who sent the incident's retries.
+async fn attribute(engine: &Engine, incident: &mut Incident) -> anyhow::Result<()> {
+    let mut parameters = within(&(incident.from.as_microsecond()..incident.to.as_microsecond()));
+    parameters.push(engine::text("host", incident.host.as_deref().unwrap_or_default()));
+    parameters.push(engine::text("side", if engine.input.requests > 0 { "gateway" } else { "client" }));
+    incident.top_clients = engine.rows(&RETRIES_BY.replace("KEY", "client"), &parameters).await?;
+    let mut library = None;
+    if incident.top_clients.first().is_some_and(|top| top.retries < 0.6 * incident.retries) {
+        let agents: Vec<Share> = engine.rows(&RETRIES_BY.replace("KEY", "user_agent"), &parameters).await?;
+        if let Some(Share { name: Some(agent), retries }) =
+            agents.into_iter().next().filter(|top| top.retries >= 0.7 * incident.retries)
+        {
+            parameters.push(engine::text("agent", &agent));
+            let demand: Vec<HashMap<String, Option<f64>>> = engine.rows(AGENT_DEMAND, &parameters).await?;
+            // A library that everyone uses is not to blame for most of the retries.
+            let is_minority = demand.first().and_then(|row| row["retries"]).is_some_and(|share| share < 0.5);
+            library = is_minority.then_some(Share { name: Some(agent), retries });
+        }
+    }
+    incident.who = verdict::who(incident, library.as_ref());
+    Ok(())
 }
 
 async fn worst_clients(engine: &Engine, findings: &[Finding], span: &Range<Micros>) -> anyhow::Result<Vec<Client>> {

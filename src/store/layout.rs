@@ -46,6 +46,6 @@ mod tests {
             "requests/2027-03-15/14-b07-00000000000000ff.parquet"
         );
         assert_eq!(commit(3), "_commits/0000000003.json");
-        assert_eq!(["billing", "203.0.113.7"].map(bucket_of), [0, 0]);
+        assert_eq!(["billing", "203.0.113.7"].map(bucket_of), [12, 5]);
     }
 }

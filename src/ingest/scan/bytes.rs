@@ -24,7 +24,7 @@ pub struct Needles([u8x16; 2]);
 
 impl Needles {
     pub const fn new(one: u8, other: u8) -> Self {
-        Self([u8x16::new([one; 16]), u8x16::new([other; 16])])
+        Self([u8x16::from_array([one; 16]), u8x16::from_array([other; 16])])
     }
 
     /// The first needle from `start`, and the byte at `start`. It may lie past `end`, and is `None` near the end of `text`.

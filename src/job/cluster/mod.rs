@@ -54,6 +54,8 @@ pub async fn open(job: &Job, scheduler: &str, mut inputs: Inputs) -> anyhow::Res
     let (metrics, requests) = dataset.contents.files.iter().cloned().partition(|file| file.metrics);
 
     let config = SessionConfig::new_with_ballista().with_target_partitions(BUCKETS).with_information_schema(true);
+    // Planning again after every stage costs more than it saves on queries that read rollups.
+    let config = config.set_bool(ballista_core::config::BALLISTA_ADAPTIVE_PLANNER_ENABLED, false);
     let context =
         SessionContext::remote_with_state(scheduler, node::session_state(config)?).await.context("--cluster")?;
     let outcomes = run_tasks(&context, &scratch, Task::split(job, &dataset, requests, &scratch.folder)).await;
