@@ -34,11 +34,14 @@ pub fn counted(value: u64, noun: &str) -> String {
 
 /// A rate in requests a second.
 pub fn rate(value: f64) -> String {
+    if value > 0.0 && value < 0.05 {
+        return "under 0.1/s".to_owned();
+    }
     format!("{}/s", number(if value < 10.0 { (value * 10.0).round() / 10.0 } else { value.round() }))
 }
 
 pub fn percent(part: f64, whole: f64) -> String {
-    match if whole > 0.0 { 100.0 * part / whole } else { 0.0 } {
+    match if whole > 0.0 { 100.0 * part.min(whole) / whole } else { 0.0 } {
         share if share > 0.0 && share < 0.1 => "under 0.1%".to_owned(),
         share if share > 0.0 && share < 1.0 => format!("{share:.1}%"),
         share => format!("{share:.0}%"),

@@ -201,7 +201,10 @@ pub fn check_read(tally: &Tally, job: &Job) -> anyhow::Result<()> {
     }
     match tally.examples.first() {
         _ if tally.skipped.contains_key(&Skip::OutOfRange) => {
-            bail!("the log ends before --since ({})", words::instant(words::timestamp(job.plan.window.start)))
+            bail!(
+                "the log ends before --since ({}); drop it, or check --time-zone",
+                words::instant(words::timestamp(job.plan.window.start))
+            )
         }
         Some(first) => bail!(
             "no line is a request in a known format. The first is {}:{}: {}.\n\

@@ -16,6 +16,8 @@ use crate::daemon::alerts::AlertState;
 use crate::daemon::{Daemon, Settings, replay};
 use crate::job::default_memory;
 use crate::report::style::wrap;
+use crate::store::commit::Dataset;
+use crate::store::place::Place;
 use crate::web::{self, Access, App, Queries};
 use crate::words;
 
@@ -74,6 +76,11 @@ pub async fn run(args: &Args) -> anyhow::Result<Exit> {
         ensure!(
             path != "-" && !path.contains("://"),
             "serve follows local files; send other logs to POST /api/v1/logs"
+        );
+        let is_dataset = Dataset::open(&Place::Folder(path.into()))?.is_some();
+        ensure!(
+            !is_dataset,
+            "{path} is a dataset, which serve cannot follow; `analyze {path} --output html` makes its dashboard"
         );
         if !glob::glob(path).is_ok_and(|mut matches| matches.next().is_some()) && !std::path::Path::new(path).exists() {
             eprintln!("Nothing is at {path} yet; waiting for it.");

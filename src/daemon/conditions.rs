@@ -11,19 +11,22 @@ use crate::report::model::{Incident, Report, State, Summary};
 use crate::request::{MINUTE, Micros, SECOND};
 
 const STORM: &str = "retry_storm";
+const FAILING: &str = "service_failing";
 const OVERLOAD: &str = "rising_503";
+/// One trouble can fire all of these, and only the first is a page.
+const ABOUT_LOAD: [&str; 3] = [STORM, FAILING, OVERLOAD];
 pub const RULE_FAILED: &str = "rule_failed";
 pub const SOURCE_SILENT: &str = "source_silent";
 pub const DAEMON_PROBLEM: &str = "daemon_problem";
 
 /// A finding is still going on if its last evidence is this recent.
 const STILL_GOING: Micros = 30 * SECOND;
-/// Overload waits this long, so that if it turns out to be a storm there is one page and not two.
+/// Failures wait this long, so that if they turn out to be a storm there is one page and not two.
 const OVERLOAD_HOLD: Micros = MINUTE;
 const CLIENTS_NAMED: usize = 5;
 
 pub fn alerting_rules(config: &Config) -> impl Iterator<Item = &str> {
-    [STORM, OVERLOAD].into_iter().chain(config.daemon.alert_on.iter().map(String::as_str))
+    ABOUT_LOAD.into_iter().chain(config.daemon.alert_on.iter().map(String::as_str))
 }
 
 /// What the rules say at one moment.
@@ -50,7 +53,10 @@ impl Verdicts {
     /// `now` is on the log's clock.
     pub async fn at(now: Micros, engine: &Engine, judgement: &Judgement) -> anyhow::Result<Self> {
         let is_alerting = |finding: &&Finding| {
-            finding.to.as_microsecond() >= now - STILL_GOING
+            // One host's lines may lag another's. Its trouble goes on as long as no calm traffic follows it.
+            let is_ongoing = finding.evidence.get("ongoing").is_some_and(|ongoing| *ongoing == true);
+            finding.to.as_microsecond()
+                >= now - if is_ongoing { engine.config.daemon.lateness.micros() } else { STILL_GOING }
                 && finding.severity > Severity::Info
                 && alerting_rules(&engine.config).any(|rule| rule == finding.rule)
         };
@@ -68,7 +74,9 @@ impl Verdicts {
         }
         let active: Vec<&Finding> = judgement.findings.iter().filter(is_alerting).collect();
         if !active.is_empty() {
-            let report = crate::report::build(engine, judgement.clone(), now - 2 * STILL_GOING..ALWAYS.end).await?;
+            let since =
+                active.iter().map(|finding| finding.to.as_microsecond()).fold(now, Micros::min) - 2 * STILL_GOING;
+            let report = crate::report::build(engine, judgement.clone(), since..ALWAYS.end).await?;
             verdicts.conditions.extend(active.iter().filter_map(|finding| condition(finding, &active, &report)));
         }
         Ok(verdicts)
@@ -86,14 +94,28 @@ impl Verdicts {
         config: &Config,
     ) -> Vec<Alert> {
         let open: Vec<Alert> = alerts.list().into_iter().filter(|alert| alert.state != AlertState::Resolved).collect();
-        let is_firing = |rule: &str| open.iter().any(|alert| alert.rule == rule && alert.state == AlertState::Firing);
-        let is_storm = is_firing(STORM) || self.conditions.iter().any(|condition| condition.rule == STORM);
+        let firing =
+            || open.iter().filter(|alert| alert.state == AlertState::Firing).map(|alert| (&alert.rule, &alert.host));
+        let rank = |rule: &str| ABOUT_LOAD.iter().position(|known| *known == rule);
+        let is_told_already = |condition: &&Condition| {
+            // `rising_503` names only the worst place, which may be any of those in trouble.
+            let is_there = |host: &Option<String>| {
+                host.is_none() || condition.host.is_none() || *host == condition.host || condition.rule == OVERLOAD
+            };
+            let mut others = firing().chain(self.conditions.iter().map(|other| (&other.rule, &other.host)));
+            others.any(|(rule, host)| {
+                rank(rule).zip(rank(&condition.rule)).is_some_and(|(theirs, ours)| theirs < ours) && is_there(host)
+            }) && firing().all(|(rule, _)| *rule != condition.rule)
+        };
         let mut conditions = own;
-        for condition in self.conditions.iter().filter(|it| it.rule != OVERLOAD || !is_storm || is_firing(OVERLOAD)) {
-            // Trouble that spreads from one host to all, or shrinks back, is still the same alert.
-            let same = open
-                .iter()
-                .find(|alert| alert.rule == condition.rule && (alert.host.is_none() || condition.host.is_none()));
+        for condition in self.conditions.iter().filter(|condition| !is_told_already(condition)) {
+            // Trouble that spreads from one host to all, or shrinks back, is still the same alert, unless only that host was silenced.
+            let mut alike = open.iter().filter(|alert| {
+                alert.rule == condition.rule
+                    && !(alert.silenced && alert.host.is_some() && alert.host != condition.host)
+            });
+            let same =
+                alike.find(|alert| alert.host.is_none() || condition.host.is_none() || condition.rule == OVERLOAD);
             conditions.push(Condition {
                 host: same.map_or(&condition.host, |alert| &alert.host).clone(),
                 ..condition.clone()
@@ -107,9 +129,9 @@ impl Verdicts {
 }
 
 fn condition(finding: &Finding, active: &[&Finding], report: &Report) -> Option<Condition> {
-    let is_about_load = [STORM, OVERLOAD].contains(&finding.rule.as_str());
+    let is_about_load = ABOUT_LOAD.contains(&finding.rule.as_str());
     let is_its = |incident: &&Incident| {
-        (finding.rule != STORM || incident.kind == State::RetryStorm)
+        (finding.rule == STORM) == (incident.kind == State::RetryStorm)
             && (incident.host.is_none() || finding.host().is_none_or(|host| incident.host.as_deref() == Some(host)))
     };
     let incident = report.incidents.iter().find(is_its).filter(|_| is_about_load);
@@ -120,7 +142,7 @@ fn condition(finding: &Finding, active: &[&Finding], report: &Report) -> Option<
         true => report
             .clients
             .iter()
-            .filter(|client| client.accused)
+            .filter(|client| client.accused && !report.summary.is_one_address)
             .map(|client| format!("{}: {}", client.label(), client.offences.join(", ")))
             .take(CLIENTS_NAMED)
             .collect(),
@@ -139,11 +161,11 @@ fn condition(finding: &Finding, active: &[&Finding], report: &Report) -> Option<
         host: finding.host().map(str::to_owned),
         subject: None,
         severity: finding.severity.name().to_owned(),
-        summary: summary.trim_end().to_owned(),
+        summary: [&[summary.trim_end().to_owned()], &report.summary.caveats[..]].concat().join(" "),
         action: finding.action.clone(),
         clients,
         began: finding.from.as_microsecond(),
-        pending: if finding.rule == OVERLOAD { OVERLOAD_HOLD } else { 0 },
+        pending: if is_about_load && finding.rule != STORM { OVERLOAD_HOLD } else { 0 },
     })
 }
 

@@ -1,7 +1,10 @@
 //! The loop that judges the last hour and moves the alerts on.
 
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
+
+use futures::FutureExt;
 
 use super::alerts::Condition;
 use super::conditions::{DAEMON_PROBLEM, SOURCE_SILENT, Verdicts, own_condition};
@@ -20,7 +23,8 @@ pub async fn run(daemon: Arc<Daemon>) {
         (Recent::default(), None::<(Arc<View>, Verdicts)>, Instant::now(), false);
     while !daemon.is_stopping() {
         let began = Instant::now();
-        let outcome = judge(&daemon, &mut recent, &mut judged).await;
+        let outcome = AssertUnwindSafe(judge(&daemon, &mut recent, &mut judged)).catch_unwind().await;
+        let outcome = outcome.unwrap_or_else(|_| Err(anyhow::anyhow!("an internal error; see the daemon's stderr")));
         let is_judged = outcome.is_ok();
         daemon.set_problem("evaluation", outcome.err().map(|error| format!("the rules cannot run: {error:#}")));
 

@@ -1,5 +1,6 @@
 //! Takes lines from followed files and from senders, and commits them to the store a batch at a time.
 
+use std::collections::HashSet;
 use std::io::Read;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -95,8 +96,22 @@ impl Intake {
 struct Batch {
     sources: Vec<Source>,
     telemetry: Vec<(String, Parsed)>,
-    /// Each source's name and kind, and the lines that it brought.
-    heard: Vec<(String, &'static str, u64)>,
+    heard: Vec<Heard>,
+}
+
+struct Heard {
+    /// What the rows give as their `source`.
+    name: String,
+    /// What the user gave: for a file, the pattern that it matches.
+    given_as: String,
+    kind: &'static str,
+    lines: u64,
+}
+
+impl Heard {
+    fn new(name: &str, kind: &'static str, lines: u64) -> Self {
+        Self { name: name.to_owned(), given_as: name.to_owned(), kind, lines }
+    }
 }
 
 fn line_count(bytes: &[u8]) -> u64 {
@@ -110,7 +125,8 @@ impl Batch {
                 || glob::Pattern::new(pattern).is_ok_and(|glob| glob.matches_path(&chunk.path))
         };
         let name = chunk.path.display().to_string();
-        self.heard.push((patterns.iter().find(is_its).unwrap_or(&name).clone(), "file", line_count(&chunk.bytes)));
+        let given_as = patterns.iter().find(is_its).unwrap_or(&name).clone();
+        self.heard.push(Heard { given_as, ..Heard::new(&name, "file", line_count(&chunk.bytes)) });
         let size = chunk.bytes.len() as u64;
         let body = Body::Excerpt {
             head: Bytes::from_owner(chunk.head),
@@ -123,11 +139,11 @@ impl Batch {
     fn add_payload(&mut self, source: String, kind: &'static str, payload: Payload) {
         match payload {
             Payload::Text(bytes) => {
-                self.heard.push((source.clone(), kind, line_count(&bytes)));
+                self.heard.push(Heard::new(&source, kind, line_count(&bytes)));
                 self.sources.push(Source::from_bytes(source, bytes));
             }
             Payload::Telemetry(parsed) => {
-                self.heard.push((source.clone(), kind, parsed.lines));
+                self.heard.push(Heard::new(&source, kind, parsed.lines));
                 self.telemetry.push((source, parsed));
             }
         }
@@ -145,8 +161,17 @@ impl Batch {
         }
         ingest::read_all(std::mem::take(&mut self.sources), &collector, &ProgressBar::hidden());
         let mut log = collector.finish()?;
-        let written = write::write(&log, &daemon.store.place, options.client_key)?;
+        let mut written = write::write(&log, &daemon.store.place, options.client_key)?;
         log.tally.discard_duplicates(written.duplicates);
+        // Metrics are stamped as they are scraped, so they would put the clock ahead of a log that lags.
+        if daemon.store.inspect(|commit| commit.tally.requests + commit.tally.events == 0) {
+            log.samples.iter().for_each(|sample| *written.seconds.entry(sample.at).or_default() += 1);
+        }
+        // Lines that no longer parse leave the daemon as blind as silence does.
+        let gave_rows = written.sources.iter().map(|&source| log.names.get(log.names.sources[source as usize]));
+        let readable: HashSet<&str> =
+            gave_rows.chain(log.samples.iter().map(|sample| sample.source.as_str())).collect();
+        self.heard.retain(|heard| readable.contains(heard.name.as_str()));
         Ok((written, log.tally))
     }
 }
@@ -217,9 +242,20 @@ fn load_exports(daemon: &Daemon, patterns: Vec<String>) -> Vec<String> {
         patterns.into_iter().partition(|path| is_export(path.as_ref()));
     for source in Inputs::find(&exports).sources {
         let entry = SourceEntry { name: source.name.clone(), length: source.size, ..SourceEntry::default() };
-        if !daemon.store.inspect(|commit| commit.sources.contains(&entry)) {
-            let batch =
-                Batch { heard: vec![(source.name.clone(), "file", 0)], sources: vec![source], telemetry: Vec::new() };
+        let stored =
+            daemon.store.inspect(|commit| commit.sources.iter().find(|known| known.name == entry.name).cloned());
+        if stored.as_ref().is_some_and(|stored| *stored != entry) {
+            let problem = format!(
+                "{} has changed since it was stored, and was not read again; use another --data-dir",
+                entry.name
+            );
+            daemon.set_problem("changed export", Some(problem));
+        } else if stored.is_none() {
+            let batch = Batch {
+                heard: vec![Heard::new(&source.name, "file", 0)],
+                sources: vec![source],
+                telemetry: Vec::new(),
+            };
             let stored = store(daemon, Batch::default(), batch, |commit| commit.sources.push(entry));
             stored.unwrap_or_else(|error| daemon.set_problem("export", Some(format!("{error:#}"))));
         }
@@ -244,12 +280,11 @@ fn store(daemon: &Daemon, mut live: Batch, mut history: Batch, also: impl FnOnce
     committed.inspect_err(|_| Commit::abandon(place, &files))?;
     // The rows are committed under either name, and the next start tries again.
     let _ = Commit::reveal(place, &files);
-    if let Some(failure) = new_tally.failures.iter().chain(&old_tally.failures).next() {
-        daemon.set_problem("export", Some(format!("cannot read {failure}")));
-    }
-    if new_tally.used == 0 {
-        // Lines that no longer parse leave the daemon as blind as silence does.
-        live.heard.clear();
+    for (part, tally) in [("batch", &new_tally), ("export", &old_tally)]
+        .into_iter()
+        .filter(|(_, tally)| tally.lines > 0 || !tally.failures.is_empty())
+    {
+        daemon.set_problem(part, tally.failures.first().map(|failure| format!("cannot read {failure}")));
     }
     note_progress(daemon, [(live, new), (history, old)]);
     Ok(())
@@ -281,8 +316,8 @@ fn note_progress(daemon: &Daemon, [(live, new), (history, old)]: [(Batch, Writte
     }
     let is_live = state.is_live(wall, lateness);
     for (batch, is_live) in [(live, is_live), (history, false)] {
-        for (name, kind, lines) in batch.heard {
-            let source = state.sources.entry(name).or_default();
+        for Heard { given_as, kind, lines, .. } in batch.heard {
+            let source = state.sources.entry(given_as).or_default();
             (source.kind, source.lines, source.heard_at) = (kind.to_owned(), source.lines + lines, Some(wall));
             source.was_live |= is_live;
         }

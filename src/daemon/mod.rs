@@ -94,7 +94,12 @@ impl Daemon {
         daemon.set_problem("saved state", damage);
         pull::start(&daemon, &config.daemon).await?;
         let (reader, compactor) = (daemon.clone(), daemon.clone());
-        daemon.threads.lock().push(std::thread::spawn(move || intake::run(&reader, patterns)));
+        daemon.threads.lock().push(std::thread::spawn(move || {
+            // Without its intake the daemon would look well and see nothing. A restart loses no line.
+            if std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| intake::run(&reader, patterns))).is_err() {
+                std::process::exit(2);
+            }
+        }));
         std::thread::spawn(move || compact::run(&compactor));
         tokio::spawn(evaluate::run(daemon.clone()));
         if is_demo {

@@ -33,10 +33,7 @@ impl Store {
         let place = Place::Folder(folder.to_owned());
         let committed = match Dataset::open(&place)? {
             Some(dataset) => {
-                ensure!(
-                    dataset.commits == 0,
-                    "{name} was written by `retryscope ingest`; give it as a PATH, and choose another --data-dir"
-                );
+                ensure!(dataset.commits == 0, "{name} was written by `retryscope ingest`; choose another --data-dir");
                 dataset.tidy(true)?;
                 Commit::read(&place, DAEMON_COMMIT)?
             }

@@ -103,6 +103,8 @@ impl Recent {
         if from < open_from {
             let held: usize = self.closed.iter().map(|closed| closed.derived.tables.resident_bytes()).sum();
             let derived = link(from..open_from, &carry, share.saturating_sub(held))?;
+            // A client that has not come back would otherwise be carried for ever.
+            carry.0.lock().retain(|_, state| state.is_live_at(open_from));
             self.closed.push(Closed { span: from..open_from, derived, carry: carry.clone() });
             from = open_from;
         }

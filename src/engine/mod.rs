@@ -31,7 +31,7 @@ use futures::future::{BoxFuture, Shared};
 use serde::de::DeserializeOwned;
 
 pub use arrange::{Arranged, slice_of};
-pub use chains::Carry;
+pub use chains::{Carry, ClientState};
 pub use errors::explain;
 pub use judge::{Judgement, SAMPLES_SQL};
 

@@ -88,6 +88,11 @@ impl Finding {
         self.client.is_some() && ACCUSATIONS.contains(&self.rule.as_str())
     }
 
+    /// Whether it counts against its client. Giving up at a cap is what clients are asked to do.
+    pub fn is_offence(&self) -> bool {
+        self.owner != "server" && self.rule != "retry_budget_exhausted"
+    }
+
     pub fn host(&self) -> Option<&str> {
         self.evidence.get("host")?.as_str()
     }

@@ -33,6 +33,8 @@ pub trait Shared: Send + Sync {
 #[derive(Clone, Default)]
 pub struct Tables {
     pub shared: Option<Arc<dyn Shared>>,
+    /// `--where` has left rows out.
+    pub is_filtered: bool,
     pub by_name: BTreeMap<String, Table>,
     /// SQL sees only the rows of this time, if it is set.
     pub shown: Option<std::ops::Range<crate::request::Micros>>,

@@ -85,6 +85,8 @@ pub struct Tally {
     pub formats: BTreeSet<String>,
     /// Names of the fields that some line has a place for.
     pub fields: BTreeSet<super::field::Field>,
+    /// How many files or batches were read.
+    pub sources: u64,
     /// Gateway requests, and attempts from client telemetry.
     pub requests: u64,
     pub events: u64,
@@ -126,6 +128,7 @@ impl Tally {
     pub fn merge(&mut self, other: &Self) {
         self.lines += other.lines;
         self.used += other.used;
+        self.sources += other.sources;
         self.requests += other.requests;
         self.events += other.events;
         for (&reason, lines) in &other.skipped {

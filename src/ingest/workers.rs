@@ -78,6 +78,7 @@ impl Work<'_> {
     }
 
     fn open(&self, source: Source, reader: &mut BlockReader<'_>, buffer: &mut Vec<u8>) -> io::Result<OpenFile> {
+        reader.sink.tally.sources += 1;
         let index = reader.sink.collector.names.lock().source(&source.name);
         let mut context = Context { name: source.name.as_str().into(), source: index, line: 1, ..Context::default() };
         let path = if let Body::File { path, .. } = &source.body { Some(path.clone()) } else { None };

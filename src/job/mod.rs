@@ -201,6 +201,7 @@ impl Job {
             derived.tables.merge(&derive_metrics(&telemetry::increases(&samples, &options.metrics), &plan, as_totals)?);
         }
         derived.tally.failures.dedup();
+        derived.tables.is_filtered = plan.filter.is_some();
         progress.finish_and_clear();
         Ok(derived)
     }

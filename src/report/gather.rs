@@ -29,8 +29,10 @@ const WORST_CLIENTS: &str = "SELECT client, round(sum(retries), 1) AS retries, s
     GROUP BY client ORDER BY retries DESC, refused DESC, client LIMIT 100";
 const CLIENT_DETAILS: &str = "SELECT client, max(user_agent) AS user_agent, bool_and(by_address) AS by_address, sum(requests) AS requests, \
     round(sum(retries), 1) AS retries, sum(throttled + overloaded) AS refused FROM client_totals WHERE array_has($clients, client) GROUP BY client";
-const BUSIEST: &str =
-    "SELECT client AS name, requests AS retries FROM client_totals WHERE by_address AND requests * 2 > $requests";
+/// Totals are not cut to a range, so an address is compared with everyone over all that was read.
+const BUSIEST_ADDRESS: &str = "SELECT client, sum(requests) AS requests FROM client_totals WHERE by_address AND requests * 100 > $requests \
+    GROUP BY client ORDER BY 2 DESC LIMIT 1";
+const EVERYONE: &str = "SELECT coalesce(sum(requests), 0) AS requests FROM client_totals";
 const RETRIES_BY: &str = "SELECT KEY AS name, round(sum(weight), 1) AS retries FROM attempts \
     WHERE started_at >= $since AND started_at < $until AND weight > 0 AND ($host = '' OR host = $host) AND side = $side \
     GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT 3";
@@ -86,11 +88,9 @@ pub async fn build(engine: &Engine, judgement: Judgement, span: Range<Micros>) -
         None => Timeline::default(),
     };
     let clients = worst_clients(engine, &findings, &span).await?;
-    let proxy: Vec<Share> = match span == ALWAYS {
-        true => engine.rows(BUSIEST, &[("requests", (summary.requests as i64).into())]).await?,
-        false => Vec::new(),
-    };
-    summary.caveats = verdict::caveats(&engine.input, &summary, strays, proxy.first());
+    let proxy = likely_proxy(engine).await?;
+    summary.is_one_address = proxy.is_some();
+    summary.caveats = verdict::caveats(engine, &summary, strays, proxy.as_deref());
 
     let tally = &engine.input;
     let input = Input {
@@ -108,6 +108,20 @@ pub async fn build(engine: &Engine, judgement: Judgement, span: Range<Micros>) -
         Report { schema_version: SCHEMA_VERSION, input, summary, incidents, clients, findings, not_judged, timeline };
     verdict::pronounce(&mut report, tally);
     Ok(report)
+}
+
+/// The address that nearly all requests come from, if there is one.
+async fn likely_proxy(engine: &Engine) -> anyhow::Result<Option<String>> {
+    #[derive(Deserialize)]
+    struct Sender {
+        client: Option<String>,
+        requests: i64,
+    }
+    let everyone = engine.rows::<Sender>(EVERYONE, &[]).await?.pop().map_or(0, |row| row.requests);
+    let busiest = engine.rows::<Sender>(BUSIEST_ADDRESS, &[("requests", everyone.into())]).await?.pop();
+    Ok(busiest
+        .filter(|it| everyone >= 100 && it.requests * 10 >= everyone * 9 && !engine.tables.is_filtered)
+        .and_then(|it| it.client))
 }
 
 fn title(format: &str) -> String {
@@ -207,7 +221,7 @@ async fn worst_clients(engine: &Engine, findings: &[Finding], span: &Range<Micro
     }
     let wasted: Vec<Wasted> = engine.rows(WORST_CLIENTS, &within(span)).await?;
     let mut named = HashMap::<&str, Vec<&Finding>>::new();
-    for finding in findings.iter().filter(|finding| finding.owner != "server") {
+    for finding in findings.iter().filter(|finding| finding.is_offence()) {
         finding.client.iter().for_each(|client| named.entry(client).or_default().push(finding));
     }
     let mut worst_named: Vec<_> = named

@@ -70,6 +70,8 @@ pub struct Summary {
     pub answers: Vec<Answer>,
     /// What limits the trust to put in the figures.
     pub caveats: Vec<String>,
+    /// Nearly all requests share one address, which may be a proxy's.
+    pub is_one_address: bool,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -185,7 +187,7 @@ impl Report {
     /// Findings that name no client, or that are the server's to fix: the worst of each rule, and how many it has.
     pub fn service_findings(&self) -> Vec<(&Finding, usize)> {
         let mut grouped = Vec::<(&Finding, usize)>::new();
-        for finding in self.findings.iter().filter(|finding| finding.client.is_none() || finding.owner == "server") {
+        for finding in self.findings.iter().filter(|finding| finding.client.is_none() || !finding.is_offence()) {
             match grouped.iter_mut().find(|(first, _)| first.rule == finding.rule) {
                 Some((_, count)) => *count += 1,
                 None => grouped.push((finding, 1)),
@@ -196,8 +198,15 @@ impl Report {
 
     /// How many clients some rule says retry badly.
     pub fn accused_count(&self) -> usize {
-        let accused = self.findings.iter().filter(|finding| finding.accuses()).map(|finding| &finding.client);
-        accused.collect::<std::collections::HashSet<_>>().len()
+        // A client may be an address to the gateway and a name to its own telemetry.
+        let seen_by = |client_side: bool| {
+            let accused =
+                self.findings.iter().filter(|finding| finding.accuses() && finding.from_client_side == client_side);
+            accused.map(|finding| &finding.client).collect::<std::collections::HashSet<_>>()
+        };
+        let (gateway, own) = (seen_by(false), seen_by(true));
+        let by_address = self.clients.iter().any(|client| client.by_address);
+        if by_address { gateway.len().max(own.len()) } else { gateway.union(&own).count() }
     }
 
     /// The rules that could not judge, grouped by why.

@@ -1,7 +1,9 @@
 //! Puts the figures into plain words: what is happening, who is behind it, and what to do.
 
 use super::model::{Advice, Answer, Incident, Report, Share, State, Summary};
-use crate::engine::rules::Severity;
+use crate::engine::Engine;
+use crate::engine::rules::{Finding, Severity};
+use crate::ingest::catalog::BUILT_IN;
 use crate::ingest::identity::ANONYMOUS;
 use crate::ingest::tally::Tally;
 use crate::words::{self, count, counted, percent, rate};
@@ -21,8 +23,20 @@ fn is_doubled(input: &Tally) -> bool {
     input.twins >= FEWEST_REQUESTS && input.twins * 5 > input.requests + input.events
 }
 
-pub fn caveats(input: &Tally, summary: &Summary, strays: u64, busiest_address: Option<&Share>) -> Vec<String> {
-    let mut caveats = Vec::new();
+pub fn caveats(engine: &Engine, summary: &Summary, strays: u64, likely_proxy: Option<&str>) -> Vec<String> {
+    let (input, mut caveats) = (&*engine.input, Vec::new());
+    if engine.tables.is_filtered {
+        caveats.push(
+            "The figures cover only requests that meet --where, so capacity and shares are not the service's.".into(),
+        );
+    }
+    let is_gateway = |name: &&String| BUILT_IN.iter().any(|format| format.name == **name && !format.client_side);
+    if input.sources > 1 && input.formats.iter().filter(is_gateway).count() > 1 {
+        caveats.push(
+            "The logs are in several formats. If two of them record the same requests, those count twice: give one."
+                .into(),
+        );
+    }
     if !input.failures.is_empty() {
         caveats.push(format!("{} could not be read in full.", counted(input.failures.len() as u64, "file")));
     }
@@ -38,7 +52,7 @@ pub fn caveats(input: &Tally, summary: &Summary, strays: u64, busiest_address: O
             counted(input.twins, "line")
         ));
     }
-    if is_errors_only(summary) {
+    if is_errors_only(summary) && !engine.tables.is_filtered {
         caveats
             .push("No request succeeded. If the log keeps only errors, it cannot give amplification or ratios.".into());
     }
@@ -46,14 +60,12 @@ pub fn caveats(input: &Tally, summary: &Summary, strays: u64, busiest_address: O
         let source = if input.events > 0 { "client events" } else { "client metrics" };
         caveats.push(format!("The figures come from {source}, and cover only the clients that sent them."));
     }
-    match busiest_address.filter(|busiest| summary.requests >= 100 && busiest.retries >= 0.9 * summary.requests as f64) {
-        Some(Share { name: Some(name), .. }) if name == ANONYMOUS => {
-            caveats.push("The log names no client, so retries are only a guess and nobody is accused.".into());
-        }
-        Some(Share { name: Some(address), .. }) => caveats.push(format!(
+    match likely_proxy {
+        Some(ANONYMOUS) => caveats.push("The log names no client, so retries are only a guess and nobody is accused.".into()),
+        Some(address) => caveats.push(format!(
             "Nearly all requests come from {address}, which is probably a proxy. Pass --trusted-proxy {address} or --client-key to tell clients apart."
         )),
-        _ => {}
+        None => {}
     }
     if strays > 0 {
         caveats.push(format!("The times shown leave out {} dated far from all the rest.", counted(strays, "request")));
@@ -158,23 +170,34 @@ fn fault(throttled: f64, ours: f64, report: &Report) -> Option<String> {
     Some(if mistakes.is_empty() { split } else { format!("{split} Ours to fix: {}.", words::list(&mistakes)) })
 }
 
+fn herd(report: &Report) -> Option<&Finding> {
+    report.findings.iter().find(|finding| finding.rule == "synchronized_retries")
+}
+
 fn next_step(report: &Report) -> Option<String> {
+    if report.summary.is_one_address || report.clients.iter().all(|client| !client.accused) {
+        return herd(report).map(|finding| finding.action.clone());
+    }
     let accused: Vec<_> = report.clients.iter().filter(|client| client.accused).take(3).collect();
     let retries: f64 = accused.iter().map(|client| client.retries).sum();
     let which = if accused.len() == 1 { "the worst client".to_owned() } else { format!("the top {}", accused.len()) };
-    (!accused.is_empty()).then(|| {
-        format!(
-            "Throttling {which} removes up to {} retries, {} of the load. `retryscope throttle` prints the gateway lines, \
+    Some(format!(
+        "Throttling {which} removes up to {} retries, {} of the load. `retryscope throttle` prints the gateway lines, \
              `explain CLIENT` a note for its owner, and `compare` whether it worked.",
-            count(retries as u64),
-            percent(retries, report.summary.requests as f64)
-        )
-    })
+        count(retries as u64),
+        percent(retries, report.summary.requests as f64)
+    ))
 }
 
 fn without_incident(report: &Report, input: &Tally) -> (State, String) {
     let Summary { requests, retries, .. } = report.summary;
-    let load = format!("{} of requests are retries", percent(retries as f64, requests as f64));
+    let share = percent(retries as f64, requests as f64);
+    let is_doubtful = report.summary.amplification_range[0] < 1.01 && report.summary.amplification >= 1.05;
+    let load = if is_doubtful {
+        format!("perhaps {share} of requests are retries, and perhaps none")
+    } else {
+        format!("{share} of requests are retries")
+    };
     let (accused, failed) =
         (report.accused_count() as u64, report.not_judged.iter().filter(|rule| rule.failed).count() as u64);
     let serious = report.findings.iter().find(|finding| finding.severity > Severity::Info);
@@ -228,11 +251,14 @@ pub fn pronounce(report: &mut Report, input: &Tally) {
     });
     let conduct = match report.accused_count() as u64 {
         0 if input.requests + input.events == 0 => "Metrics do not show how single clients retry.".to_owned(),
+        0 if herd(report).is_some() => "Their retries return in waves, without jitter.".to_owned(),
         0 => "No client is seen retrying badly.".to_owned(),
         1 => "1 client retries badly.".to_owned(),
         accused => format!("{} clients retry badly.", count(accused)),
     };
     let who = incident.map(|incident| incident.who.as_ref().map_or(conduct.clone(), |who| format!("{who} {conduct}")));
+    let who =
+        who.map(|who| if summary.is_one_address { "This log cannot tell clients apart.".to_owned() } else { who });
     let fault = match incident {
         Some(incident) => fault(incident.throttled, incident.overloaded + incident.errors, report),
         None => fault(summary.throttled as f64, summary.overloaded as f64, report),

@@ -54,6 +54,8 @@ pub struct Written {
     pub files: Vec<FileEntry>,
     /// Records that were delivered twice, and left out.
     pub duplicates: u64,
+    /// The sources that gave a row.
+    pub sources: hashbrown::HashSet<u32>,
     /// By second, how many requests ended in it.
     pub seconds: hashbrown::HashMap<Micros, u64>,
 }
@@ -69,12 +71,12 @@ pub fn write(log: &Log, place: &Place, client_key: ClientKey) -> anyhow::Result<
         buckets.into_iter().map(|bucket| BucketWriter::new(place, bucket, period, client_key)).collect();
     let written = writers.par_iter_mut().try_for_each(|writer| writer.write(log));
     let mut all = Written::default();
-    for Written { files, duplicates, seconds } in writers.into_iter().map(|writer| writer.written) {
+    for Written { files, duplicates, sources, seconds } in writers.into_iter().map(|writer| writer.written) {
         all.files.extend(files);
         all.duplicates += duplicates;
+        all.sources.extend(sources);
         seconds.into_iter().for_each(|(second, requests)| *all.seconds.entry(second).or_default() += requests);
     }
-    log.samples.iter().for_each(|sample| *all.seconds.entry(sample.at / SECOND * SECOND).or_default() += 1);
     match written.and_then(|()| write_samples(&log.samples, place)) {
         Ok(samples) => all.files.extend(samples),
         Err(error) => {
@@ -149,6 +151,7 @@ impl<'a> BucketWriter<'a> {
         writer.write(&batch)?;
         for Row { request, .. } in rows.rows {
             *self.written.seconds.entry(request.ended_at / SECOND * SECOND).or_default() += 1;
+            self.written.sources.insert(request.source);
             entry.rows += 1;
             entry.events += u64::from(request.traits.has(Traits::CLIENT_SIDE));
             (entry.first, entry.last) = (entry.first.min(request.started_at), entry.last.max(request.started_at));

@@ -120,7 +120,7 @@ async fn measure((engine, judgement): &Judged) -> anyhow::Result<Option<(Totals,
     let Some(totals) = engine.rows::<Totals>(TOTALS, &[]).await?.pop() else { return Ok(None) };
     let rows: Vec<Conduct> = engine.rows(CLIENTS, &[]).await?;
     let mut clients: BTreeMap<String, Conduct> = rows.into_iter().map(|row| (row.client.clone(), row)).collect();
-    for finding in judgement.findings.iter().filter(|finding| finding.owner != "server") {
+    for finding in judgement.findings.iter().filter(|finding| finding.is_offence()) {
         if let Some(client) = &finding.client {
             clients.entry(client.clone()).or_default().offences.insert(finding.rule.clone());
         }

@@ -61,7 +61,7 @@ pub fn infer(retries: &[Retry], depths: &[Depth], longest_chain: Option<u32>) ->
     policy.words.push(match policy.max_attempts {
         Some(limit) => format!("It gives up after {} attempts.", count(limit.into())),
         None => format!(
-            "No limit on attempts shows; the longest chain has {}.",
+            "No limit on attempts shows; the longest run of repeats has {}.",
             count(longest_chain.unwrap_or_default().into())
         ),
     });
@@ -78,7 +78,9 @@ pub fn infer(retries: &[Retry], depths: &[Depth], longest_chain: Option<u32>) ->
         (policy.first_delay, policy.factor, policy.cap) = (Some(backoff.first_delay), backoff.factor, backoff.cap);
         policy.jitter = backoff.jitter;
         policy.words.push(delays(&backoff, if follows_the_wait { "When no wait is given, it" } else { "It" }));
-        policy.words.extend(backoff.jitter.map(|jitter| spread(jitter).to_owned()));
+        policy
+            .words
+            .extend(backoff.jitter.filter(|_| policy.obeys != Some(true)).map(|jitter| spread(jitter).to_owned()));
     }
     policy.words.push(obedience);
     if whole_seconds {
@@ -141,7 +143,7 @@ fn delays(backoff: &Backoff, subject: &str) -> String {
     let first = duration(backoff.first_delay);
     let cap = backoff.cap.map_or("with no cap seen".to_owned(), |cap| format!("up to a cap of {}", duration(cap)));
     match backoff.factor {
-        _ if backoff.first_delay == 0.0 => format!("{subject} retries at once, with no delay."),
+        _ if backoff.first_delay == 0.0 => format!("{subject} retries at once, as far as the log's stamps can show."),
         None => format!("{subject} waits about {first} before a retry."),
         Some(0.93..1.07) => format!("{subject} waits about {first} before every retry, with no backoff."),
         Some(factor) => format!(
