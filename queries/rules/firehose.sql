@@ -3,12 +3,14 @@
 -- fix: Pace the sender to its quota with a token bucket, and pause all of its workers on a 429. If the work is
 --   wanted, raise the quota.
 -- wrong: Many users behind one address look like one sender. Retries whose URL changes each time look like new work.
+--   A sender of brief bursts is spared, since it looks like one that pauses when refused.
 -- owner: client
 -- needs: client
 -- setting: min_refusals = 100; how many refusals of new work make a finding
 -- setting: min_share = 0.3; the share of its requests that must be refused and not retried, while it is over its quota
 -- setting: min_seconds = 30; for how long in all
 -- setting: min_rate = 2.0; at how many requests a second
+-- setting: min_spread = 0.25; the share of those seconds in which it must be refused
 -- summary: Kept sending new work through {throttled} refusals, at {rate} requests a second.
 WITH periods AS (
     -- Long enough to hold both a refusal and its retry.
@@ -18,10 +20,16 @@ WITH periods AS (
     WHERE throttled >= 5 OR (retries >= 5 AND overloaded = 0)
     GROUP BY 1, 2
     HAVING sum(throttled - retries) >= $min_share * sum(requests) AND sum(retries) * 5 <= sum(requests)
+), senders AS (
+    SELECT client, min(began) AS began, max(ended) + INTERVAL '10 seconds' AS ended, sum(seconds) AS seconds,
+           sum(requests) AS requests, sum(throttled) AS throttled
+    -- Consecutive slots share a run.
+    FROM (SELECT *, slot - CAST(row_number() OVER (PARTITION BY client ORDER BY slot) AS BIGINT) AS run FROM periods)
+    GROUP BY client, run
+    HAVING sum(throttled) >= $min_refusals AND sum(seconds) >= $min_seconds AND sum(requests) >= $min_rate * sum(seconds)
 )
-SELECT client, min(began) AS began, max(ended) + INTERVAL '10 seconds' AS ended,
-       sum(requests) AS requests, sum(throttled) AS throttled, round(sum(requests) * 1.0 / sum(seconds), 1) AS rate
--- Consecutive slots share a run.
-FROM (SELECT *, slot - CAST(row_number() OVER (PARTITION BY client ORDER BY slot) AS BIGINT) AS run FROM periods)
-GROUP BY client, run
-HAVING sum(throttled) >= $min_refusals AND sum(seconds) >= $min_seconds AND rate >= $min_rate
+SELECT senders.client, began, ended, requests, throttled, round(requests * 1.0 / seconds, 1) AS rate
+FROM senders JOIN attempts ON attempts.client = senders.client AND outcome = 'throttled' AND started_at BETWEEN began AND ended
+GROUP BY senders.client, began, ended, requests, throttled, seconds
+-- A client that pauses on a 429 loses only what was in flight, all in one moment.
+HAVING count(DISTINCT CAST(started_at AS BIGINT) / 1000000) >= $min_spread * seconds

@@ -19,7 +19,10 @@ WITH load AS (
     FROM route_load
     WHERE requests >= 5
 ), places AS (
-    SELECT preference, host, route, min(slot) AS first_slot, percentile_cont(refused * 1.0 / greatest(requests, 1), 0.25) AS usual,
+    SELECT preference, host, route, min(slot) AS first_slot,
+           -- Among few slots, even the lower quartile can fall inside the rise.
+           CASE WHEN count(*) < 8 THEN min(refused * 1.0 / greatest(requests, 1))
+                ELSE percentile_cont(refused * 1.0 / greatest(requests, 1), 0.25) END AS usual,
            unnest(array_agg([slot, requests, refused]) FILTER (WHERE refused >= 5)) AS counts
     FROM load
     GROUP BY preference, host, route

@@ -8,7 +8,7 @@
 -- setting: max_attempts = 10; the most attempts that one operation should take
 -- setting: min_retries = 10; how many attempts beyond that make a finding
 -- setting: min_share = 0.05; the share of the client's retries that must be beyond it
--- summary: Made {retries} attempts beyond a sensible cap, and about {most_attempts} at one operation.
+-- summary: Made {retries} attempts beyond a sensible cap, and up to {most_attempts} in a row.
 SELECT client, side, 'warning' AS severity,
        min(started_at) AS began, max(started_at) AS ended, bool_and(observed) AS observed,
        min(CASE WHEN streak > $max_attempts THEN operation END) AS sample,

@@ -76,7 +76,8 @@ WITH load AS (
     FROM spans JOIN load ON spans.scope = load.scope AND hour = second / 3600 AND second >= since - 300 AND second < until + 300
 ), measured AS (
     SELECT scope, sign, since, seconds, best_goodput, traffic_share, min(age) AS earliest, max(age) < seconds + 10 AS ongoing,
-           scope = '' AS overall,
+           -- A host that draws retries never shares a row with one that does not, lest its storm stand for both.
+           CASE WHEN scope <> '' THEN sum(retries_low) FILTER (WHERE inside) * 3 >= sum(requests) FILTER (WHERE inside) END AS retried,
            5 * count(*) FILTER (WHERE inside AND requests >= $critical_amplification * (requests - retries_low)) >= $storm_seconds AS critical,
            sum(requests) FILTER (WHERE inside) AS requests,
            sum(retries) FILTER (WHERE inside) AS retries,
@@ -105,7 +106,7 @@ WITH load AS (
         ELSE seconds >= $throttling_seconds AND earliest <= -60
             AND throttled >= greatest($min_failures, requests * (throttled_before + greatest($throttling_rise, least(throttled_before, 0.25))))
     END
-    WINDOW alike AS (PARTITION BY sign, overall ORDER BY since, scope)
+    WINDOW alike AS (PARTITION BY sign, retried ORDER BY since, scope)
 )
 -- Hosts whose trouble begins and ends together share a row.
 SELECT CASE WHEN min(scope) = max(scope) THEN min(scope) ELSE '*' END AS scope,
@@ -118,5 +119,5 @@ SELECT CASE WHEN min(scope) = max(scope) THEN min(scope) ELSE '*' END AS scope,
        sum(CASE WHEN earliest <= -20 THEN demand_before END) AS demand_before, avg(throttled_before) AS throttled_before,
        sum(onset_demand) AS onset_demand, sum(onset_retries) AS onset_retries, sum(onset_failures) AS onset_failures,
        sum(best_goodput) AS best_goodput, sum(traffic_share) AS traffic_share
-FROM (SELECT *, count(nullif(is_new, false)) OVER (PARTITION BY sign, overall ORDER BY since, scope) AS run FROM held)
-GROUP BY sign, overall, run
+FROM (SELECT *, count(nullif(is_new, false)) OVER (PARTITION BY sign, retried ORDER BY since, scope) AS run FROM held)
+GROUP BY sign, retried, run

@@ -30,6 +30,8 @@ WITH distinct_episodes AS (
     FROM episodes AS own LEFT ANTI JOIN episodes AS other
       ON 3 * (least(own.since + own.seconds, other.since + other.seconds) - greatest(own.since, other.since)) >= own.seconds
      AND CASE WHEN own.scope = other.scope THEN other.sign < own.sign
+              -- A host that fails with few retries is no part of a storm elsewhere.
+              WHEN own.sign = 2 AND own.scope <> '' AND own.retries * 5 < own.requests AND other.retries * 3 >= other.requests THEN false
               WHEN own.scope = '' THEN other.sign <= own.sign AND CASE own.sign WHEN 1 THEN other.retries WHEN 2 THEN other.overloaded + other.errors
                   ELSE other.throttled END >= 0.8 * own.harm
               WHEN other.scope = '' THEN other.sign < own.sign OR (other.sign = own.sign AND own.harm < 0.8 * other.harm)
@@ -67,6 +69,9 @@ SELECT nullif(nullif(scope, ''), '*') AS host, hosts,
        round(requests / greatest(requests - retries_low, 1), 2) AS amplification_low,
        CASE WHEN sign = 3 THEN 'none'
             WHEN surge THEN 'scale'
+            -- Errors at level demand, with a few retries each and next to no successes: shedding revives no dead backend.
+            WHEN sign = 1 AND errors > overloaded AND goodput < 0.25 * admitted_demand AND retries < 0.75 * requests
+                 AND onset_failures > 0 AND demand_rose IS NOT TRUE THEN 'repair'
             -- Where only the limiter refuses, the service is carrying all that reaches it.
             WHEN sign = 1 AND (admitted_demand <= room OR (overloaded + errors) * 10 < succeeded) THEN 'shed'
             WHEN admitted_demand <= room THEN 'repair'
