@@ -9,6 +9,7 @@ use crate::ingest::source::{Body, Source};
 use crate::job::inputs::Inputs;
 use crate::job::{Job, progress_bar};
 use crate::store::append::{Appended, append};
+use crate::store::commit::Dataset;
 use crate::store::place::Place;
 use crate::words::{count, counted};
 
@@ -54,10 +55,11 @@ fn ingest(args: &Args, job: &Job) -> anyhow::Result<Exit> {
         let appended = append(inputs.sources, &place, &options, &progress)?;
         progress.finish_and_clear();
         let Appended::Done { mut tally, files_already_stored, bytes } = appended else { continue };
+        let is_first_commit = Dataset::open(&place)?.is_none();
         tally.failures.append(&mut inputs.failures);
         if tally.used > 0
-            || files_already_stored == 0 && tally.lost() + tally.failures.len() as u64 > 0
-            || tally.lines + files_already_stored as u64 == 0
+            || files_already_stored == 0 && tally.lost() > 0
+            || tally.lines + files_already_stored as u64 == 0 && is_first_commit
         {
             check_read(&tally, job)?;
         } else {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::alerts::{Alert, AlertState, Alerts};
 use super::conditions::{Verdicts, alerting_rules};
 use super::views::HORIZON;
-use crate::engine::rules::Rules;
+use crate::engine::rules::{Finding, Rules};
 use crate::engine::tables::Tables;
 use crate::engine::{Engine, Judgement, Workload, slice_of};
 use crate::job::{Derived, Job};
@@ -30,6 +30,10 @@ pub async fn replay(
         .filter(|it| is_alerting(&it.rule))
         .map(|it| (it.from.as_microsecond(), it.to.as_microsecond()));
     let (spans, log_end): (Vec<_>, _) = (spans.collect(), whole.input.span.map_or(0, |(_, last)| last));
+    let rules = Rules {
+        all: rules.all.iter().filter(|rule| is_alerting(&rule.file.name)).cloned().collect(),
+        needs: rules.needs.clone(),
+    };
     let (mut alerts, mut announced, mut now) = (Alerts::default(), Vec::new(), Micros::MIN);
     loop {
         let is_open = alerts.list().iter().any(|alert| alert.state != AlertState::Resolved);
@@ -56,12 +60,16 @@ pub async fn replay(
         let tables = Tables { shown: Some(slice_of(now - HORIZON)..now), ..Tables::clone(&whole.tables) };
         let engine =
             job.engine(Derived { tables, tally: Arc::unwrap_or_clone(whole.input.clone()) }, Workload::Rules).await?;
-        let mut rules = rules.clone();
-        // The accusing rules name the clients in a page.
-        rules.all.retain(|rule| {
-            is_alerting(&rule.file.name) || crate::engine::rules::ACCUSATIONS.contains(&rule.file.name.as_str())
-        });
-        let verdicts = Verdicts::at(now, &engine, &engine.judge(&rules).await?).await?;
+        let mut so_far = engine.judge(&rules).await?;
+        // Accusations only name the clients in a page, so those of the whole log serve at every step.
+        let has_begun = |finding: &&Finding| {
+            finding.accuses()
+                && !is_alerting(&finding.rule)
+                && finding.from.as_microsecond() < now
+                && finding.to.as_microsecond() >= now - EDGE
+        };
+        so_far.findings.extend(judgement.findings.iter().filter(has_begun).cloned());
+        let verdicts = Verdicts::at(now, &engine, &so_far).await?;
         announced.extend(
             verdicts.step(&mut alerts, now, true, Vec::new(), &job.config).into_iter().map(|alert| (now, alert)),
         );

@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int32Array, Int64Array};
+use tokio::sync::Semaphore;
 
 use super::rules::{self, Finding, NotJudged, Rule, Rules, SampleAttempt};
 use super::{Engine, columns};
@@ -24,13 +25,15 @@ impl Engine {
     /// A rule that fails or cannot judge is listed as such, and does not stop the others.
     pub async fn judge(&self, rules: &Rules) -> anyhow::Result<Judgement> {
         let (mut judgement, mut running) = (Judgement::default(), Vec::new());
+        // More at once would finish no sooner, and each holds memory.
+        let turns = Arc::new(Semaphore::new(2 * rayon::current_num_threads()));
         for rule in &rules.all {
             let name = rule.file.name.clone();
             match rule.blind_spot(&self.input, &self.config) {
                 Some(reason) => {
                     judgement.not_judged.push(NotJudged { rule: name, reason: reason.to_owned(), failed: false })
                 }
-                None => running.push((name, tokio::spawn(self.clone().run(rule.clone())))),
+                None => running.push((name, tokio::spawn(self.clone().run(rule.clone(), turns.clone())))),
             }
         }
         for (rule, task) in running {
@@ -48,10 +51,11 @@ impl Engine {
         Ok(judgement)
     }
 
-    async fn run(self, rule: Arc<Rule>) -> anyhow::Result<Vec<Finding>> {
+    async fn run(self, rule: Arc<Rule>, turns: Arc<Semaphore>) -> anyhow::Result<Vec<Finding>> {
         if !rule.tables.iter().all(|table| ["attempts", "client_events", "client_load"].contains(&table.as_str())) {
             self.ready().await?;
         }
+        let _turn = turns.acquire().await?;
         let began = std::time::Instant::now();
         let rows = super::read_rows(self.plan(&rule.sql, &[]).await?).await?;
         tracing::debug!(rule = rule.file.name, findings = rows.len(), elapsed = ?began.elapsed());

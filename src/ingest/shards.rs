@@ -1,8 +1,10 @@
 //! Parsed requests, split by client into pages that move to a temporary file once memory is short.
 
 use std::fs::File;
-use std::io::{self, Read, Seek, SeekFrom, Write};
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use bytes::BytesMut;
 use parking_lot::Mutex;
@@ -35,14 +37,15 @@ pub struct Shards {
     pages: Vec<Mutex<Vec<Page>>>,
     resident: AtomicUsize,
     budget: usize,
-    spill: Mutex<Option<File>>,
+    spill: OnceLock<File>,
+    spilled: AtomicU64,
 }
 
 impl Shards {
     /// Keeps at most `budget` bytes of pages in memory.
     pub fn new(budget: usize) -> Self {
         let pages = (0..SHARDS).map(|_| Mutex::default()).collect();
-        Self { pages, resident: AtomicUsize::new(0), budget, spill: Mutex::default() }
+        Self { pages, resident: AtomicUsize::new(0), budget, spill: OnceLock::new(), spilled: AtomicU64::new(0) }
     }
 
     /// Makes a page of `bytes`, and leaves it empty.
@@ -51,13 +54,16 @@ impl Shards {
             self.resident.fetch_add(bytes.capacity(), Relaxed);
             return Ok(Page::Resident(std::mem::take(bytes)));
         }
-        let mut spill = self.spill.lock();
-        let file = match &mut *spill {
+        let file = match self.spill.get() {
             Some(file) => file,
-            None => spill.insert(tempfile::tempfile()?),
+            None => {
+                let file = tempfile::tempfile()?;
+                self.spill.get_or_init(|| file)
+            }
         };
-        let page = Page::Spilled { offset: file.seek(SeekFrom::End(0))?, length: bytes.len() };
-        file.write_all(bytes)?;
+        let offset = self.spilled.fetch_add(bytes.len() as u64, Relaxed);
+        file.write_all_at(bytes, offset)?;
+        let page = Page::Spilled { offset, length: bytes.len() };
         bytes.clear();
         Ok(page)
     }
@@ -79,12 +85,9 @@ impl Shards {
         match *page {
             Page::Resident(ref bytes) => out.extend_from_slice(bytes),
             Page::Spilled { offset, length } => {
-                let mut spill = self.spill.lock();
-                let file = spill.as_mut().ok_or(io::ErrorKind::NotFound)?;
-                file.seek(SeekFrom::Start(offset))?;
                 let start = out.len();
                 out.resize(start + length, 0);
-                file.read_exact(&mut out[start..])?;
+                self.spill.get().ok_or(io::ErrorKind::NotFound)?.read_exact_at(&mut out[start..], offset)?;
             }
         }
         Ok(())

@@ -92,7 +92,7 @@ impl Job {
             metrics: config.metrics.clone(),
             keep_text: false,
             skip_before: None,
-            memory: memory / 5 * 2,
+            memory: memory / 3,
         };
         let plan = Plan { stated_wait: config.stated_wait.map(|wait| wait.micros()), ..Plan::new(Needs::default()) };
         Ok(Self {
@@ -139,14 +139,14 @@ impl Job {
     }
 
     pub async fn engine(&self, derived: Derived, workload: Workload) -> anyhow::Result<Engine> {
-        let context = local_context(workload, self.memory / 2)?;
+        let context = local_context(workload, self.memory / 3)?;
         Engine::new(context, Arc::new(derived.tables), &self.plan.needs, Arc::new(derived.tally), self.config.clone())
             .await
     }
 
     /// Blocks until all is read and linked. `carry` holds the chains open at the start, and is left with those open at the end.
     pub fn derive(&self, inputs: Inputs, carry: &Carry) -> anyhow::Result<Derived> {
-        self.derive_within(inputs, carry, &AtomicUsize::new(self.memory / 5 * 2))
+        self.derive_within(inputs, carry, &AtomicUsize::new(self.memory / 4))
     }
 
     /// Like [`Self::derive`], with `room` for the bytes of tables that may stay in memory.
