@@ -132,7 +132,7 @@ pub fn for_each_run(
             && log.shards.size(shard) > LARGEST_LOAD
         {
             let sliced = Sliced::new(&log.shards, log.shards.take(shard))?;
-            for run in sliced.runs(LARGEST_LOAD) {
+            for run in sliced.runs(LARGEST_LOAD / 4) {
                 let run = run.start.max(slices.start)..run.end.min(slices.end);
                 if !run.is_empty() {
                     arranged.clear();

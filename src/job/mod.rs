@@ -146,7 +146,7 @@ impl Job {
 
     /// Blocks until all is read and linked. `carry` holds the chains open at the start, and is left with those open at the end.
     pub fn derive(&self, inputs: Inputs, carry: &Carry) -> anyhow::Result<Derived> {
-        self.derive_within(inputs, carry, &AtomicUsize::new(self.memory / 4))
+        self.derive_within(inputs, carry, &AtomicUsize::new(self.memory / 5))
     }
 
     /// Like [`Self::derive`], with `room` for the bytes of tables that may stay in memory.
