@@ -6,11 +6,14 @@ use std::ops::Range;
 
 use bytes::BytesMut;
 
+use crate::ingest::cache::prefetch;
 use crate::ingest::names::{ByHash, Names};
 use crate::ingest::packing;
 use crate::ingest::shards::{PAGE_BYTES, Page, Shards};
 use crate::link::{CONTEXT, SLICE};
 use crate::request::{Micros, RECORD_BITS, Request, Traits};
+
+const FETCHED_AHEAD: usize = 12;
 
 /// Some shards' requests, which are unpacked in order a few clients at a time, so that the work stays in the processor's cache.
 #[derive(Default)]
@@ -76,8 +79,13 @@ impl Arranged {
     fn unpack_client(&mut self, keys: Range<usize>) {
         let (keys, first) = (&mut self.keys[keys], self.requests.len());
         keys.sort_unstable();
-        let unpacked = keys.iter().map(|&key| packing::unpack(&self.bytes, key as u32 as usize));
-        self.requests.extend(unpacked);
+        // A client's records lie all over the shard.
+        let fetch = |key: &u64| prefetch(&self.bytes, *key as u32 as usize);
+        keys.iter().take(FETCHED_AHEAD).for_each(fetch);
+        self.requests.extend(keys.iter().enumerate().map(|(index, &key)| {
+            keys.get(index + FETCHED_AHEAD).into_iter().for_each(fetch);
+            packing::unpack(&self.bytes, key as u32 as usize)
+        }));
         let has_ids = self.requests[first..].iter().any(|request| request.request_id != 0);
         // A key holds only part of the start time, so requests whose keys tie are ordered in full.
         let mut at = first;

@@ -1,7 +1,7 @@
 //! From bytes to requests: formats, field mapping, wait signals, client identity and redaction.
 
 mod block;
-mod cache;
+pub mod cache;
 pub mod catalog;
 pub mod container;
 pub mod definition;
