@@ -1,14 +1,12 @@
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-/// `abandoned_page_purge` and `abandoned_reclaim_on_free` in mimalloc 2, which its Rust binding does not name.
-const REUSE_MEMORY_OF_ENDED_THREADS: [libmimalloc_sys::mi_option_t; 2] = [12, 26];
+/// mimalloc's `purge_delay`, in milliseconds, which its Rust binding does not name.
+const PURGE_DELAY: libmimalloc_sys::mi_option_t = 15;
 
 fn main() -> std::process::ExitCode {
-    // Tables outlive the threads that built them. Without this, a daemon's memory would only ever grow.
-    for option in REUSE_MEMORY_OF_ENDED_THREADS {
-        // SAFETY: options must be set while no other thread allocates, and none has been started.
-        unsafe { libmimalloc_sys::mi_option_set_enabled(option, true) };
-    }
+    // Each stage frees what the one before filled. By default that stays resident for a second, and the peaks add up.
+    // SAFETY: options must be set while no other thread allocates, and none has been started.
+    unsafe { libmimalloc_sys::mi_option_set(PURGE_DELAY, 10) };
     retryscope::cli::main()
 }
