@@ -52,6 +52,29 @@ pub struct Request {
 }
 
 impl Request {
+    pub const BLANK: Self = Self {
+        started_at: 0,
+        ended_at: 0,
+        fingerprint: 0,
+        operation_id: 0,
+        request_id: 0,
+        length: 0,
+        wait_ms: NO_WAIT,
+        reset_ms: NO_WAIT,
+        caller: 0,
+        endpoint: 0,
+        source: 0,
+        line: 0,
+        text: 0,
+        status: 0,
+        error_code: 0,
+        stated_attempt: 0,
+        upstream_retries: 0,
+        outcome: Outcome::Success,
+        wait_signal: WaitSignal::NotLogged,
+        traits: Traits(0),
+    };
+
     /// How far each stamp may be from the truth.
     pub fn precision(&self) -> Micros {
         if self.traits.has(Traits::WHOLE_SECONDS) { SECOND } else { MILLISECOND }

@@ -10,8 +10,9 @@ use arrow::error::ArrowError;
 use bytemuck::Contiguous;
 
 use super::chains::Linked;
+use crate::ingest::field::Field as LogField;
 use crate::ingest::names::{Caller, Endpoint, Name, Names};
-use crate::ingest::packing::{self, Text};
+use crate::ingest::{own_text, packing};
 use crate::link::After;
 use crate::request::{Micros, Outcome, Request, SECOND, Traits, WaitSignal};
 
@@ -102,12 +103,17 @@ impl Rows<'_> {
         pick(&pool, self.rows.iter().map(|row| value(row).map_or(0, |value| Name::from(value.into_integer()) + 1)))
     }
 
-    fn text(&self, which: Text) -> ArrayRef {
-        Arc::new(self.rows.iter().map(|row| packing::text(self.bytes, row.request, which)).collect::<StringViewArray>())
+    fn text(&self, which: LogField) -> ArrayRef {
+        Arc::new(
+            self.rows
+                .iter()
+                .map(|row| own_text::read(packing::texts(self.bytes, row.request), which))
+                .collect::<StringViewArray>(),
+        )
     }
 
-    fn number_in(&self, row: &Row<'_>, which: Text) -> Option<i64> {
-        packing::text(self.bytes, row.request, which)?.parse().ok()
+    fn number_in(&self, row: &Row<'_>, which: LogField) -> Option<i64> {
+        own_text::read(packing::texts(self.bytes, row.request), which)?.parse().ok()
     }
 
     fn flag(&self, test: impl Fn(&Row<'_>) -> bool) -> ArrayRef {
@@ -190,7 +196,7 @@ pub static COMMON: &[Column] = &[
     column("user_agent", "The User-Agent; service/deployment for client events.", |rows| rows.caller(|caller| caller.user_agent)),
     column("method", "The HTTP method.", |rows| rows.endpoint(|endpoint| endpoint.method)),
     column("host", "The host that was asked for.", |rows| rows.endpoint(|endpoint| endpoint.host)),
-    column("path", "The path, with no query string and with tokens masked.", |rows| rows.text(Text::Path)),
+    column("path", "The path, with no query string and with tokens masked.", |rows| rows.text(LogField::Url)),
     column("route", "The path with its ids folded.", |rows| rows.endpoint(|endpoint| endpoint.route)),
     column("status", "The HTTP status; 0 when no response was sent.", |rows| rows.small(|row| Some(row.request.status.into()))),
     column("outcome", "success, throttled, overloaded, server_error, aborted, permanent or other_error. The body code outranks the status.", |rows| {
@@ -244,7 +250,7 @@ pub static COMMON: &[Column] = &[
         let side = |row: &Row<'_>| Some(if row.request.traits.has(Traits::CLIENT_SIDE) { Side::Client } else { Side::Gateway });
         rows.word(|side| ["gateway", "client"][side as usize], side)
     }),
-    column("trace_id", "The trace id, which leads to the same call in other records.", |rows| rows.text(Text::TraceId)),
+    column("trace_id", "The trace id, which leads to the same call in other records.", |rows| rows.text(LogField::TraceId)),
     column("source", "The file that it came from.", |rows| rows.name(|request| rows.names.sources[request.source as usize])),
     column("line", "Its line in that file, or its record in a JSON array or a Parquet file.", |rows| rows.integer(|row| Some(row.request.line.into()))),
 ];
@@ -252,16 +258,16 @@ pub static COMMON: &[Column] = &[
 /// What only `client_events` has.
 #[rustfmt::skip]
 pub static EVENT: &[Column] = &[
-    column("service", "The calling service.", |rows| rows.text(Text::Service)),
-    column("deployment", "Its version.", |rows| rows.text(Text::Deployment)),
-    column("operation_id", "The client's own id of the operation.", |rows| rows.text(Text::OperationId)),
-    column("quota_scope", "Whose quota ran out.", |rows| rows.text(Text::QuotaScope)),
-    column("delay", "Seconds that the client chose to wait after this attempt.", |rows| rows.seconds(|row| rows.number_in(row, Text::Delay))),
+    column("service", "The calling service.", |rows| rows.text(LogField::Service)),
+    column("deployment", "Its version.", |rows| rows.text(LogField::Deployment)),
+    column("operation_id", "The client's own id of the operation.", |rows| rows.text(LogField::OperationId)),
+    column("quota_scope", "Whose quota ran out.", |rows| rows.text(LogField::QuotaScope)),
+    column("delay", "Seconds that the client chose to wait after this attempt.", |rows| rows.seconds(|row| rows.number_in(row, LogField::Delay))),
     column("next_attempt_at", "When it meant to try again.", |rows| {
-        timestamps(rows.rows.iter().map(|row| rows.number_in(row, Text::NextAttemptAt)).collect::<Vec<_>>())
+        timestamps(rows.rows.iter().map(|row| rows.number_in(row, LogField::NextAttemptAt)).collect::<Vec<_>>())
     }),
-    column("delay_source", "Where the delay came from, such as retry_after or backoff.", |rows| rows.text(Text::DelaySource)),
-    column("decision", "What the client logged as the outcome: success, retry or gave_up.", |rows| rows.text(Text::Decision)),
-    column("batch_items", "Items in the batch that this attempt sent.", |rows| rows.integer(|row| rows.number_in(row, Text::BatchItems))),
-    column("failed_items", "Items of that batch that failed.", |rows| rows.integer(|row| rows.number_in(row, Text::FailedItems))),
+    column("delay_source", "Where the delay came from, such as retry_after or backoff.", |rows| rows.text(LogField::DelaySource)),
+    column("decision", "What the client logged as the outcome: success, retry or gave_up.", |rows| rows.text(LogField::Decision)),
+    column("batch_items", "Items in the batch that this attempt sent.", |rows| rows.integer(|row| rows.number_in(row, LogField::BatchItems))),
+    column("failed_items", "Items of that batch that failed.", |rows| rows.integer(|row| rows.number_in(row, LogField::FailedItems))),
 ];

@@ -6,8 +6,9 @@ use std::sync::Arc;
 use super::field::Field;
 use super::layout::{self, FIELDS_DIRECTIVE, Layer, Layout, Scan};
 use super::parser::{MAX_LINE, Parser, SHORTEST_PIECE, trimmed};
-use super::record::Record;
 use super::redact;
+use super::scan::batch::ROWS;
+use super::scan::bytes::split_lines;
 use super::sink::{Collector, Sink};
 use super::tally::{Example, Skip};
 use crate::request::{MINUTE, Micros};
@@ -18,7 +19,10 @@ const LINES_SEARCHED: usize = 200;
 /// A title, a few notes and empty rows may stand above a header.
 const LINES_BEFORE_HEADER: usize = 20;
 
-const QUEUE_LENGTH: usize = 32;
+/// JSON lines may have a few sets of keys, and rows a few ways of quoting. Each takes a pass.
+const MOST_PASSES: usize = 3;
+/// After this many batches whose lines were mostly unlike the first, the rest of the block is read line by line.
+const MOST_MIXED_BATCHES: usize = 3;
 
 /// What is known of a file at the start of a block.
 #[derive(Clone, Default)]
@@ -49,15 +53,20 @@ pub struct BlockReader<'a> {
     pub sink: Sink<'a>,
     /// The pieces so far of a line that a container runtime split.
     pieces: Vec<u8>,
-    /// Records wait here, each with its line, while their callers are fetched from memory.
-    queue: [(Record, Range<usize>); QUEUE_LENGTH],
-    queued: usize,
+    /// Where each line of the block starts.
+    starts: Vec<u32>,
+    /// The lines that the parser has queued, by their index in the block.
+    queued: Vec<u32>,
 }
 
-#[inline(always)]
 fn lines(block: &[u8]) -> impl Iterator<Item = Range<usize>> {
     let mut start = 0;
     memchr::memchr_iter(b'\n', block).map(move |end| std::mem::replace(&mut start, end + 1)..end)
+}
+
+#[inline(always)]
+fn line_at(starts: &[u32], index: u32) -> Range<usize> {
+    starts[index as usize] as usize..starts[index as usize + 1] as usize - 1
 }
 
 impl<'a> BlockReader<'a> {
@@ -66,8 +75,8 @@ impl<'a> BlockReader<'a> {
             parser: Parser::new(collector.options),
             sink: Sink::new(collector),
             pieces: Vec::new(),
-            queue: Default::default(),
-            queued: 0,
+            starts: Vec::new(),
+            queued: Vec::new(),
         }
     }
 
@@ -123,52 +132,85 @@ impl<'a> BlockReader<'a> {
         if self.sink.collector.options.skip_before.is_some_and(|limit| self.is_before(block, &context, limit)) {
             return self.sink.tally.skip(Skip::OutOfRange, memchr::memchr_iter(b'\n', block).count() as u64);
         }
-        let is_utf8 = simdutf8::basic::from_utf8(block).is_ok();
-        let mut used = 0;
-        for line in lines(block) {
-            let is_ordinary =
-                is_utf8 && line.len() < SHORTEST_PIECE && self.pieces.is_empty() && context.line > context.header_line;
-            if is_ordinary && self.queue(&context.layout, buffer, trimmed(buffer, line.clone()), &context).is_ok() {
-                used += 1;
-                if self.queued == QUEUE_LENGTH {
-                    self.flush(&context.layout, buffer);
-                }
-            } else {
-                self.flush(&context.layout, buffer);
-                match self.read_unusual(block, line.clone(), &mut context) {
-                    Ok(()) => used += 1,
-                    Err(reason) => self.skip(reason, &block[line], &context),
-                }
-            }
-            context.line += 1;
+        split_lines(block, &mut self.starts);
+        let (first, count) = (context.line, self.starts.len() as u32 - 1);
+        let (is_utf8, skipped_before) = (simdutf8::basic::from_utf8(block).is_ok(), self.sink.tally.lines);
+        let mut unread: Vec<u32> = (0..count).collect();
+        let has_directive = || memchr::memmem::find(block, FIELDS_DIRECTIVE).is_some();
+        if is_utf8 && !(context.header().is_some() && has_directive()) {
+            self.read_alike(buffer, &mut unread, &context);
         }
-        self.flush(&context.layout, buffer);
+        for index in unread {
+            let (whole, number) = (line_at(&self.starts, index), first + u64::from(index));
+            let is_ordinary = is_utf8
+                && whole.len() < SHORTEST_PIECE
+                && self.pieces.is_empty()
+                && number > context.header_line
+                && !block[whole.clone()].starts_with(FIELDS_DIRECTIVE);
+            if !is_ordinary
+                || self.parser.queue(&context.layout, buffer, trimmed(buffer, whole), number as u32).is_err()
+            {
+                self.flush(block, first, &mut context);
+                self.settle(block, first, index, &mut context);
+                continue;
+            }
+            self.queued.push(index);
+            if self.queued.len() == ROWS {
+                self.flush(block, first, &mut context);
+            }
+        }
+        self.flush(block, first, &mut context);
         self.pieces.clear();
+        let used = u64::from(count) - (self.sink.tally.lines - skipped_before);
         self.sink.tally.used += used;
         self.sink.tally.lines += used;
     }
 
-    #[inline(always)]
-    fn queue(&mut self, layout: &[Layer], text: &[u8], line: Range<usize>, context: &Context) -> Result<(), Skip> {
-        let (record, span) = &mut self.queue[self.queued % QUEUE_LENGTH];
-        self.parser.read(layout, text, line.clone(), &mut self.sink, record)?;
-        (record.request.source, record.request.line, *span) = (context.source, context.line as u32, line);
-        self.queued += 1;
-        Ok(())
-    }
-
-    /// Files the queued records, which were read from `text` by `layout`.
-    fn flush(&mut self, layout: &[Layer], text: &[u8]) {
-        for (record, line) in &self.queue[..std::mem::take(&mut self.queued)] {
-            let known = self.sink.known_caller(record.sender);
-            let caller = known.unwrap_or_else(|| self.parser.introduce(layout, text, line.clone(), &mut self.sink));
-            self.sink.push(record.request, caller, &record.text);
+    /// Reads the lines that can be scanned together, and leaves the others in `unread`.
+    fn read_alike(&mut self, buffer: &[u8], unread: &mut Vec<u32>, context: &Context) {
+        let [layer] = &context.layout[..] else { return };
+        let is_plain = |&index: &u32| {
+            line_at(&self.starts, index).len() < SHORTEST_PIECE && context.line + u64::from(index) > context.header_line
+        };
+        let (passes, mut mixed) = (if matches!(layer.scan, Scan::Pattern(_)) { 1 } else { MOST_PASSES }, 0);
+        for _ in 0..passes {
+            for indexes in std::mem::take(unread).chunks(ROWS) {
+                if mixed == MOST_MIXED_BATCHES || !indexes.iter().all(is_plain) {
+                    unread.extend_from_slice(indexes);
+                    continue;
+                }
+                let numbered = |&index: &u32| (line_at(&self.starts, index), (context.line as u32).wrapping_add(index));
+                let skips =
+                    self.parser.read_alike(layer, buffer, indexes.iter().map(numbered), context.source, &mut self.sink);
+                let left = skips.iter().filter(|skip| skip.is_some()).count();
+                if left > 0 {
+                    unread.extend(indexes.iter().zip(skips).filter_map(|(&index, skip)| skip.and(Some(index))));
+                    mixed += usize::from(4 * left > 3 * indexes.len());
+                }
+            }
         }
     }
 
-    #[inline(never)]
+    /// Reads the queued lines of a block whose first line has the number `first`.
+    fn flush(&mut self, block: &[u8], first: u64, context: &mut Context) {
+        let skips = self.parser.read_queued(&context.layout, context.source, &mut self.sink);
+        let left: Vec<u32> =
+            self.queued.drain(..).zip(skips).filter_map(|(index, skip)| skip.and(Some(index))).collect();
+        left.into_iter().for_each(|index| self.settle(block, first, index, context));
+    }
+
+    /// Reads or skips a line that its file's layout did not read.
+    fn settle(&mut self, block: &[u8], first: u64, index: u32, context: &mut Context) {
+        let line = line_at(&self.starts, index);
+        context.line = first + u64::from(index);
+        if let Err(reason) = self.read_unusual(block, line.clone(), context) {
+            self.skip(reason, &block[line], context);
+        }
+    }
+
     fn read_now(&mut self, layout: &[Layer], text: &[u8], line: Range<usize>, context: &Context) -> Result<(), Skip> {
-        self.queue(layout, text, line, context).map(|()| self.flush(layout, text))
+        self.parser.queue(layout, text, line, context.line as u32)?;
+        self.parser.read_queued(layout, context.source, &mut self.sink)[0].map_or(Ok(()), Err)
     }
 
     #[cold]

@@ -12,9 +12,9 @@ pub fn prefetch<T>(items: &[T], index: usize) {
     let _ = (items, index);
 }
 
-const FIRST_SLOTS: usize = 256;
+const FIRST_SLOTS: usize = 1024;
 /// Past this size it starts over, since the shared tables still know every name.
-const MOST_SLOTS: usize = 1 << 22;
+const MOST_SLOTS: usize = 1 << 20;
 
 /// Unlike a general hash map, it finds a value in one cache line whose address is known beforehand.
 pub struct Cache<V> {
@@ -35,11 +35,6 @@ impl<V: Copy + Default> Cache<V> {
         (hash >> 32) as usize & (self.slots.len() - 1)
     }
 
-    #[inline(always)]
-    pub fn prefetch(&self, hash: u64) {
-        prefetch(&self.slots, self.home(hash));
-    }
-
     /// The slot that holds `hash`, or the empty one where it belongs.
     #[inline(always)]
     fn slot(&self, hash: u64) -> usize {
@@ -57,7 +52,7 @@ impl<V: Copy + Default> Cache<V> {
     }
 
     pub fn insert(&mut self, hash: u64, value: V) -> V {
-        if self.used * 2 >= self.slots.len() {
+        if self.used * 4 >= self.slots.len() {
             let size = (self.slots.len() * 2).min(MOST_SLOTS);
             let old = std::mem::replace(self, Self { slots: vec![(0, V::default()); size], used: 0 });
             let kept = old.slots.iter().filter(|(hash, _)| *hash != 0 && old.slots.len() < size);

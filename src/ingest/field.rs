@@ -93,6 +93,13 @@ impl Field {
         1 << self as u8
     }
 
+    pub const fn bits(fields: &[Self]) -> u64 {
+        match fields {
+            [] => 0,
+            [first, rest @ ..] => first.bit() | Self::bits(rest),
+        }
+    }
+
     /// The name that format definitions use.
     pub fn name(self) -> String {
         serde_json::to_value(self).ok().and_then(|name| name.as_str().map(str::to_owned)).unwrap_or_default()

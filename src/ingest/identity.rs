@@ -1,5 +1,6 @@
 //! Who sent a request: a client id, else a key's fingerprint, else the address.
 
+use std::borrow::Cow;
 use std::net::IpAddr;
 
 use ipnet::IpNet;
@@ -74,9 +75,9 @@ pub fn strip_port(address: &[u8]) -> &[u8] {
 /// The client's address: the peer, or the last hop before the trusted proxies.
 ///
 /// Where the gateway logged a forwarded list and no peer, the list's last entry stands in for the peer.
-pub fn address(peer: &str, forwarded_for: &str, trusted: &[IpNet]) -> Option<String> {
-    if forwarded_for.is_empty() && peer.parse::<std::net::Ipv4Addr>().is_ok() {
-        return Some(peer.to_owned());
+pub fn address<'a>(peer: &'a str, forwarded_for: &str, trusted: &[IpNet]) -> Option<Cow<'a, str>> {
+    if forwarded_for.is_empty() && !peer.is_empty() && peer.bytes().all(|byte| matches!(byte, b'.' | b'0'..=b'9')) {
+        return Some(peer.into());
     }
     let forwarded_for = forwarded_for.replace("\\x20", "").replace("%20", "");
     let hops =
@@ -85,9 +86,9 @@ pub fn address(peer: &str, forwarded_for: &str, trusted: &[IpNet]) -> Option<Str
     for hop in hops.rev() {
         let hop = str::from_utf8(strip_port(hop.as_bytes())).unwrap_or(hop);
         let Ok(ip) = hop.parse::<IpAddr>().map(|ip| ip.to_canonical()) else {
-            return client.or_else(|| Some(hop.to_owned()));
+            return client.or_else(|| Some(hop.to_owned().into()));
         };
-        client = Some(ip.to_string());
+        client = Some(ip.to_string().into());
         if !trusted.iter().any(|network| network.contains(&ip)) {
             break;
         }

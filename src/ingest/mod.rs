@@ -2,9 +2,11 @@
 
 mod block;
 pub mod cache;
+pub mod callers;
 pub mod catalog;
 pub mod container;
 pub mod definition;
+mod essentials;
 pub mod field;
 mod format_string;
 pub mod identity;
@@ -13,6 +15,7 @@ mod layout;
 pub mod names;
 pub mod number;
 mod outcome;
+pub mod own_text;
 pub mod packing;
 mod parser;
 mod record;
@@ -24,6 +27,7 @@ pub mod sink;
 pub mod source;
 mod stream;
 pub mod tally;
+mod target;
 pub mod telemetry;
 pub mod time;
 mod url;

@@ -3,17 +3,22 @@
 use std::hash::{BuildHasherDefault, Hasher};
 
 use arrow::array::{ArrayBuilder, StringViewArray, StringViewBuilder};
-use xxhash_rust::xxh3::xxh3_64;
+use rayon::prelude::*;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
+use super::callers::{CallerIndex, CallerRef};
 use super::identity::{ANONYMOUS, ClientKey, Identity};
-use super::shards::shard_of;
+use super::shards::{SHARDS, shard_of};
 use crate::request::Traits;
 
 /// Past this many, further routes share one name, so that URLs which do not fold cannot fill memory.
 const MAX_ENDPOINTS: usize = 100_000;
 const OTHER: &str = "(other)";
 
-/// An index into [`Names::strings`]; 0 is null.
+/// A shard's callers are kept together in runs of this many, since they are read together.
+const RUN: usize = 32;
+
+/// An index into [`Names::strings`]; 0 is null. A client, key, address or org may have several.
 pub type Name = u32;
 
 /// A map whose keys are hashes already.
@@ -47,14 +52,6 @@ pub struct Caller {
     pub user_agent: Name,
 }
 
-/// What is needed to file a request under its caller.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct CallerRef {
-    pub index: u32,
-    pub traits: Traits,
-    pub shard: u8,
-}
-
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Endpoint {
     pub method: Name,
@@ -83,11 +80,12 @@ pub struct NamesBuilder {
     strings: StringViewBuilder,
     string_index: ByHash<Name>,
     callers: Vec<Caller>,
-    caller_index: ByHash<CallerRef>,
-    slots: Vec<u32>,
-    /// By a client's name, its slot for the gateway's side and for its own, each plus one.
-    client_slots: Vec<[u32; 2]>,
-    clients_in_shard: [u32; 256],
+    pub caller_index: CallerIndex,
+    /// For each caller, a hash of its client and its side; 0 for a place in a run that is still free.
+    clients: Vec<u64>,
+    shard_of_run: Vec<u8>,
+    /// By shard, the next free place.
+    next_caller: [usize; SHARDS],
     endpoints: Vec<Endpoint>,
     endpoint_index: hashbrown::HashMap<[Name; 3], u32>,
     error_codes: Vec<Name>,
@@ -102,10 +100,10 @@ impl Default for NamesBuilder {
             strings,
             string_index: ByHash::default(),
             callers: Vec::new(),
-            caller_index: ByHash::default(),
-            slots: Vec::new(),
-            client_slots: Vec::new(),
-            clients_in_shard: [0; 256],
+            caller_index: CallerIndex::default(),
+            clients: Vec::new(),
+            shard_of_run: Vec::new(),
+            next_caller: [0; SHARDS],
             endpoints: Vec::new(),
             endpoint_index: hashbrown::HashMap::new(),
             error_codes: vec![0],
@@ -123,34 +121,36 @@ impl NamesBuilder {
         })
     }
 
-    pub fn known_caller(&self, hash: u64) -> Option<CallerRef> {
-        self.caller_index.get(&hash).copied()
+    /// For strings that are so many that a search for an earlier copy would cost more than another.
+    fn append(&mut self, text: Option<&str>) -> Name {
+        let Some(text) = text.filter(|text| !text.is_empty()) else { return 0 };
+        self.strings.append_value(text);
+        self.strings.len() as Name - 1
     }
 
-    /// `hash` must differ whenever `identity` or `client_side` does.
+    /// Adds a caller that `caller_index` lacks. `hash` must differ whenever `identity` or `client_side` does.
     pub fn add_caller(&mut self, hash: u64, identity: &Identity<'_>, key: ClientKey, client_side: bool) -> CallerRef {
-        if let Some(known) = self.known_caller(hash) {
-            return known;
-        }
         let (client_name, by_address) = identity.client(key);
-        let client = self.name(Some(client_name));
-        let [client_id, key, ip, org, user_agent] =
-            [identity.client_id, identity.key, identity.ip, identity.org, identity.user_agent]
-                .map(|text| if text == Some(client_name) { client } else { self.name(text) });
+        let client = self.append(Some(client_name));
+        let [client_id, key, ip, org] = [identity.client_id, identity.key, identity.ip, identity.org]
+            .map(|text| if text == Some(client_name) { client } else { self.append(text) });
+        let caller = Caller { client, client_id, key, ip, org, user_agent: self.name(identity.user_agent) };
         let shard = shard_of(client_name);
-        self.client_slots.resize(self.strings.len(), [0; 2]);
-        let slot = &mut self.client_slots[client as usize][usize::from(client_side)];
-        if *slot == 0 {
-            self.clients_in_shard[usize::from(shard)] += 1;
-            *slot = self.clients_in_shard[usize::from(shard)];
+        let next = &mut self.next_caller[usize::from(shard)];
+        if next.is_multiple_of(RUN) {
+            *next = self.callers.len();
+            self.callers.resize(*next + RUN, Caller::default());
+            self.clients.resize(*next + RUN, 0);
+            self.shard_of_run.push(shard);
         }
+        let index = std::mem::replace(next, *next + 1);
+        (self.callers[index], self.clients[index]) =
+            (caller, xxh3_64_with_seed(client_name.as_bytes(), 1 + u64::from(client_side)));
         let mut traits = Traits::default();
         traits.set(Traits::BY_ADDRESS, by_address);
         traits.set(Traits::ANONYMOUS, client_name == ANONYMOUS);
         traits.set(Traits::CLIENT_SIDE, client_side);
-        let caller = CallerRef { index: self.callers.len() as u32, traits, shard };
-        self.slots.push(*slot - 1);
-        self.callers.push(Caller { client, client_id, key, ip, org, user_agent });
+        let caller = CallerRef::new(index as u32, traits, shard);
         self.caller_index.insert(hash, caller);
         caller
     }
@@ -194,7 +194,25 @@ impl NamesBuilder {
     }
 
     pub fn finish(mut self) -> Names {
-        let Self { callers, slots, endpoints, error_codes, sources, .. } = self;
+        let slots = self.number_clients();
+        let Self { callers, endpoints, error_codes, sources, .. } = self;
         Names { strings: self.strings.finish(), callers, slots, endpoints, error_codes, sources }
+    }
+
+    fn number_clients(&self) -> Vec<u32> {
+        let mut slots = vec![0; self.clients.len()];
+        let mut shards: Vec<Vec<_>> = (0..SHARDS).map(|_| Vec::new()).collect();
+        for (run, &shard) in slots.chunks_mut(RUN).zip(self.clients.chunks(RUN)).zip(&self.shard_of_run) {
+            shards[usize::from(shard)].push(run);
+        }
+        shards.retain(|runs| !runs.is_empty());
+        shards.into_par_iter().with_min_len(SHARDS / 8).for_each_init(ByHash::default, |numbers, runs| {
+            numbers.clear();
+            for (slot, &client) in runs.into_iter().flat_map(|(slots, clients)| slots.iter_mut().zip(clients)) {
+                let next = numbers.len() as u32;
+                *slot = *numbers.entry(client).or_insert(next);
+            }
+        });
+        slots
     }
 }

@@ -4,7 +4,7 @@ use super::definition::{Definition, Meaning};
 use super::field::Field;
 use super::keys::normalise;
 use super::number;
-use super::scan::values::Line;
+use super::scan::batch::Line;
 use super::tally::Skip;
 use crate::request::Outcome;
 
@@ -29,6 +29,19 @@ pub fn status(text: &[u8]) -> Result<u16, Skip> {
 
 #[inline(always)]
 pub fn of_status(status: u16) -> Outcome {
+    // Failures come at random, so a branch on the status would be mispredicted.
+    static BY_STATUS: [Outcome; 1024] = {
+        let (mut table, mut status) = ([Outcome::Success; 1024], 0);
+        while status < table.len() {
+            table[status] = meaning(status);
+            status += 1;
+        }
+        table
+    };
+    BY_STATUS[usize::from(status) % BY_STATUS.len()]
+}
+
+const fn meaning(status: usize) -> Outcome {
     match status {
         100..=399 => Outcome::Success,
         429 => Outcome::Throttled,
@@ -71,7 +84,7 @@ pub fn refine(line: &Line<'_>, definition: &Definition, status: u16, by_code: Op
         },
         None => None,
     };
-    let asks_to_wait = line.values.has(Field::RetryAfter) || line.get(Field::RatelimitRemaining) == b"0";
+    let asks_to_wait = line.has(Field::RetryAfter) || line.get(Field::RatelimitRemaining) == b"0";
     let by_headers = (status == 403 && asks_to_wait).then_some(Outcome::Throttled);
     by_code.filter(|_| status >= 400).or(by_sign).or(by_grpc).or(by_headers).unwrap_or_else(|| of_status(status))
 }

@@ -130,7 +130,7 @@ pub fn records(bytes: &[u8]) -> impl Iterator<Item = (Core, std::ops::Range<usiz
     })
 }
 
-/// The request packed at `at`. Its `text` is a position in `bytes` for [`text`], or 0 for none.
+/// The request packed at `at`. Its `text` is a position in `bytes` for [`texts`], or 0 for none.
 #[inline(always)]
 pub fn unpack(bytes: &[u8], at: usize) -> Request {
     let core: Core = read(bytes, at);
@@ -159,30 +159,8 @@ pub fn unpack(bytes: &[u8], at: usize) -> Request {
     }
 }
 
-/// The strings that are a request's own, in the order that they are packed, with a NUL between them.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Text {
-    Path,
-    TraceId,
-    Service,
-    Deployment,
-    OperationId,
-    QuotaScope,
-    Delay,
-    NextAttemptAt,
-    DelaySource,
-    Decision,
-    BatchItems,
-    FailedItems,
-}
-
 /// All of a request's own strings, still joined.
 pub fn texts<'a>(bytes: &'a [u8], request: &Request) -> &'a [u8] {
     let at = request.text as usize;
     if at == 0 { &[] } else { &bytes[at + size_of::<u32>()..][..read::<u32>(bytes, at) as usize] }
-}
-
-pub fn text<'a>(bytes: &'a [u8], request: &Request, which: Text) -> Option<&'a str> {
-    let part = texts(bytes, request).split(|&byte| byte == 0).nth(which as usize)?;
-    str::from_utf8(part).ok().filter(|part| !part.is_empty())
 }

@@ -1,4 +1,4 @@
-//! Reads one line through its wrappers and its format, and works out which those are.
+//! Reads lines through their wrappers and their format, and works out which those are.
 
 use std::ops::Range;
 
@@ -6,10 +6,11 @@ use super::Options;
 use super::catalog::{Catalog, Format};
 use super::field::Field;
 use super::layout::{self, Layer, Layout, Scan};
-use super::names::CallerRef;
-use super::record::{Essentials, Record, RecordReader};
+use super::record::RecordReader;
+use super::scan::batch::{Batch, Lines, ROWS};
 use super::scan::json::JsonScanner;
-use super::scan::values::{Escaping, Line, Values};
+use super::scan::lockstep::Lockstep;
+use super::scan::values::{Escaping, Scanned, Values};
 use super::sink::Sink;
 use super::tally::Skip;
 use crate::request::Micros;
@@ -30,13 +31,17 @@ struct Level {
 struct Tools<'a> {
     catalog: &'a Catalog,
     json: Vec<JsonScanner>,
-    records: RecordReader,
+    records: Box<RecordReader>,
+    batch: Batch,
+    /// The text of a batch whose lines were scanned one by one.
+    copied: Vec<u8>,
 }
 
 pub struct Parser<'a> {
     tools: Tools<'a>,
     levels: [Level; MAX_LAYERS],
     candidates: Vec<Layer>,
+    ranks: Box<[[u8; ROWS]; 64]>,
     /// By format, the fields that its lines had a place for; 0 for a format that no line had.
     pub logged: Vec<u64>,
 }
@@ -46,40 +51,87 @@ impl<'a> Parser<'a> {
         let catalog = &options.catalog;
         let json = catalog.0.iter().map(|_| JsonScanner::default()).collect();
         Self {
-            tools: Tools { catalog, json, records: RecordReader::new(options) },
+            tools: Tools {
+                catalog,
+                json,
+                records: Box::new(RecordReader::new(options)),
+                batch: Batch::default(),
+                copied: Vec::new(),
+            },
+            ranks: bytemuck::zeroed_box(),
             levels: Default::default(),
             candidates: layout::candidates(catalog),
             logged: vec![0; catalog.0.len()],
         }
     }
 
-    #[inline(always)]
-    pub fn read(
+    /// Reads at most [`ROWS`] numbered lines together, and says why each that it did not take was left.
+    pub fn read_alike(
         &mut self,
-        layout: &[Layer],
+        layer: &Layer,
         text: &[u8],
-        line: Range<usize>,
+        lines: impl Iterator<Item = (Range<usize>, u32)>,
+        source: u32,
         sink: &mut Sink<'_>,
-        out: &mut Record,
-    ) -> Result<(), Skip> {
-        let Self { tools, levels, logged, .. } = self;
-        let (line, format, essentials) = tools.unwrap(levels, layout, text, line)?;
-        logged[format] |= line.values.logged;
-        tools.records.read(&line, &tools.catalog.0[format].definition, essentials, sink, out);
+    ) -> &[Option<Skip>] {
+        let (Tools { catalog, json, batch, .. }, mut count) = (&mut self.tools, 0);
+        for (row, (line, number)) in (0..ROWS).zip(lines) {
+            batch.wholes.set(row, trimmed(text, line));
+            (batch.numbers[row], count) = (number, row + 1);
+        }
+        batch.count = count;
+        let (format, json, first) = (&catalog.0[layer.format], &mut json[layer.format], batch.wholes.get(0));
+        let lockstep = Lockstep::new(text, batch, &mut self.ranks);
+        let pattern = match &layer.scan {
+            Scan::Pattern(index) => Some(&format.patterns[*index]),
+            Scan::Columns(columns) => Some(&columns.pattern),
+            Scan::Json | Scan::Regex => None,
+        };
+        if let Some(pattern) = pattern {
+            pattern.scan_all(lockstep);
+        } else if !(matches!(layer.scan, Scan::Json)
+            && json.scan(&format.keys, text, first, &mut self.levels[0].values).is_ok()
+            && json.scan_all(&format.keys, lockstep))
+        {
+            batch.clear();
+            return &[Some(Skip::Malformed); ROWS][..count];
+        }
+        self.read_batch(layer.format, text, source, sink)
+    }
+
+    /// Scans a line by itself and keeps it for [`Self::read_queued`], which must come before another layout or a full batch.
+    pub fn queue(&mut self, layout: &[Layer], text: &[u8], line: Range<usize>, number: u32) -> Result<(), Skip> {
+        let line = self.tools.unwrap(&mut self.levels, layout, text, line)?;
+        self.tools.batch.push(&line, number, &mut self.tools.copied);
         Ok(())
     }
 
-    /// Gives the caller of a line that [`Self::read`] has read.
-    #[cold]
-    pub fn introduce(&mut self, layout: &[Layer], text: &[u8], line: Range<usize>, sink: &mut Sink<'_>) -> CallerRef {
-        let Self { tools, levels, .. } = self;
-        let Ok((line, format, _)) = tools.unwrap(levels, layout, text, line) else { return CallerRef::default() };
-        tools.records.introduce(&line, &tools.catalog.0[format].definition, sink)
+    /// Reads the queued lines, and says why each that is no request is none.
+    pub fn read_queued(&mut self, layout: &[Layer], source: u32, sink: &mut Sink<'_>) -> &[Option<Skip>] {
+        let (count, mut text) = (self.tools.batch.count, std::mem::take(&mut self.tools.copied));
+        if let Some(layer) = layout.last().filter(|_| count > 0) {
+            self.read_batch(layer.format, &text, source, sink);
+        }
+        text.clear();
+        self.tools.copied = text;
+        &self.tools.records.skips[..count]
+    }
+
+    fn read_batch(&mut self, format: usize, text: &[u8], source: u32, sink: &mut Sink<'_>) -> &[Option<Skip>] {
+        let Tools { catalog, records, batch, .. } = &mut self.tools;
+        records.read(Lines { batch, text }, &catalog.0[format].definition, source, sink);
+        let skips = &records.skips[..batch.count];
+        let of_requests =
+            skips.iter().zip(&batch.logged).map(|(skip, &logged)| if skip.is_none() { logged } else { 0 });
+        self.logged[format] |= of_requests.fold(0, |all, logged| all | logged);
+        batch.clear();
+        skips
     }
 
     /// When the line's request ended, if it parses.
     pub fn peek(&mut self, layout: &[Layer], text: &[u8], line: Range<usize>) -> Option<Micros> {
-        self.tools.unwrap(&mut self.levels, layout, text, line).ok().map(|(.., essentials)| essentials.ended_at())
+        let line = self.tools.unwrap(&mut self.levels, layout, text, line).ok()?;
+        self.tools.check(&line, layout.last()?.format).ok()
     }
 
     /// What a wrapper holds, and whether the next record continues it. Container runtimes split lines over 16 KiB.
@@ -88,7 +140,10 @@ impl<'a> Parser<'a> {
         let catalog = self.tools.catalog;
         self.candidates.iter().filter(|layer| catalog.0[layer.format].definition.splits_lines).find_map(|layer| {
             let line = self.tools.scan(layer, text, line.clone(), (&mut *values, &mut *unescaped)).ok()?;
-            let piece = line.value(Field::MessagePart).or(line.value(Field::Message))?;
+            let piece = [Field::MessagePart, Field::Message]
+                .map(|field| line.get(field))
+                .into_iter()
+                .find(|piece| !piece.is_empty())?;
             // Docker marks a line's last piece only by keeping its newline.
             let is_open = line.logs(Field::MessagePart)
                 || (matches!(layer.scan, Scan::Json) && piece.len() >= SHORTEST_PIECE && !piece.ends_with(b"\n"));
@@ -112,9 +167,9 @@ impl Tools<'_> {
         text: &'l [u8],
         line: Range<usize>,
         level: (&'l mut Values, &'l mut Vec<u8>),
-    ) -> Result<Line<'l>, Skip> {
+    ) -> Result<Scanned<'l>, Skip> {
         let (format, (values, unescaped)) = (&self.catalog.0[layer.format], level);
-        let whole = &text[line.clone()];
+        let (whole, start) = (&text[line.clone()], line.start);
         let (fits, escaping) = match &layer.scan {
             Scan::Json => {
                 self.json[layer.format].scan(&format.keys, text, line, values)?;
@@ -128,7 +183,16 @@ impl Tools<'_> {
             return Err(Skip::Malformed);
         }
         let text = values.resolve(text, escaping, unescaped);
-        Ok(Line { values, text, whole })
+        Ok(Scanned { values, text, whole, start })
+    }
+
+    /// When the line's request ended, or why it is none. No line may be queued.
+    fn check(&mut self, line: &Scanned<'_>, format: usize) -> Result<Micros, Skip> {
+        self.batch.push(line, 0, &mut self.copied);
+        self.records.check(Lines { batch: &self.batch, text: &self.copied }, &self.catalog.0[format].definition, 0);
+        self.batch.clear();
+        self.copied.clear();
+        self.records.skips[0].map_or(Ok(self.records.requests[0].ended_at), Err)
     }
 
     /// Scans through the wrappers to the request.
@@ -139,11 +203,11 @@ impl Tools<'_> {
         layout: &[Layer],
         mut text: &'l [u8],
         mut span: Range<usize>,
-    ) -> Result<(Line<'l>, usize, Essentials), Skip> {
+    ) -> Result<Scanned<'l>, Skip> {
         for (depth, (layer, Level { values, unescaped })) in layout.iter().zip(levels).enumerate() {
             let line = self.scan(layer, text, span, (values, unescaped))?;
             if depth + 1 == layout.len() {
-                return Ok((line, layer.format, self.records.check(&line, &self.catalog.0[layer.format].definition)?));
+                return Ok(line);
             }
             self.catalog.0[layer.format].definition.check_kind(line.get(Field::Kind))?;
             (text, span) = (line.text, trimmed(line.text, line.values.span(Field::Message)));
@@ -169,7 +233,7 @@ impl Tools<'_> {
             }
             let found =
                 self.scan(layer, text, span.clone(), (&mut *values, &mut *unescaped)).and_then(|line| {
-                    match self.records.check(&line, &self.catalog.0[layer.format].definition) {
+                    match self.check(&line, layer.format) {
                         Err(Skip::MissingField) if line.logs(Field::Message) => {
                             let message = trimmed(line.text, line.values.span(Field::Message));
                             self.identify(deeper, inner, inner, line.text, message)

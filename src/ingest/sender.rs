@@ -1,90 +1,160 @@
 //! The fields of a line that say who sent it. They are hashed on every line, and read only when the hash is new.
 
+use std::ops::Range;
+
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::callers::CallerRef;
 use super::field::Field;
 use super::identity::{self, Identity};
-use super::names::{ByHash, CallerRef};
-use super::scan::bytes::{find, hash_of, mix};
-use super::scan::values::Line;
+use super::names::{ByHash, NamesBuilder};
+use super::scan::batch::{Line, Lines, ROWS, Spans, pick};
+use super::scan::bytes::{first_of, hash_of_short, mix};
 use super::sink::Sink;
+use super::tally::Skip;
 use super::{Options, redact};
 
 const MAX_CACHED_AGENTS: usize = 50_000;
-const SELDOM_LOGGED: u64 =
-    Field::Secret.bit() | Field::ChosenSecret.bit() | Field::ChosenClient.bit() | Field::ForwardedFor.bit();
+const SELDOM_LOGGED: u64 = Field::bits(&[Field::Secret, Field::ChosenSecret, Field::ChosenClient, Field::ForwardedFor]);
 
-pub struct Sender<'a> {
-    pub hash: u64,
-    peer: &'a [u8],
-    forwarded: &'a [u8],
-    secret: &'a [u8],
-    client_side: bool,
-}
-
-impl<'a> Sender<'a> {
-    #[inline(always)]
-    pub fn read(line: &Line<'a>, client_side: bool, options: &Options) -> Self {
-        let (text, values) = (line.text, line.values);
-        let mut peer = values.span(Field::Ip);
-        // The port changes with every connection.
-        if find(text, peer.start, peer.end, [b':']) < peer.end && !text[peer.clone()].contains(&b',') {
-            peer.start += usize::from(text[peer.start] == b'[');
-            peer.end = peer.start + identity::strip_port(line.get(Field::Ip)).len();
-        }
-        let mut hash = mix(hash_of::<2>(text, peer.clone()), hash_of::<4>(text, values.span(Field::UserAgent)));
-        if values.present & (Field::Client.bit() | Field::Org.bit()) != 0 {
-            let [client, org] = [values.span(Field::Client), values.span(Field::Org)];
-            hash ^= mix(hash_of::<2>(text, client), hash_of::<2>(text, org)).rotate_left(23);
-        }
-        let mut sender = Self { hash, peer: &text[peer], forwarded: &[], secret: &[], client_side };
-        if values.present & SELDOM_LOGGED != 0 || client_side {
-            if !options.trusted_proxies.is_empty() || !values.has(Field::Ip) {
-                sender.forwarded = line.get(Field::ForwardedFor);
-            }
-            let secret = line.value(Field::ChosenSecret).or(line.value(Field::Secret));
-            sender.secret = secret.and_then(redact::credential).unwrap_or_default();
-            let of = |field| xxh3_64(line.get(field));
-            let own = if client_side { mix(of(Field::Service), of(Field::Deployment)) } else { 0 };
-            sender.hash = [xxh3_64(sender.forwarded), xxh3_64(sender.secret), of(Field::ChosenClient), own]
-                .into_iter()
-                .fold(hash, mix);
-        }
-        sender
-    }
-
-    /// Takes a key from the query string, if the line has no other credential.
-    #[inline(always)]
-    pub fn fall_back_on(&mut self, api_key: Option<&'a [u8]>) {
-        if let Some(key) = api_key.filter(|_| self.secret.is_empty()) {
-            (self.secret, self.hash) = (key, mix(self.hash, xxh3_64(key)));
-        }
-    }
-}
-
-#[derive(Default)]
 pub struct Senders {
+    hashes: [u64; ROWS],
+    agent_hashes: [u64; ROWS],
+    peers: Spans,
+    /// Keys from the query strings of lines that have no other credential.
+    query_keys: Spans,
+    client_side: bool,
     /// Redacted User-Agents, of which there are far fewer than callers.
     agents: ByHash<String>,
 }
 
+impl Default for Senders {
+    fn default() -> Self {
+        Self {
+            hashes: [0; ROWS],
+            agent_hashes: [0; ROWS],
+            peers: Spans::EMPTY,
+            query_keys: Spans::EMPTY,
+            client_side: false,
+            agents: ByHash::default(),
+        }
+    }
+}
+
+/// Hashes a column whose values are mostly of at most `WIDTH` bytes.
+#[inline(never)]
+fn hash_column<const WIDTH: usize>(lines: Lines<'_>, column: &Spans, hashes: &mut [u64; ROWS]) {
+    let long = pick(lines.rows(), |row| {
+        hashes[row] = hash_of_short::<WIDTH>(lines.text, column.starts[row] as usize, column.length(row).min(WIDTH));
+        column.length(row) > WIDTH
+    });
+    long.iter().for_each(|row| hashes[row] = xxh3_64(&lines.text[column.get(row)]));
+}
+
+fn credential<'a>(line: &Line<'a>) -> Option<&'a [u8]> {
+    line.value(Field::ChosenSecret).or(line.value(Field::Secret)).and_then(redact::credential)
+}
+
+fn forwarded<'a>(line: &Line<'a>, options: &Options) -> &'a [u8] {
+    if options.trusted_proxies.is_empty() && line.has(Field::Ip) { &[] } else { line.get(Field::ForwardedFor) }
+}
+
 impl Senders {
-    #[cold]
-    pub fn add(&mut self, sender: &Sender<'_>, line: &Line<'_>, sink: &mut Sink<'_>) -> CallerRef {
-        if let Some(known) = sink.shared_caller(sender.hash) {
+    #[inline(never)]
+    pub fn read(&mut self, lines: Lines<'_>, client_side: bool, options: &Options) {
+        (self.query_keys, self.client_side) = (Spans::EMPTY, client_side);
+        self.read_peers(lines);
+        hash_column::<16>(lines, &self.peers, &mut self.hashes);
+        hash_column::<32>(lines, lines.column(Field::UserAgent), &mut self.agent_hashes);
+        lines.rows().for_each(|row| self.hashes[row] = mix(self.hashes[row], self.agent_hashes[row]));
+        for field in [Field::Client, Field::Org].into_iter().filter(|field| lines.may_have(field.bit())) {
+            let (column, mut more) = (lines.column(field), [0; ROWS]);
+            hash_column::<16>(lines, column, &mut more);
+            for row in lines.rows().filter(|&row| column.length(row) > 0) {
+                self.hashes[row] = mix(self.hashes[row], more[row] ^ field.bit());
+            }
+        }
+        if lines.may_have(SELDOM_LOGGED) || client_side {
+            for row in lines.rows().filter(|&row| client_side || lines.line(row).has_any(SELDOM_LOGGED)) {
+                let line = lines.line(row);
+                let of = |field| xxh3_64(line.get(field));
+                let own = if client_side { mix(of(Field::Service), of(Field::Deployment)) } else { 0 };
+                let secret = xxh3_64(credential(&line).unwrap_or_default());
+                let parts = [xxh3_64(forwarded(&line, options)), secret, of(Field::ChosenClient), own];
+                self.hashes[row] = parts.into_iter().fold(self.hashes[row], mix);
+            }
+        }
+    }
+
+    /// The port changes with every connection, and is left out.
+    fn read_peers(&mut self, lines: Lines<'_>) {
+        let (text, peers) = (lines.text, &mut self.peers);
+        *peers = *lines.column(Field::Ip);
+        let may_have_port = |row| (first_of::<16, 1>(text, peers.starts[row], [b':']).0 as usize) < peers.length(row);
+        for row in pick(lines.rows(), may_have_port).iter() {
+            let peer = &text[peers.get(row)];
+            if !peer.contains(&b',') {
+                let start = peers.starts[row] as usize + usize::from(peer[0] == b'[');
+                peers.set(row, start..start + identity::strip_port(peer).len());
+            }
+        }
+    }
+
+    /// Takes a key from the query string, if the line has no other credential.
+    pub fn fall_back_on(&mut self, lines: Lines<'_>, row: usize, key: Range<usize>) {
+        if credential(&lines.line(row)).is_none() {
+            self.hashes[row] = mix(self.hashes[row], xxh3_64(&lines.text[key.clone()]));
+            self.query_keys.set(row, key);
+        }
+    }
+
+    /// Has the callers fetched from memory while other work goes on.
+    pub fn expect(&self, lines: Lines<'_>, sink: &Sink<'_>) {
+        lines.rows().for_each(|row| sink.callers.prefetch(self.hashes[row]));
+    }
+
+    #[inline(never)]
+    pub fn find_callers(
+        &mut self,
+        lines: Lines<'_>,
+        skips: &[Option<Skip>; ROWS],
+        sink: &mut Sink<'_>,
+        callers: &mut [CallerRef; ROWS],
+    ) {
+        let displaced = pick(lines.rows(), |row| {
+            let is_right;
+            (callers[row], is_right) = sink.callers.guess(self.hashes[row]);
+            !is_right
+        });
+        let new = pick(displaced.iter(), |row| {
+            sink.callers.get(self.hashes[row]).map(|caller| callers[row] = caller).is_none() && skips[row].is_none()
+        });
+        if !new.is_empty() {
+            let options = sink.collector.options;
+            sink.with_names(|names| {
+                new.iter().for_each(|row| callers[row] = self.introduce(lines, row, options, names))
+            });
+        }
+    }
+
+    fn introduce(&mut self, lines: Lines<'_>, row: usize, options: &Options, names: &mut NamesBuilder) -> CallerRef {
+        if let Some(known) = names.caller_index.get(self.hashes[row]) {
             return known;
         }
-        let [peer, forwarded] = [sender.peer, sender.forwarded].map(String::from_utf8_lossy);
-        let ip = identity::address(&peer, &forwarded, &sink.collector.options.trusted_proxies);
-        let key = (!sender.secret.is_empty()).then(|| redact::fingerprint(sender.secret));
+        let line = lines.line(row);
+        let [peer, forwarded] =
+            [&lines.text[self.peers.get(row)], forwarded(&line, options)].map(String::from_utf8_lossy);
+        let ip = identity::address(&peer, &forwarded, &options.trusted_proxies);
+        let secret = credential(&line).unwrap_or(&lines.text[self.query_keys.get(row)]);
+        let key = (!secret.is_empty()).then(|| redact::fingerprint(secret));
         if self.agents.len() > MAX_CACHED_AGENTS {
             self.agents.clear();
         }
-        let logged = line.str(Field::UserAgent).unwrap_or_default();
-        let agent = self.agents.entry(xxh3_64(logged.as_bytes())).or_insert_with(|| identity::user_agent(logged));
+        let redacted = || identity::user_agent(line.str(Field::UserAgent).unwrap_or_default());
+        let agent = self.agents.entry(self.agent_hashes[row]).or_insert_with(redacted);
         // A deployment is to telemetry what a User-Agent's version is to a gateway log.
         let [service, version] =
-            [Field::Service, Field::Deployment].map(|field| line.str(field).filter(|_| sender.client_side));
+            [Field::Service, Field::Deployment].map(|field| line.str(field).filter(|_| self.client_side));
         let deployed = version.map(|version| format!("{}/{version}", service.unwrap_or("client")));
         let identity = Identity {
             client_id: line
@@ -97,6 +167,6 @@ impl Senders {
             org: line.str(Field::Org),
             user_agent: deployed.as_deref().or(Some(agent.as_str())),
         };
-        sink.add_caller(sender.hash, &identity, sender.client_side)
+        names.add_caller(self.hashes[row], &identity, options.client_key, self.client_side)
     }
 }

@@ -7,8 +7,9 @@ use parking_lot::Mutex;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::cache::{Cache, prefetch};
+use super::callers::{CallerIndex, CallerRef};
 use super::identity::Identity;
-use super::names::{CallerRef, Names, NamesBuilder};
+use super::names::{Names, NamesBuilder};
 use super::shards::{PAGE_BYTES, SHARDS, Shards};
 use super::tally::{Example, MAX_EXAMPLES, Skip, Tally};
 use super::telemetry::{Parsed, Sample};
@@ -83,8 +84,10 @@ pub struct Sink<'a> {
     pages: Box<[BytesMut; SHARDS]>,
     /// For each group of shards, what is left of its slab and how large that was.
     slabs: [(BytesMut, usize); SHARDS / NEIGHBOURS],
-    callers: Cache<CallerRef>,
+    pub callers: CallerIndex,
+    /// By `url::route_hash` and by `url::plain_route_hash`.
     endpoints: Cache<u32>,
+    plain_endpoints: Cache<u32>,
     error_codes: Cache<(u16, Option<Outcome>)>,
     span: (Micros, Micros),
     /// The traits that every request so far has.
@@ -121,7 +124,7 @@ impl<'a> Origin<'a> {
 
     #[inline(always)]
     pub fn is_unsafe(&self) -> bool {
-        self.method_hash == pack_method(b"POST") || self.method_hash == pack_method(b"PATCH")
+        (self.method_hash == pack_method(b"POST")) | (self.method_hash == pack_method(b"PATCH"))
     }
 }
 
@@ -132,7 +135,8 @@ impl<'a> Sink<'a> {
             tally: Tally::default(),
             pages: Box::new(std::array::from_fn(|_| BytesMut::new())),
             slabs: Default::default(),
-            callers: Cache::default(),
+            callers: collector.names.lock().caller_index.clone(),
+            plain_endpoints: Cache::default(),
             endpoints: Cache::default(),
             error_codes: Cache::default(),
             span: (Micros::MAX, Micros::MIN),
@@ -140,28 +144,28 @@ impl<'a> Sink<'a> {
         }
     }
 
-    /// Says that [`Self::known_caller`] is about to be asked for `hash`.
-    #[inline(always)]
-    pub fn expect_caller(&self, hash: u64) {
-        self.callers.prefetch(hash);
+    pub fn with_names<T>(&mut self, change: impl FnOnce(&mut NamesBuilder) -> T) -> T {
+        let mut names = self.collector.names.lock();
+        let result = change(&mut names);
+        self.callers.catch_up(&names.caller_index);
+        result
     }
 
-    #[inline(always)]
-    pub fn known_caller(&self, hash: u64) -> Option<CallerRef> {
-        self.callers.get(hash)
-    }
-
-    /// A caller that another thread has met.
-    pub fn shared_caller(&mut self, hash: u64) -> Option<CallerRef> {
-        let caller = self.collector.names.lock().known_caller(hash)?;
-        Some(self.callers.insert(hash, caller))
-    }
-
-    /// `hash` must differ whenever `identity` or `client_side` does.
-    pub fn add_caller(&mut self, hash: u64, identity: &Identity<'_>, client_side: bool) -> CallerRef {
+    /// `hash` must differ whenever the identity or `client_side` does.
+    pub fn caller(&mut self, hash: u64, identity: &Identity<'_>, client_side: bool) -> CallerRef {
         let key = self.collector.options.client_key;
-        let caller = self.collector.names.lock().add_caller(hash, identity, key, client_side);
-        self.callers.insert(hash, caller)
+        self.callers.get(hash).unwrap_or_else(|| {
+            self.with_names(|names| {
+                names.caller_index.get(hash).unwrap_or_else(|| names.add_caller(hash, identity, key, client_side))
+            })
+        })
+    }
+
+    /// What [`Self::endpoint`] would give, if that is quick to say.
+    #[inline(always)]
+    pub fn plain_endpoint(&self, origin: u64, text: &[u8], path: std::ops::Range<usize>) -> Option<u32> {
+        let (route, is_plain) = url::plain_route_hash(text, path);
+        self.plain_endpoints.get(url::mix(route, origin)).filter(|_| is_plain)
     }
 
     #[inline(always)]
@@ -173,13 +177,15 @@ impl<'a> Sink<'a> {
             None => url::route_hash(text, path.clone()),
         };
         let hash = url::mix(route, origin.hash);
-        self.endpoints.get(hash).unwrap_or_else(|| {
-            self.add_endpoint(
-                hash,
-                origin,
-                &pattern.map_or_else(|| url::route(text, path), |pattern| pattern.clone().into_bytes()),
-            )
-        })
+        let endpoint = self.endpoints.get(hash).unwrap_or_else(|| {
+            let route = pattern.map_or_else(|| url::route(text, path.clone()), |pattern| pattern.clone().into_bytes());
+            self.add_endpoint(hash, origin, &route)
+        });
+        // A user's pattern may tell one number from another.
+        if let ((route, true), []) = (url::plain_route_hash(text, path), &self.collector.options.routes[..]) {
+            self.plain_endpoints.insert(url::mix(route, origin.hash), endpoint);
+        }
+        endpoint
     }
 
     #[cold]
@@ -210,15 +216,15 @@ impl<'a> Sink<'a> {
     }
 
     #[inline(always)]
-    pub fn push(&mut self, mut request: Request, caller: CallerRef, text: &[u8]) {
-        request.caller = caller.index;
-        request.traits.0 |= caller.traits.0;
+    pub fn push(&mut self, request: &Request, caller: CallerRef, text: &[u8]) {
+        let request =
+            Request { caller: caller.index(), traits: Traits(request.traits.0 | caller.traits().0), ..*request };
         self.span = (self.span.0.min(request.started_at), self.span.1.max(request.ended_at));
         self.common_traits &= request.traits.0;
         let is_event = u64::from(request.traits.has(Traits::CLIENT_SIDE));
         self.tally.events += is_event;
         self.tally.requests += 1 - is_event;
-        let shard = usize::from(caller.shard);
+        let shard = caller.shard();
         if self.pages[shard].capacity() - self.pages[shard].len() < packing::MAX_PACKED + text.len() {
             self.make_room(shard);
         }

@@ -5,28 +5,28 @@ use std::ops::Range;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 pub use super::scan::bytes::mix;
-use super::scan::bytes::{find, hash_of, slashes_and_digits};
+use super::scan::bytes::{find, hash_of, hash_of_short, slashes_and_digits};
 
 pub const ID: &[u8] = b"{id}";
 
-/// Splits `scheme://user@host/path` into the host and the position of the path.
-pub fn split_absolute(url: &[u8]) -> Option<(&[u8], usize)> {
-    let authority = memchr::memchr(b':', url).filter(|&colon| colon <= 5 && url[colon..].starts_with(b"://"))? + 3;
-    let path = memchr::memchr2(b'/', b'?', &url[authority..]).map_or(url.len(), |length| authority + length);
-    Some((url[authority..path].rsplit(|&byte| byte == b'@').next()?, path))
+/// Where the host and the path of `scheme://user@host/path` start.
+pub fn split_absolute(url: &[u8]) -> Option<(usize, usize)> {
+    let authority = url.iter().take(6).position(|&byte| byte == b':').filter(|&at| url[at..].starts_with(b"://"))? + 3;
+    let path = find(url, authority, url.len(), [b'/', b'?']);
+    Some((memchr::memrchr(b'@', &url[authority..path]).map_or(authority, |at| authority + at + 1), path))
 }
 
 /// What a query string says about which request this is, and about who sent it.
 #[derive(Default)]
-pub struct Query<'a> {
+pub struct Query {
     /// Hash of the parameters in any order, less those that change when a request is sent again.
     pub hash: u64,
-    pub api_key: Option<&'a [u8]>,
+    pub api_key: Option<Range<usize>>,
 }
 
-impl<'a> Query<'a> {
-    pub fn read(text: &'a [u8], span: Range<usize>) -> Self {
-        let (mut query, mut at) = (Self::default(), span.start);
+impl Query {
+    pub fn read(text: &[u8], span: Range<usize>) -> Self {
+        let (mut query, mut at) = (Self::default(), span.start + usize::from(text[span.clone()].starts_with(b"?")));
         while at < span.end {
             let end = find(text, at, span.end, [b'&']);
             let equals = find(text, at, end, [b'=']);
@@ -58,7 +58,7 @@ impl<'a> Query<'a> {
                 | b"X-Goog-Date"
                 | b"X-Goog-Signature" => {}
                 b"api_key" | b"apikey" | b"apiKey" | b"api-key" | b"subscription-key" => {
-                    query.api_key = text.get(equals + 1..end).filter(|key| !key.is_empty());
+                    query.api_key = Some(equals + 1..end).filter(|key| !key.is_empty());
                 }
                 _ => query.hash = query.hash.wrapping_add(xxh3_64(&text[at..end])),
             }
@@ -132,11 +132,25 @@ pub fn route_hash(text: &[u8], path: Range<usize>) -> u64 {
         path,
         #[inline(always)]
         |kept| {
-            hash =
-                if kept.is_empty() { !hash } else { hash.rotate_left(21).wrapping_mul(5) ^ hash_of::<4>(text, kept) };
+            hash = if kept.is_empty() { !hash } else { hash.rotate_left(21).wrapping_mul(5) ^ hash_of(text, kept) };
         },
     );
     hash
+}
+
+/// A quicker way to tell routes apart, for a short path that ends in a number or has few digits: a hash of all but that
+/// number. Paths with the same one have the same route. Also says whether the path is of that kind.
+#[inline(always)]
+pub fn plain_route_hash(text: &[u8], path: Range<usize>) -> (u64, bool) {
+    let (slashes, digits, length) = slashes_and_digits(text, path.start, path.end);
+    let before_digits = ((!digits & ((1 << length) - 1)) << 1 | 1).ilog2() as usize;
+    let has_number = ((slashes << 1) >> before_digits & 1 == 1) & (before_digits < length);
+    let kept = std::hint::select_unpredictable(has_number, before_digits, length);
+    // A digit or two may be a version. More are likely an id, and would give a new hash for every request.
+    let others = digits & ((1 << kept) - 1);
+    let second = others & others.wrapping_sub(1);
+    let is_plain = (second & second.wrapping_sub(1) == 0) & (length == path.len());
+    (hash_of_short::<32>(text, path.start, kept).wrapping_add(u64::from(has_number)), is_plain)
 }
 
 /// Whether `path` fits a user's route pattern, where `{name}` is one segment and a final `*` is the rest.
@@ -178,6 +192,20 @@ mod tests {
             let expected: Vec<_> = text[path.clone()].split(|&byte| byte == b'/').map(fold).collect();
             assert_eq!(route(&text, path), expected.join(&b'/'));
         }
+    }
+
+    #[test]
+    fn plain_paths_with_one_hash_have_one_route() {
+        use rand::{Rng, SeedableRng};
+        let (mut random, mut routes) = (rand::rngs::StdRng::seed_from_u64(2), std::collections::HashMap::new());
+        for _ in 0..20_000 {
+            let text: Vec<u8> = (0..40).map(|_| b"//a12"[random.random_range(0..5)]).collect();
+            let path = 2..random.random_range(2..10);
+            if let (hash, true) = plain_route_hash(&text, path.clone()) {
+                assert_eq!(*routes.entry(hash).or_insert_with(|| route(&text, path.clone())), route(&text, path));
+            }
+        }
+        assert_eq!(plain_route_hash(b"/v1/a/7", 0..7), plain_route_hash(b"/v1/a/123", 0..9));
     }
 
     #[test]

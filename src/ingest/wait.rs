@@ -6,7 +6,7 @@ use sfv::{BareItem, Dictionary, List, ListEntry, Parser};
 
 use super::field::Field;
 use super::number::{self, NANOS_PER_MICRO};
-use super::scan::values::Line;
+use super::scan::batch::Line;
 use crate::request::{MILLISECOND, Micros, NO_WAIT, Outcome, Request, SECOND, WaitSignal};
 
 pub const WAIT_FIELDS: u64 =

@@ -21,12 +21,13 @@ use super::commit::FileEntry;
 use super::layout::{self, SHARDS_PER_BUCKET};
 use super::place::Place;
 use crate::engine::to_json;
+use crate::ingest::callers::CallerRef;
 use crate::ingest::container::unless_damaged;
 use crate::ingest::identity::Identity;
-use crate::ingest::names::{ByHash, CallerRef};
+use crate::ingest::names::ByHash;
 use crate::ingest::sink::{Collector, Origin, Sink};
 use crate::ingest::telemetry::Sample;
-use crate::request::{Micros, NO_WAIT, Outcome, Request, Traits, WaitSignal};
+use crate::request::{Micros, Outcome, Request, Traits, WaitSignal};
 
 const BATCH_ROWS: usize = 8192;
 /// Strings that differ from row to row. The others are read as dictionaries.
@@ -120,10 +121,9 @@ impl FileReader<'_> {
     fn read_batch(&mut self, batch: &RecordBatch) -> anyhow::Result<()> {
         let starts =
             batch.column_by_name("started_at").and_then(|array| array.as_primitive_opt::<TimestampMicrosecondType>());
-        let blank = Request { wait_ms: NO_WAIT, reset_ms: NO_WAIT, ..Request::default() };
         let starts = starts.context("it has no started_at column")?.values().iter();
         let mut requests: Vec<Request> =
-            starts.map(|&started_at| Request { started_at, ended_at: started_at, ..blank }).collect();
+            starts.map(|&started_at| Request { started_at, ended_at: started_at, ..Request::BLANK }).collect();
         fill_numbers(batch, &mut requests);
         let words = |name| Words::new(batch, name);
         words("outcome").fill(
@@ -166,12 +166,10 @@ impl FileReader<'_> {
                     xxh3_64_with_seed(part.unwrap_or_default().as_bytes(), hash)
                 });
                 let [client_id, key, ip, org, user_agent] = parts;
-                caller = sink.known_caller(hash).unwrap_or_else(|| {
-                    sink.add_caller(hash, &Identity { client_id, key, ip, org, user_agent }, client_side)
-                });
+                caller = sink.caller(hash, &Identity { client_id, key, ip, org, user_agent }, client_side);
             }
             if !self.selection.span.contains(&request.started_at)
-                || !self.selection.buckets.contains(&(usize::from(caller.shard) / SHARDS_PER_BUCKET))
+                || !self.selection.buckets.contains(&(caller.shard() / SHARDS_PER_BUCKET))
             {
                 continue;
             }
@@ -196,7 +194,7 @@ impl FileReader<'_> {
                     .iter()
                     .for_each(|part| self.text.extend_from_slice(part));
             }
-            sink.push(*request, caller, &self.text);
+            sink.push(request, caller, &self.text);
         }
         Ok(())
     }

@@ -43,6 +43,78 @@ impl Needles {
     }
 }
 
+/// A bit for each of `needles` in the `WIDTH` bytes from `at`, where `WIDTH` is a multiple of 16.
+#[inline(always)]
+fn hits<const WIDTH: usize, const N: usize>(text: &[u8], at: usize, needles: [u8; N]) -> u64 {
+    padded::<WIDTH>(text, at).as_chunks::<16>().0.iter().enumerate().fold(0, |bits, (index, &lanes)| {
+        let is_needle = |hits, &needle| hits | u8x16::from_array(lanes).simd_eq(u8x16::splat(needle));
+        bits | u64::from(needles.iter().fold(u8x16::splat(0), is_needle).to_bitmask()) << (16 * index)
+    })
+}
+
+/// How far the first of `needles` is from `at`, up to `WIDTH`, and whether there is one so near.
+#[inline(always)]
+pub fn first_of<const WIDTH: usize, const N: usize>(text: &[u8], at: u32, needles: [u8; N]) -> (u32, bool) {
+    let hits = hits::<WIDTH, N>(text, at as usize, needles);
+    ((hits | 1 << WIDTH).trailing_zeros(), hits != 0)
+}
+
+/// Writes where each line of `block` starts, and then where the next would.
+pub fn split_lines(block: &[u8], starts: &mut Vec<u32>) {
+    const STRETCH: usize = 4096;
+    let mut found = [0; STRETCH + 1];
+    starts.clear();
+    starts.push(0);
+    for from in (0..block.len()).step_by(STRETCH) {
+        let mut count = 0;
+        for at in (from..block.len().min(from + STRETCH)).step_by(64) {
+            // Few lines are so short that two end here, so only a second one takes a branch.
+            let mut newlines = hits::<64, 1>(block, at, [b'\n']);
+            loop {
+                found[count.min(STRETCH)] = at as u32 + newlines.trailing_zeros() + 1;
+                count += usize::from(newlines != 0);
+                newlines &= newlines.wrapping_sub(1);
+                if newlines == 0 {
+                    break;
+                }
+            }
+        }
+        starts.extend_from_slice(&found[..count]);
+    }
+}
+
+/// Whether `text[start..end]` is from 1 to 16 digits, with as many points among them as `points`, which is 0 or 1.
+#[inline(always)]
+pub fn is_short_number(text: &[u8], start: usize, end: usize, points: u32) -> bool {
+    let (lanes, length) = (u8x16::from_array(padded(text, start)), end.wrapping_sub(start));
+    let inside = (1 << length.min(16)) - 1;
+    let others = !digits(lanes).to_bitmask() & inside;
+    let is_one_point = || others.is_power_of_two() && lanes.simd_eq(u8x16::splat(b'.')).to_bitmask() & inside == others;
+    (1..=16).contains(&length) & if points == 0 { others == 0 } else { is_one_point() }
+}
+
+#[inline(always)]
+fn digits(lanes: u8x16) -> u8x16 {
+    (lanes - u8x16::splat(b'0')).min(u8x16::splat(9)).simd_eq(lanes - u8x16::splat(b'0'))
+}
+
+/// Up to 16 bytes of fixed text.
+pub struct Piece {
+    bytes: u8x16,
+    unused: u32,
+}
+
+impl Piece {
+    pub fn new(bytes: &[u8]) -> Self {
+        Self { bytes: u8x16::from_array(padded(bytes, 0)), unused: u32::MAX << bytes.len() }
+    }
+
+    #[inline(always)]
+    pub fn is_at(&self, text: &[u8], at: usize) -> bool {
+        u8x16::from_array(padded(text, at)).simd_eq(self.bytes).to_bitmask() | self.unused == u32::MAX
+    }
+}
+
 /// The position of the first of `needles` in `text[from..end]`, or `end`.
 #[inline(always)]
 pub fn find<const N: usize>(text: &[u8], mut from: usize, end: usize, needles: [u8; N]) -> usize {
@@ -63,7 +135,7 @@ pub fn find<const N: usize>(text: &[u8], mut from: usize, end: usize, needles: [
 
 #[cold]
 fn find_near_end(text: &[u8], from: usize, end: usize, needles: &[u8]) -> usize {
-    (from..end).find(|&at| needles.contains(&text[at])).unwrap_or(end)
+    (from..end.min(text.len())).find(|&at| needles.contains(&text[at])).unwrap_or(end)
 }
 
 /// The position of the quote that closes a string with backslash escapes, or `end`, and whether it had any.
@@ -80,18 +152,19 @@ pub fn closing_quote(text: &[u8], mut from: usize, end: usize) -> (usize, bool) 
     }
 }
 
-/// The 32 bytes from `at`, with zeros for any past the end of `text`.
+/// The bytes from `at`, with zeros for any past the end of `text`.
 #[inline(always)]
-fn padded(text: &[u8], at: usize) -> [u8; LANES] {
-    match window(text, at) {
-        Some(window) => *window,
-        None => padded_near_end(text, at),
+fn padded<const WIDTH: usize>(text: &[u8], at: usize) -> [u8; WIDTH] {
+    let at = at as u32 as usize;
+    match text.get(at..at + WIDTH).and_then(|window| window.try_into().ok()) {
+        Some(window) => window,
+        None => {
+            std::hint::cold_path();
+            let mut window = [0; WIDTH];
+            window.iter_mut().zip(text.iter().skip(at)).for_each(|(lane, byte)| *lane = *byte);
+            window
+        }
     }
-}
-
-#[cold]
-fn padded_near_end(text: &[u8], at: usize) -> [u8; LANES] {
-    std::array::from_fn(|lane| text.get(at + lane).copied().unwrap_or(0))
 }
 
 /// Compares short texts without a call.
@@ -112,7 +185,7 @@ pub fn is_same(one: &[u8], other: &[u8]) -> bool {
 pub fn slashes_and_digits(text: &[u8], from: usize, end: usize) -> (u64, u64, usize) {
     let (window, length) = (padded(text, from), (end - from).min(LANES));
     let slashes = mask(&window, |lanes, _| lanes.simd_eq(u8x16::splat(b'/')));
-    let digits = mask(&window, |lanes, _| lanes.max(u8x16::splat(b'0')).min(u8x16::splat(b'9')).simd_eq(lanes));
+    let digits = mask(&window, |lanes, _| digits(lanes));
     let inside = (1u64 << length) - 1;
     (u64::from(slashes) & inside, u64::from(digits) & inside, length)
 }
@@ -124,31 +197,37 @@ pub fn mix(one: u64, other: u64) -> u64 {
     product as u64 ^ (product >> 64) as u64
 }
 
-/// A hash for caches, never stored. Up to `8 * WORDS` bytes it has no branch on the length, which a log's fields would keep mispredicting.
-#[inline(always)]
-pub fn hash_of<const WORDS: usize>(text: &[u8], span: std::ops::Range<usize>) -> u64 {
-    static KEEP: [[u64; 4]; LANES + 1] = {
-        let (mut keep, mut length) = ([[0; 4]; LANES + 1], 1);
-        while length <= LANES {
-            keep[length] = keep[length - 1];
-            keep[length][(length - 1) / 8] |= u64::from_le(0xff << ((length - 1) % 8 * 8));
-            length += 1;
-        }
-        keep
-    };
-    let length = span.end.wrapping_sub(span.start);
-    if length > 8 * WORDS {
-        return hash_of_long(&text[span]);
+/// For each length, the bits of four words that hold so many bytes.
+static KEEP: [[u64; 4]; LANES + 1] = {
+    let (mut keep, mut length) = ([[0; 4]; LANES + 1], 1);
+    while length <= LANES {
+        keep[length] = keep[length - 1];
+        keep[length][(length - 1) / 8] |= u64::from_le(0xff << ((length - 1) % 8 * 8));
+        length += 1;
     }
-    let words: [u64; 4] = bytemuck::cast(padded(text, span.start));
-    let word = |index: usize| words[index] & KEEP[length][index];
+    keep
+};
+
+#[inline(always)]
+fn hash_words<const WIDTH: usize>(bytes: [u8; WIDTH], length: usize) -> u64 {
+    let word = |index: usize| u64::from_ne_bytes(bytes.as_chunks().0[index]) & KEEP[length][index];
     let hash = mix(word(0), word(1));
-    if WORDS > 2 { hash.wrapping_add(mix(word(3), word(2)).rotate_left(17)) } else { hash }
+    if WIDTH > 16 { hash.wrapping_add(mix(word(3), word(2)).rotate_left(17)) } else { hash }
 }
 
-#[inline(never)]
-fn hash_of_long(text: &[u8]) -> u64 {
-    xxhash_rust::xxh3::xxh3_64(text)
+/// A hash for caches, never stored, of up to 16 or 32 bytes. It has no branch on the length, which would be mispredicted.
+#[inline(always)]
+pub fn hash_of_short<const WIDTH: usize>(text: &[u8], start: usize, length: usize) -> u64 {
+    hash_words::<WIDTH>(padded(text, start), length)
+}
+
+/// The same for any length.
+#[inline(always)]
+pub fn hash_of(text: &[u8], span: std::ops::Range<usize>) -> u64 {
+    match span.len() {
+        length @ ..=LANES => hash_of_short::<LANES>(text, span.start, length),
+        _ => xxhash_rust::xxh3::xxh3_64(&text[span]),
+    }
 }
 
 /// Fixed text between two fields.

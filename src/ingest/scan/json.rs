@@ -7,6 +7,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 use super::bytes::{Literal, Needles, closing_quote, find};
+use super::lockstep::{DASH, Lockstep, NULL};
 use super::values::{Slot, Values, is_missing, undo_backslashes};
 use crate::ingest::keys::Keys;
 use crate::ingest::tally::Skip;
@@ -17,6 +18,7 @@ pub const MAX_FIELDS: usize = 4096;
 const MAX_EDGES: usize = 16_384;
 const MAX_EDGES_OF_PLACE: usize = 32;
 
+const AFTER_BARE: [u8; 5] = *b",}] \"";
 const STRING_END: Needles = Needles::new(b'"', b'\\');
 
 #[derive(Default)]
@@ -103,7 +105,7 @@ impl JsonScanner {
                     _ => scan_escaped(edge.slot, text, start..end, values),
                 },
                 Next::Bare => {
-                    let stop = find(text, start, end, [b',', b'}', b']', b' ', b'"']);
+                    let stop = find(text, start, end, AFTER_BARE);
                     values.set(edge.slot, start..stop, text[start] == b'n');
                     stop
                 }
@@ -113,6 +115,34 @@ impl JsonScanner {
             (at, previous, guess) = (stop, guess, edge.usually_then as usize);
         }
         Err(Skip::TooManyFields)
+    }
+
+    /// Scans a batch whose lines have the keys of the one that [`Self::scan`] saw last. Says whether it could.
+    pub fn scan_all(&self, keys: &Keys, mut lines: Lockstep<'_>) -> bool {
+        let (mut edge, mut marks) = (&self.edges[0], 0);
+        // The edges of a long array lead in a circle.
+        for _ in 0..self.edges.len() {
+            edge = &self.edges[edge.usually_then as usize];
+            lines.expect(&edge.literal.bytes);
+            match edge.leads_to {
+                Next::String => {
+                    lines.seek([b'"', b'\\']);
+                    lines.keep(edge.slot, DASH);
+                }
+                Next::Bare => {
+                    lines.seek(AFTER_BARE);
+                    lines.require(|text, start, _| text.get(start).copied().is_some_and(starts_bare_value));
+                    lines.keep(edge.slot, NULL);
+                }
+                Next::End => {
+                    lines.finish(&[]);
+                    return marks == keys.all_marks();
+                }
+                Next::Start => break,
+            }
+            marks |= edge.marks;
+        }
+        false
     }
 
     #[cold]

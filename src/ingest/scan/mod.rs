@@ -1,6 +1,8 @@
 //! The scanners that every format compiles to. They find where a line's fields lie, and read none of them.
 
+pub mod batch;
 pub mod bytes;
 pub mod json;
+pub mod lockstep;
 pub mod text;
 pub mod values;

@@ -2,9 +2,13 @@
 
 use std::ops::Range;
 
-use super::bytes::{Literal, Needles, closing_quote, find};
+use super::bytes::{Literal, Needles, closing_quote, find, is_short_number};
+use super::lockstep::{DASH, Lockstep};
 use super::values::{Escaping, Slot, Target, Values, is_missing};
 use crate::ingest::field::Field;
+
+/// A line may go on with fields that its pattern lacks, after one of these.
+const BEFORE_MORE: &[u8] = b" \t,";
 
 #[derive(Clone, Debug)]
 pub struct Pattern {
@@ -120,7 +124,54 @@ impl Pattern {
             };
             at = stop + step.then.bytes.len();
         }
-        at == end || (at < end && matches!(text[at], b' ' | b'\t' | b','))
+        at == end || (at < end && BEFORE_MORE.contains(&text[at]))
+    }
+
+    /// Does what [`Self::scan`] does, for a whole batch.
+    pub fn scan_all(&self, mut lines: Lockstep<'_>) {
+        if self.escaping == Escaping::DoubledQuotes {
+            return self.scan_all_cells(lines);
+        }
+        lines.expect(&self.prefix.bytes);
+        for step in &self.steps {
+            let (then, has_doubt) = (&step.then.bytes[..], matches!(step.kind, Kind::Quoted | Kind::List));
+            match step.kind {
+                Kind::Text if then.is_empty() => lines.take_rest(),
+                Kind::Quoted => lines.seek([step.stop, b'\\']),
+                Kind::List => lines.seek([step.stop, b',']),
+                _ => lines.seek([step.stop]),
+            }
+            if then.is_empty() {
+                lines.stop_at_end();
+            }
+            if step.kind >= Kind::List {
+                lines.require(|text, start, stop| step.is_surely_its_value(text, start, stop));
+            }
+            lines.keep(step.slot, DASH);
+            if then.len() == 1 && !has_doubt { lines.pass(1) } else { lines.expect(then) }
+        }
+        // After a list with nothing behind it, a comma means more of the list.
+        let ends_in_list = self.steps.last().is_some_and(|step| step.kind == Kind::List);
+        lines.finish(if ends_in_list { &[] } else { BEFORE_MORE });
+    }
+
+    /// Takes a cell as quoted if the first line's is.
+    fn scan_all_cells(&self, mut lines: Lockstep<'_>) {
+        for (index, step) in self.steps.iter().enumerate() {
+            let (is_quoted, is_last) = (lines.peek() == Some(b'"'), index + 1 == self.steps.len());
+            lines.expect(&b"\""[..usize::from(is_quoted)]);
+            lines.seek([b'"', if is_quoted { b'"' } else { step.stop }]);
+            if is_last && !is_quoted {
+                lines.stop_at_end();
+            }
+            if step.stop != b' ' {
+                let is_space = |text: &[u8], at: usize| text.get(at) == Some(&b' ');
+                lines.require(|text, start, stop| !is_space(text, start) & !is_space(text, stop.wrapping_sub(1)));
+            }
+            lines.keep(step.slot, DASH);
+            lines.expect(&[b'"', step.stop][usize::from(!is_quoted)..2 - usize::from(is_last)]);
+        }
+        lines.finish(&[]);
     }
 
     #[inline(never)]
@@ -173,8 +224,8 @@ impl Step {
     fn is_surely_its_value(&self, text: &[u8], start: usize, stop: usize) -> bool {
         match self.kind {
             Kind::List => text.get(stop + 1) != Some(&b':') && self.stop != b',',
-            Kind::Number => stop > start && text[start..stop].iter().all(u8::is_ascii_digit),
-            _ => false,
+            Kind::Number => is_short_number(text, start, stop, 0),
+            _ => is_short_number(text, start, stop, 1),
         }
     }
 

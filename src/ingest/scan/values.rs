@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::batch::each_bit;
 use crate::ingest::field::Field;
 
 /// Where a scanner puts a value: its field, and how good a source of that field it is (0 is best).
@@ -16,7 +17,7 @@ pub struct Target {
 pub struct Slot {
     pub bit: u64,
     index: u8,
-    rank: u8,
+    pub rank: u8,
 }
 
 impl From<Option<Target>> for Slot {
@@ -28,7 +29,6 @@ impl From<Option<Target>> for Slot {
 
 #[derive(Clone, Debug)]
 pub struct Values {
-    /// Empty for a field with no value.
     spans: [(u32, u32); 64],
     ranks: [u8; 64],
     /// Fields that have a value.
@@ -36,8 +36,6 @@ pub struct Values {
     /// Fields that the line has a place for, with or without a value.
     pub logged: u64,
     escaped: u64,
-    /// Fields whose spans an earlier line may have left behind.
-    stale: u64,
     /// The format's marks that were seen, a bit each.
     pub marks: u32,
     pub upstream_tries: u8,
@@ -46,7 +44,7 @@ pub struct Values {
 impl Default for Values {
     fn default() -> Self {
         let (spans, ranks) = ([(0, 0); 64], [0; 64]);
-        Self { spans, ranks, present: 0, logged: 0, escaped: 0, stale: 0, marks: 0, upstream_tries: 0 }
+        Self { spans, ranks, present: 0, logged: 0, escaped: 0, marks: 0, upstream_tries: 0 }
     }
 }
 
@@ -66,7 +64,6 @@ pub enum Escaping {
 impl Values {
     #[inline(always)]
     pub fn clear(&mut self) {
-        self.stale |= self.logged;
         (self.present, self.logged, self.escaped, self.marks, self.upstream_tries) = (0, 0, 0, 0, 0);
     }
 
@@ -100,26 +97,26 @@ impl Values {
         is_better
     }
 
-    #[inline(always)]
-    pub fn has(&self, field: Field) -> bool {
-        self.present & field.bit() != 0
+    pub fn has_escapes(&self) -> bool {
+        self.escaped != 0
     }
 
     /// The field's place in the text; empty when it has no value.
     #[inline(always)]
     pub fn span(&self, field: Field) -> Range<usize> {
-        let (start, end) = self.spans[field as usize];
+        if self.present & field.bit() == 0 { 0..0 } else { self.span_at(field as usize) }
+    }
+
+    /// The same by the field's number, for one that has a value.
+    #[inline(always)]
+    pub fn span_at(&self, field: usize) -> Range<usize> {
+        let (start, end) = self.spans[field];
         start as usize..end as usize
     }
 
     /// Ends a scan, and gives the text that the spans point into: the line itself, or `scratch` once escapes had to be undone.
     #[inline(always)]
     pub fn resolve<'a>(&mut self, text: &'a [u8], escaping: Escaping, scratch: &'a mut Vec<u8>) -> &'a [u8] {
-        let mut stale = std::mem::take(&mut self.stale) & !self.logged;
-        while stale != 0 {
-            self.spans[stale.trailing_zeros() as usize & 63] = (0, 0);
-            stale &= stale - 1;
-        }
         if self.escaped == 0 {
             return text;
         }
@@ -129,10 +126,7 @@ impl Values {
 
     fn copy_unescaped(&mut self, text: &[u8], escaping: Escaping, out: &mut Vec<u8>) {
         out.clear();
-        let mut remaining = self.logged;
-        while remaining != 0 {
-            let slot = remaining.trailing_zeros() as usize;
-            remaining &= remaining - 1;
+        for slot in each_bit(self.present) {
             let (start, end) = self.spans[slot];
             let (value, copy_start) = (&text[start as usize..end as usize], out.len());
             match escaping {
@@ -186,29 +180,20 @@ pub fn undo_backslashes(mut value: &[u8], out: &mut Vec<u8>) {
     out.extend_from_slice(value);
 }
 
-/// A scanned line: its values and the text that they point into.
+/// A line that was scanned by itself: its values and the text that they point into.
 #[derive(Clone, Copy)]
-pub struct Line<'a> {
+pub struct Scanned<'a> {
     pub values: &'a Values,
     pub text: &'a [u8],
-    /// The record as it was written.
+    /// The record as it was written, and where it starts in the text unless escapes were undone.
     pub whole: &'a [u8],
+    pub start: usize,
 }
 
-impl<'a> Line<'a> {
+impl<'a> Scanned<'a> {
     /// The field's value; empty when it has none.
-    #[inline(always)]
     pub fn get(&self, field: Field) -> &'a [u8] {
         &self.text[self.values.span(field)]
-    }
-
-    #[inline(always)]
-    pub fn value(&self, field: Field) -> Option<&'a [u8]> {
-        self.values.has(field).then(|| self.get(field))
-    }
-
-    pub fn str(&self, field: Field) -> Option<&'a str> {
-        self.value(field).map(|value| str::from_utf8(value).unwrap_or("?").trim())
     }
 
     pub fn logs(&self, field: Field) -> bool {

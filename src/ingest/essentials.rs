@@ -1,0 +1,112 @@
+//! Decides whether a line is a request at all, by its status and its stamps.
+
+use super::definition::{Definition, Stamp};
+use super::field::Field;
+use super::number::{self, NANOS_PER_MICRO};
+use super::scan::batch::Line;
+use super::tally::Skip;
+use super::time::{Clock, Instant};
+use super::{Options, outcome};
+use crate::request::{MILLISECOND, Micros, Request, SECOND, Traits};
+
+const TIME_FIELDS: u64 = Field::bits(&[Field::Time, Field::Start, Field::End, Field::Date]);
+const URL_FIELDS: u64 = Field::bits(&[Field::Request, Field::Url, Field::Method, Field::RouteTemplate]);
+const DURATION_FIELDS: u64 = Field::bits(&[Field::Duration, Field::DurationMs, Field::DurationUs, Field::DurationNs]);
+/// Longer than any real request, and what a page can hold.
+const MAX_DURATION: Micros = 1 << 47;
+
+pub struct Essentials {
+    /// For stamps in the user's zone and in UTC, each with one clock for starts and one for ends.
+    clocks: [[Clock; 2]; 2],
+    joined_stamp: Vec<u8>,
+}
+
+impl Essentials {
+    pub fn new(options: &Options) -> Self {
+        let zones = [options.time_zone.clone(), jiff::tz::TimeZone::UTC];
+        let clocks = zones.map(|zone| [(); 2].map(|()| Clock::new(zone.clone(), options.date_order)));
+        Self { clocks, joined_stamp: Vec::new() }
+    }
+
+    /// Fills in the request's start, end and status, and the traits of its stamps.
+    #[inline(always)]
+    pub fn read(&mut self, line: &Line<'_>, format: &Definition, request: &mut Request) -> Result<(), Skip> {
+        if !format.only.is_empty() || line.has(Field::Kind) {
+            format.check_kind(line.get(Field::Kind))?;
+        }
+        // A gateway that we know by its marks may leave the status out when the client left first.
+        let has_status = line.logs(Field::Status.bit()) || !format.marks.is_empty();
+        if !has_status || !line.logs(URL_FIELDS) || !(line.has(Field::Time) || line.has_any(TIME_FIELDS)) {
+            return Err(Skip::MissingField);
+        }
+        let status = outcome::status(line.get(Field::Status))?;
+        if status == 0
+            && (line.get(Field::Request) == b"- - -" || !line.has_any(URL_FIELDS) && !line.logs(Field::Request.bit()))
+        {
+            return Err(Skip::NotARequest);
+        }
+        let has_duration = line.has_any(DURATION_FIELDS);
+        let duration = if has_duration { duration(line)? } else { None };
+        let (start, end) = self.stamps(line, format, has_duration)?;
+        let (started_at, ended_at) = match (start, end) {
+            (Some(start), Some(end)) => (start.micros.min(end.micros), end.micros),
+            (Some(start), None) => (start.micros, start.micros + duration.unwrap_or(0)),
+            (None, Some(end)) => (end.micros - duration.unwrap_or(0), end.micros),
+            (None, None) => return Err(Skip::MissingField),
+        };
+        if ended_at - started_at >= MAX_DURATION {
+            return Err(Skip::BadDuration);
+        }
+        let mut traits = Traits::default();
+        traits.set(
+            Traits::WHOLE_SECONDS,
+            start.is_none_or(|at| at.whole_seconds) && end.is_none_or(|at| at.whole_seconds),
+        );
+        traits.set(Traits::HAS_DURATION, duration.is_some() || (start.is_some() && end.is_some()));
+        let status = if status == 0 && format.zero_status_is_success { 200 } else { status };
+        (request.started_at, request.ended_at, request.status, request.traits) = (started_at, ended_at, status, traits);
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn stamps(
+        &mut self,
+        line: &Line<'_>,
+        format: &Definition,
+        has_duration: bool,
+    ) -> Result<(Option<Instant>, Option<Instant>), Skip> {
+        let [start_clock, end_clock] = &mut self.clocks[usize::from(format.utc)];
+        let (mut start, mut end) = (line.value(Field::Start), line.value(Field::End));
+        let time = match (line.value(Field::Date), line.value(Field::Time)) {
+            (Some(date), Some(time)) if time.iter().take(3).any(|&byte| byte == b':') => {
+                self.joined_stamp.clear();
+                [date, b" ", time].iter().for_each(|part| self.joined_stamp.extend_from_slice(part));
+                Some(&self.joined_stamp[..])
+            }
+            (date, time) => time.or(date),
+        };
+        match format.stamp {
+            Stamp::Start => start = start.or(time),
+            // Beside a start and a duration, a general stamp is often only when the line was collected.
+            Stamp::End if start.is_some() && has_duration => {}
+            Stamp::End => end = end.or(time),
+        }
+        let start = if let Some(text) = start { Some(start_clock.read(text)?) } else { None };
+        Ok((start, if let Some(text) = end { Some(end_clock.read(text)?) } else { None }))
+    }
+}
+
+#[inline(always)]
+fn duration(line: &Line<'_>) -> Result<Option<Micros>, Skip> {
+    let (text, unit) = match (line.value(Field::Duration), line.value(Field::DurationMs)) {
+        (Some(text), _) => (text, SECOND * NANOS_PER_MICRO),
+        (_, Some(text)) => (text, MILLISECOND * NANOS_PER_MICRO),
+        _ => line.value(Field::DurationUs).map_or((line.get(Field::DurationNs), 1), |text| (text, NANOS_PER_MICRO)),
+    };
+    match number::duration(text, unit) {
+        // Gateways write -1 for a phase that never finished.
+        None if text.starts_with(b"-1") => Ok(None),
+        None => Err(Skip::BadDuration),
+        duration => Ok(duration),
+    }
+}

@@ -1,0 +1,58 @@
+//! The strings that are a request's own: redacted, and joined with a NUL after each.
+
+use std::io::Write;
+
+use super::field::Field;
+use super::number::{self, NANOS_PER_MICRO};
+use super::redact;
+use super::scan::batch::Line;
+use super::time::Clock;
+use crate::request::SECOND;
+
+/// Their order, which datasets store. `Url` stands for the path.
+const ORDER: [Field; 12] = [
+    Field::Url,
+    Field::TraceId,
+    Field::Service,
+    Field::Deployment,
+    Field::OperationId,
+    Field::QuotaScope,
+    Field::Delay,
+    Field::NextAttemptAt,
+    Field::DelaySource,
+    Field::Decision,
+    Field::BatchItems,
+    Field::FailedItems,
+];
+/// Only client events have the rest.
+const OF_A_GATEWAY: usize = 2;
+
+pub fn write(line: &Line<'_>, path: &[u8], client_side: bool, clock: &mut Clock, text: &mut Vec<u8>) {
+    for &field in if client_side { &ORDER[..] } else { &ORDER[..OF_A_GATEWAY] } {
+        let (start, value) = (text.len(), || line.str(field).unwrap_or_default());
+        let mut append = |part: &str| text.extend_from_slice(part.as_bytes());
+        match field {
+            Field::Url => append(&redact::path(&String::from_utf8_lossy(path))),
+            Field::TraceId => append(value().strip_prefix("00-").and_then(|rest| rest.get(..32)).unwrap_or(value())),
+            _ if !line.has(field) => {}
+            Field::NextAttemptAt => _ = clock.read(line.get(field)).map(|instant| write!(text, "{}", instant.micros)),
+            Field::Delay => {
+                _ = number::duration(line.get(field), SECOND * NANOS_PER_MICRO).map(|micros| write!(text, "{micros}"));
+            }
+            _ => match redact::text(value()) {
+                // An id that looks like a token must stay distinct, so it is not just masked.
+                masked if masked != value() && field == Field::OperationId => {
+                    append(&redact::fingerprint(value().as_bytes()));
+                }
+                masked => append(&masked),
+            },
+        }
+        text[start..].iter_mut().for_each(|byte| *byte = if *byte == 0 { b' ' } else { *byte });
+        text.push(0);
+    }
+}
+
+pub fn read(joined: &[u8], field: Field) -> Option<&str> {
+    let position = ORDER.iter().position(|&known| known == field)?;
+    str::from_utf8(joined.split(|&byte| byte == 0).nth(position)?).ok().filter(|part| !part.is_empty())
+}
