@@ -36,8 +36,8 @@ pub struct Request {
     /// Index of the file in the name tables.
     pub source: u32,
     pub line: u32,
-    /// Where the request's own strings, such as its path, start in its shard's text.
-    pub text: u32,
+    /// Where it is packed among its shard's pages, with its own strings, such as its path.
+    pub place: u32,
     /// 0 when no response was sent.
     pub status: u16,
     /// Index of the body's error code in the name tables; 0 for none.
@@ -65,7 +65,7 @@ impl Request {
         endpoint: 0,
         source: 0,
         line: 0,
-        text: 0,
+        place: 0,
         status: 0,
         error_code: 0,
         stated_attempt: 0,
@@ -127,7 +127,7 @@ impl Outcome {
 
     /// Whether a client might send the request again because of this.
     pub fn draws_retries(self) -> bool {
-        !matches!(self, Self::Success | Self::OtherError)
+        (self != Self::Success) & (self != Self::OtherError)
     }
 
     pub fn name(self) -> &'static str {

@@ -1,6 +1,6 @@
 //! Puts a shard's requests in the order that the linker needs: by client, then by time.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::io;
 use std::ops::Range;
 
@@ -8,18 +8,19 @@ use bytes::BytesMut;
 
 use crate::ingest::cache::prefetch;
 use crate::ingest::names::{ByHash, Names};
-use crate::ingest::packing;
-use crate::ingest::shards::{PAGE_BYTES, Page, Shards};
-use crate::link::{CONTEXT, SLICE};
+use crate::ingest::packing::{self, MOST_PAGES};
 use crate::request::{Micros, RECORD_BITS, Request, Traits};
 
 const FETCHED_AHEAD: usize = 12;
+/// Pages are joined up to this size, so that many threads' last scraps cannot use up the page numbers.
+const SCRAP_BYTES: usize = 8 << 10;
+const MOST_TIME_BUCKETS: usize = 1 << 16;
 
 /// Some shards' requests, which are unpacked in order a few clients at a time, so that the work stays in the processor's cache.
 #[derive(Default)]
 pub struct Arranged {
     /// The packed form, which still holds each request's own strings.
-    pub bytes: Vec<u8>,
+    pub pages: Vec<BytesMut>,
     /// The current piece, and each of its clients' requests in it.
     pub requests: Vec<Request>,
     pub clients: Vec<Range<usize>>,
@@ -27,117 +28,172 @@ pub struct Arranged {
     pub duplicates: Vec<Micros>,
     /// The piece's requests that match the one before them to the millisecond.
     pub twins: u64,
-    /// A start time and a position in `bytes` for each request, and the keys of each client that is still to come.
-    keys: Vec<u64>,
+    /// Some request of the piece has a request id, so some may be second hops.
+    pub has_ids: bool,
+    /// Each request's place in `pages`, by client and roughly by time, and the places of each client that is still to come.
+    places: Vec<u32>,
     waiting: VecDeque<Range<usize>>,
-    entries: Vec<Entry>,
-    ends: Vec<u32>,
+    /// The shard that is being added: as it came, and roughly by time.
+    entries: Vec<(Micros, Entry)>,
+    by_time: Vec<Entry>,
+    time_ends: Vec<u32>,
+    client_ends: Vec<u32>,
     seen: ByHash<usize>,
 }
 
+#[derive(Clone, Copy, Default)]
 struct Entry {
-    started_at: Micros,
     slot: u32,
-    at: u32,
+    place: u32,
+}
+
+/// Turns the sizes of groups into where each begins.
+fn lay_out(sizes: &mut [u32], mut start: u32) {
+    sizes.iter_mut().for_each(|size| start += std::mem::replace(size, start));
+}
+
+/// The next place in a group, which moves towards the group's end.
+#[inline(always)]
+fn advance(next: &mut u32) -> usize {
+    std::mem::replace(next, *next + 1) as usize
+}
+
+#[inline(always)]
+fn order(request: &Request) -> (Micros, Micros, u32, u32) {
+    (request.started_at, request.ended_at, request.source, request.line)
 }
 
 impl Arranged {
     pub fn clear(&mut self) {
-        self.bytes.clear();
-        self.keys.clear();
+        self.pages.clear();
+        self.places.clear();
         self.waiting.clear();
     }
 
-    /// Arranges those requests in `bytes[from..]`, all of one shard, that start within `span`.
-    pub fn add(&mut self, from: usize, span: &Range<Micros>, names: &Names) -> io::Result<()> {
-        if u32::try_from(self.bytes.len()).is_err() {
+    /// Arranges those requests in one shard's `pages` that start within `span`.
+    pub fn add(
+        &mut self,
+        pages: impl Iterator<Item = io::Result<BytesMut>>,
+        span: &Range<Micros>,
+        names: &Names,
+    ) -> io::Result<()> {
+        self.entries.clear();
+        self.client_ends.clear();
+        let mut seen = (Micros::MAX, Micros::MIN);
+        for page in pages {
+            let from = self.keep(page?)?;
+            let (number, page) = (self.pages.len() - 1, &self.pages[self.pages.len() - 1][from..]);
+            for (core, bounds) in packing::records(page).filter(|(core, _)| span.contains(&core.started_at())) {
+                let (start, slot) = (core.started_at(), names.slot(core.caller));
+                if slot as usize >= self.client_ends.len() {
+                    self.client_ends.resize(slot as usize + 1, 0);
+                }
+                self.client_ends[slot as usize] += 1;
+                seen = (seen.0.min(start), seen.1.max(start));
+                self.entries.push((start, Entry { slot, place: packing::place(number, from + bounds.start) }));
+            }
+        }
+        if !self.entries.is_empty() {
+            self.sort_by_time(seen);
+            self.sort_by_client();
+        }
+        Ok(())
+    }
+
+    /// Says where the page's bytes begin in what is now the last page.
+    fn keep(&mut self, page: BytesMut) -> io::Result<usize> {
+        if let Some(last) = self.pages.last_mut().filter(|last| last.len() + page.len() <= SCRAP_BYTES) {
+            last.extend_from_slice(&page);
+            return Ok(last.len() - page.len());
+        }
+        if self.pages.len() == MOST_PAGES {
             return Err(io::Error::other(
-                "one client sent over 4 GiB of requests in five minutes; choose a finer --client-key",
+                "one client sent about 4 GiB of requests in five minutes; choose a finer --client-key",
             ));
         }
-        let mut start = self.keys.len();
-        self.group_keys(from, span, names);
-        let clients = self.ends.iter().map(|&end| std::mem::replace(&mut start, end as usize)..end as usize);
-        self.waiting.extend(clients.filter(|keys| !keys.is_empty()));
-        Ok(())
+        self.pages.push(page);
+        Ok(0)
+    }
+
+    fn sort_by_time(&mut self, (earliest, latest): (Micros, Micros)) {
+        let buckets = (self.entries.len() / 4).next_power_of_two().min(MOST_TIME_BUCKETS);
+        let shift = ((latest - earliest).max(1).ilog2() + 1).saturating_sub(buckets.ilog2());
+        let bucket = |start: Micros| ((start - earliest) >> shift) as usize;
+        self.time_ends.clear();
+        self.time_ends.resize(buckets, 0);
+        self.by_time.resize(self.entries.len(), Entry::default());
+        let (ends, by_time) = (&mut self.time_ends[..], &mut self.by_time[..]);
+        self.entries.iter().for_each(|&(start, _)| ends[bucket(start)] += 1);
+        lay_out(ends, 0);
+        self.entries.iter().for_each(|&(start, entry)| by_time[advance(&mut ends[bucket(start)])] = entry);
+    }
+
+    fn sort_by_client(&mut self) {
+        let mut start = self.places.len();
+        self.places.resize(start + self.by_time.len(), 0);
+        let (ends, places) = (&mut self.client_ends[..], &mut self.places[..]);
+        lay_out(ends, start as u32);
+        self.by_time.iter().for_each(|entry| places[advance(&mut ends[entry.slot as usize])] = entry.place);
+        let clients = ends.iter().map(|&end| std::mem::replace(&mut start, end as usize)..end as usize);
+        self.waiting.extend(clients.filter(|places| !places.is_empty()));
     }
 
     /// Unpacks whole clients until there are `fewest` requests. Says whether there were any left.
     pub fn next_piece(&mut self, fewest: usize) -> bool {
-        self.requests.clear();
         self.clients.clear();
         self.duplicates.clear();
-        self.twins = 0;
-        while self.requests.len() < fewest
-            && let Some(keys) = self.waiting.pop_front()
+        let Some(first) = self.waiting.front().map(|places| places.start) else { return false };
+        let mut count = 0;
+        while count < fewest
+            && let Some(places) = self.waiting.pop_front()
         {
-            self.unpack_client(keys);
+            self.clients.push(places.start - first..places.end - first);
+            count = places.end - first;
         }
-        !self.clients.is_empty()
-    }
-
-    fn unpack_client(&mut self, keys: Range<usize>) {
-        let (keys, first) = (&mut self.keys[keys], self.requests.len());
-        keys.sort_unstable();
-        // A client's records lie all over the shard.
-        let fetch = |key: &u64| prefetch(&self.bytes, *key as u32 as usize);
-        keys.iter().take(FETCHED_AHEAD).for_each(fetch);
-        self.requests.extend(keys.iter().enumerate().map(|(index, &key)| {
-            keys.get(index + FETCHED_AHEAD).into_iter().for_each(fetch);
-            packing::unpack(&self.bytes, key as u32 as usize)
-        }));
-        let has_ids = self.requests[first..].iter().any(|request| request.request_id != 0);
-        // A key holds only part of the start time, so requests whose keys tie are ordered in full.
-        let mut at = first;
-        for tied in keys.chunk_by(|one, other| one >> 32 == other >> 32) {
-            if let tied @ [_, _, ..] = &mut self.requests[at..at + tied.len()] {
-                tied.sort_unstable_by_key(|request| {
-                    (request.started_at, request.ended_at, request.source, request.line)
-                });
-                if !tied[0].traits.has(Traits::WHOLE_SECONDS) && !has_ids {
-                    self.twins += tied.windows(2).filter(|pair| is_same_record(&pair[0], &pair[1])).count() as u64;
+        self.has_ids = self.unpack(first..first + count);
+        self.twins = 0;
+        let mut kept = 0;
+        for index in 0..self.clients.len() {
+            let client = self.clients[index].clone();
+            let requests = &mut self.requests[client.clone()];
+            finish_sorting(requests);
+            if self.has_ids && requests.iter().any(|request| request.request_id != 0) {
+                self.clients[index] = kept..self.settle_repeated_ids(client, kept);
+            } else {
+                self.twins += count_twins(requests);
+                self.clients[index] = kept..kept + client.len();
+                if kept < client.start {
+                    self.requests.copy_within(client, kept);
                 }
             }
-            at += tied.len();
+            kept = self.clients[index].end;
         }
-        if has_ids {
-            self.settle_repeated_ids(first);
-        }
-        self.clients.push(first..self.requests.len());
+        self.requests.truncate(kept);
+        true
     }
 
-    /// Adds a key for each request, grouped by client as `ends` says.
-    fn group_keys(&mut self, from: usize, span: &Range<Micros>, names: &Names) {
-        self.entries.clear();
-        self.ends.clear();
-        let (mut earliest, mut latest) = (Micros::MAX, Micros::MIN);
-        for (core, bounds) in packing::records(&self.bytes[from..]).filter(|(core, _)| span.contains(&core.started_at))
-        {
-            let slot = names.slots[core.caller as usize];
-            if slot as usize >= self.ends.len() {
-                self.ends.resize(slot as usize + 1, 0);
+    /// Says whether any of the requests has an id.
+    #[inline(never)]
+    fn unpack(&mut self, range: Range<usize>) -> bool {
+        self.requests.resize(range.len(), Request::BLANK);
+        let (pages, places, mut ids) = (&self.pages[..], &self.places[range.start..], 0);
+        for (index, (request, &place)) in self.requests.iter_mut().zip(places).enumerate() {
+            // A client's records lie all over the shard.
+            if let Some(&later) = places.get(index + FETCHED_AHEAD) {
+                let (page, offset) = packing::locate(pages, later);
+                prefetch(page, offset + 16);
             }
-            self.ends[slot as usize] += 1;
-            (earliest, latest) = (earliest.min(core.started_at), latest.max(core.started_at));
-            self.entries.push(Entry { started_at: core.started_at, slot, at: (from + bounds.start) as u32 });
+            packing::unpack(pages, place, request);
+            ids |= request.request_id;
         }
-        let mut total = self.keys.len() as u32;
-        for end in &mut self.ends {
-            total += std::mem::replace(end, total);
-        }
-        let shift = 32u32.saturating_sub(latest.saturating_sub(earliest).max(0).leading_zeros());
-        self.keys.resize(total as usize, 0);
-        for entry in &self.entries {
-            let next = &mut self.ends[entry.slot as usize];
-            self.keys[*next as usize] = ((entry.started_at - earliest) as u64 >> shift) << 32 | u64::from(entry.at);
-            *next += 1;
-        }
+        ids != 0
     }
 
     /// One id on two lines is a record delivered twice if the lines are the same, and a second hop if one lies inside the other.
-    fn settle_repeated_ids(&mut self, first: usize) {
-        let mut kept = first;
-        for index in first..self.requests.len() {
+    ///
+    /// Moves the client's requests up to `kept`, and says where they now end.
+    fn settle_repeated_ids(&mut self, client: Range<usize>, mut kept: usize) -> usize {
+        for index in client {
             let mut request = self.requests[index];
             if request.request_id != 0 {
                 let call = (request.request_id >> RECORD_BITS) ^ request.fingerprint;
@@ -158,66 +214,41 @@ impl Arranged {
             self.requests[kept] = request;
             kept += 1;
         }
-        self.requests.truncate(kept);
         self.seen.clear();
         self.seen.shrink_to(4096);
+        kept
     }
+}
+
+/// Sorts requests that are mostly in order already.
+#[inline(always)]
+fn finish_sorting(requests: &mut [Request]) {
+    let mut allowance = 4 * requests.len();
+    for index in 1..requests.len() {
+        let (before, this) = (&requests[index - 1], &requests[index]);
+        // Whole-second stamps tie at random, so the usual case must not branch on that.
+        let is_tie_in_order =
+            (before.ended_at <= this.ended_at) & (before.source <= this.source) & (before.line <= this.line);
+        if before.started_at >= this.started_at + Micros::from(is_tie_in_order) {
+            let request = *this;
+            let distance = requests[..index].iter().rev().take_while(|other| order(other) > order(&request)).count();
+            let Some(left) = allowance.checked_sub(distance) else { return requests.sort_by_cached_key(order) };
+            allowance = left;
+            requests.copy_within(index - distance..index, index - distance + 1);
+            requests[index - distance] = request;
+        }
+    }
+}
+
+fn count_twins(requests: &[Request]) -> u64 {
+    let is_twin = |pair: &&[Request]| {
+        !pair[0].traits.has(Traits::WHOLE_SECONDS)
+            && pair[0].started_at == pair[1].started_at
+            && is_same_record(&pair[0], &pair[1])
+    };
+    requests.windows(2).filter(is_twin).count() as u64
 }
 
 fn is_same_record(one: &Request, other: &Request) -> bool {
-    Request { source: one.source, line: one.line, text: one.text, ..*other } == *one
-}
-
-/// A shard too large to arrange at once, with its pages sorted into slices of time.
-pub struct Sliced(BTreeMap<Micros, Vec<Page>>);
-
-impl Sliced {
-    pub fn new(shards: &Shards, pages: Vec<Page>) -> io::Result<Self> {
-        let mut slices = BTreeMap::<Micros, (Vec<Page>, BytesMut)>::new();
-        let mut bytes = Vec::new();
-        for page in pages {
-            bytes.clear();
-            shards.read(&page, &mut bytes)?;
-            shards.release(page);
-            for (core, bounds) in packing::records(&bytes) {
-                let (sealed, open) = slices.entry(slice_of(core.started_at)).or_default();
-                if open.len() + bounds.len() > PAGE_BYTES {
-                    sealed.push(shards.seal(open)?);
-                    open.reserve(PAGE_BYTES);
-                }
-                open.extend_from_slice(&bytes[bounds]);
-            }
-        }
-        let finish = |(start, (mut sealed, mut open)): (Micros, (Vec<Page>, BytesMut))| {
-            sealed.push(shards.seal(&mut open)?);
-            Ok((start, sealed))
-        };
-        slices.into_iter().map(finish).collect::<io::Result<_>>().map(Self)
-    }
-
-    /// Runs of slices, in order, each with about `bytes` of requests.
-    pub fn runs(&self, bytes: usize) -> Vec<Range<Micros>> {
-        let (mut runs, mut size) = (Vec::<Range<Micros>>::new(), 0);
-        for (&start, pages) in &self.0 {
-            let more: usize = pages.iter().map(Page::size).sum();
-            match runs.last_mut() {
-                Some(run) if size + more <= bytes => (run.end, size) = (start + SLICE, size + more),
-                _ => {
-                    runs.push(start..start + SLICE);
-                    size = more;
-                }
-            }
-        }
-        runs
-    }
-
-    /// The pages of a run and of its context.
-    pub fn pages(&self, run: &Range<Micros>) -> impl Iterator<Item = &Page> {
-        self.0.range(slice_of(run.start - CONTEXT)..run.end + CONTEXT).flat_map(|(_, pages)| pages)
-    }
-}
-
-/// The start of the slice that holds `time`.
-pub fn slice_of(time: Micros) -> Micros {
-    time - time.rem_euclid(SLICE)
+    Request { source: one.source, line: one.line, place: one.place, ..*other } == *one
 }

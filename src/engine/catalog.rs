@@ -2,10 +2,12 @@
 
 use serde::Serialize;
 
+use super::client_rollup::CLIENT_KEYS;
 use super::columns::{COMMON, Column, EVENT};
+use super::counts::COUNTS;
 use super::metrics;
 use super::needs::{Needs, VIEWS};
-use super::rollup::{CLIENT_KEYS, COUNTS, DIMENSIONS};
+use super::rollup::DIMENSIONS;
 
 #[derive(Clone, Debug, Serialize)]
 pub struct TableDescription {

@@ -4,9 +4,9 @@ use std::ops::Range;
 
 use parking_lot::Mutex;
 
-use super::arrange::slice_of;
+use super::sliced::slice_of;
 use crate::ingest::names::ByHash;
-use crate::link::{CONTEXT, Link, Linker, OpenChains, SLICE};
+use crate::link::{CONTEXT, Link, Linker, OpenChains, SLICE, Window, find_notable};
 use crate::request::{MINUTE, Micros, Request};
 
 /// A client's retries belong to one episode until they pause for this long.
@@ -48,48 +48,62 @@ impl Clone for Carry {
 pub struct Chains {
     linker: Linker,
     fresh: Vec<Link>,
+    /// The arranged requests that call for linking, and the first of them that is still to come.
+    notable: Vec<u32>,
+    next_notable: usize,
     /// In order, with indexes into all the arranged requests.
     pub links: Vec<Linked>,
 }
 
-fn needs_linking(request: &Request) -> bool {
-    request.outcome.draws_retries() || request.operation_id != 0 || request.stated_attempt > 1
-}
-
 impl Chains {
+    /// Starts on some arranged requests, whose clients must then be linked in order.
+    pub fn begin(&mut self, requests: &[Request]) {
+        self.links.clear();
+        self.next_notable = 0;
+        find_notable(requests, &mut self.notable);
+    }
+
     /// Links `requests[client]` in the slices within `run`.
+    #[inline(never)]
     pub fn link(&mut self, requests: &[Request], client: Range<usize>, run: &Range<Micros>, state: &mut ClientState) {
-        let (offset, requests) = (client.start, &requests[client]);
-        let advance = |from: usize, limit: Micros| {
-            from + requests[from..].iter().take_while(|request| request.started_at < limit).count()
-        };
-        let (mut window, mut own, mut trouble) = (0..0, 0..advance(0, run.start), 0);
-        while let Some(first) = requests.get(own.end).filter(|first| first.started_at < run.end) {
-            let slice = slice_of(first.started_at);
-            window.start = advance(window.start, slice - CONTEXT);
-            own = own.end..advance(own.end, slice + SLICE);
-            window.end = advance(own.end, slice + SLICE + CONTEXT);
-            trouble = trouble.max(window.start);
-            trouble += requests[trouble..].iter().take_while(|request| !needs_linking(request)).count();
-            if !state.open.is_empty() {
-                state.open.expire(slice);
+        let notable = &self.notable[self.next_notable..];
+        let mut notable = &notable[..notable.iter().take_while(|&&row| (row as usize) < client.end).count()];
+        self.next_notable += notable.len();
+        let requests = &requests[..client.end];
+        let reach = |from: usize, limit: Micros| from + requests[from..].partition_point(|it| it.started_at < limit);
+        let (mut seen_from, mut earliest) = (client.start, run.start);
+        loop {
+            // With no chain open, nothing happens before the first slice that can see a notable request.
+            if state.open.is_empty() {
+                let is_past = |&&row: &&u32| requests[row as usize].started_at < earliest - CONTEXT;
+                notable = &notable[notable.iter().take_while(is_past).count()..];
+                let Some(&next) = notable.first() else { return };
+                earliest = earliest.max(slice_of(requests[next as usize].started_at - CONTEXT));
             }
-            if trouble >= window.end && state.open.is_empty() {
+            let start = reach(seen_from, earliest);
+            let Some(first) = requests.get(start).filter(|first| first.started_at < run.end) else { return };
+            let slice = slice_of(first.started_at);
+            earliest = slice + SLICE;
+            seen_from += requests[seen_from..start].partition_point(|it| it.started_at < slice - CONTEXT);
+            let (end, seen_to) = (reach(start, earliest), reach(start, earliest + CONTEXT));
+            notable = &notable[notable.iter().take_while(|&&row| (row as usize) < seen_from).count()..];
+            let seen = &notable[..notable.partition_point(|&row| (row as usize) < seen_to)];
+            state.open.expire(slice);
+            if seen.is_empty() && state.open.is_empty() {
                 continue;
             }
             self.fresh.clear();
-            let in_window = own.start - window.start..own.end - window.start;
-            self.linker.link(&requests[window.clone()], in_window, slice, &mut state.open, &mut self.fresh);
+            let window = Window { requests, seen: seen_from..seen_to, own: start..end, notable: seen };
+            self.linker.link(&window, slice, &mut state.open, &mut self.fresh);
             for link in &self.fresh {
-                let index = window.start + link.index as usize;
+                let index = link.index as usize;
                 if link.after.is_some_and(|after| after.confident) {
                     let now = requests[index].started_at;
                     if now - std::mem::replace(&mut state.last_retry, now) > EPISODE_LULL {
                         state.episode = now;
                     }
                 }
-                self.links
-                    .push(Linked { link: Link { index: (offset + index) as u32, ..*link }, episode: state.episode });
+                self.links.push(Linked { link: *link, episode: state.episode });
             }
         }
     }

@@ -2,12 +2,15 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, BooleanArray, Float64Array, PrimitiveArray, RecordBatch, RecordBatchOptions};
+use arrow::array::{
+    Array, ArrayRef, AsArray, BooleanArray, Float64Array, PrimitiveArray, RecordBatch, RecordBatchOptions,
+};
 use arrow::array::{StringViewArray, TimestampMicrosecondArray, UInt32Array};
 use arrow::buffer::{BooleanBuffer, NullBuffer};
-use arrow::datatypes::{ArrowPrimitiveType, Field, Float64Type, Int32Type, Int64Type, Schema};
+use arrow::datatypes::{ArrowPrimitiveType, DataType, Field, Float64Type, Int32Type, Int64Type, Schema};
 use arrow::error::ArrowError;
 use bytemuck::Contiguous;
+use bytes::BytesMut;
 
 use super::chains::Linked;
 use crate::ingest::field::Field as LogField;
@@ -35,17 +38,23 @@ impl Row<'_> {
 pub struct Rows<'a> {
     pub rows: &'a [Row<'a>],
     pub names: &'a Names,
-    pub bytes: &'a [u8],
+    pub pages: &'a [BytesMut],
 }
 
 pub struct Column {
     pub name: &'static str,
     pub about: &'static str,
     build: fn(&Rows<'_>) -> ArrayRef,
+    /// It is null or false for every first attempt.
+    is_of_retries: bool,
 }
 
 const fn column(name: &'static str, about: &'static str, build: fn(&Rows<'_>) -> ArrayRef) -> Column {
-    Column { name, about, build }
+    Column { name, about, build, is_of_retries: false }
+}
+
+const fn of_retries(name: &'static str, about: &'static str, build: fn(&Rows<'_>) -> ArrayRef) -> Column {
+    Column { is_of_retries: true, ..column(name, about, build) }
 }
 
 pub fn timestamps(times: impl Into<TimestampMicrosecondArray>) -> ArrayRef {
@@ -54,7 +63,12 @@ pub fn timestamps(times: impl Into<TimestampMicrosecondArray>) -> ArrayRef {
 
 /// The strings of `pool` that `indexes` pick, where index 0 is null.
 pub fn pick(pool: &StringViewArray, indexes: impl Iterator<Item = Name>) -> ArrayRef {
-    arrow::compute::take(pool, &UInt32Array::from_iter_values(indexes), None).expect("names index their pool")
+    let indexes = UInt32Array::from(indexes.collect::<Vec<_>>());
+    let is_null = |index: &Name| *index == 0 && pool.null_count() > 0;
+    if indexes.values().iter().all(is_null) {
+        return Arc::new(StringViewArray::new_null(indexes.len()));
+    }
+    arrow::compute::take(pool, &indexes, None).expect("names index their pool")
 }
 
 pub fn batch(columns: Vec<(&str, ArrayRef)>, rows: usize) -> Result<RecordBatch, ArrowError> {
@@ -78,7 +92,17 @@ pub fn compact(batch: &RecordBatch) -> Result<RecordBatch, ArrowError> {
 
 impl Rows<'_> {
     pub fn batch(&self, columns: &[&Column]) -> Result<RecordBatch, ArrowError> {
-        batch(columns.iter().map(|column| (column.name, (column.build)(self))).collect(), self.rows.len())
+        let (count, has_retries) = (self.rows.len(), self.rows.iter().any(|row| row.after().is_some()));
+        let build = |column: &Column| -> ArrayRef {
+            if has_retries || !column.is_of_retries {
+                return (column.build)(self);
+            }
+            match (column.build)(&Rows { rows: &[], ..*self }).data_type() {
+                DataType::Boolean => Arc::new(BooleanArray::new(BooleanBuffer::new_unset(count), None)),
+                other => arrow::array::new_null_array(other, count),
+            }
+        };
+        batch(columns.iter().map(|column| (column.name, build(column))).collect(), count)
     }
 
     fn name(&self, name: impl Fn(&Request) -> Name) -> ArrayRef {
@@ -107,13 +131,13 @@ impl Rows<'_> {
         Arc::new(
             self.rows
                 .iter()
-                .map(|row| own_text::read(packing::texts(self.bytes, row.request), which))
+                .map(|row| own_text::read(packing::texts(self.pages, row.request), which))
                 .collect::<StringViewArray>(),
         )
     }
 
     fn number_in(&self, row: &Row<'_>, which: LogField) -> Option<i64> {
-        own_text::read(packing::texts(self.bytes, row.request), which)?.parse().ok()
+        own_text::read(packing::texts(self.pages, row.request), which)?.parse().ok()
     }
 
     fn flag(&self, test: impl Fn(&Row<'_>) -> bool) -> ArrayRef {
@@ -220,22 +244,22 @@ pub static COMMON: &[Column] = &[
     column("weight", "The chance that it is a retry. Totals add these up.", |rows| rows.weight(|weight| weight.best)),
     column("weight_low", "The low end of that chance.", |rows| rows.weight(|weight| weight.low)),
     column("weight_high", "The high end of that chance.", |rows| rows.weight(|weight| weight.high)),
-    column("confident", "The link to the failure before it is firm enough to accuse on.", |rows| rows.after(|after| after.confident)),
-    column("observed", "An id or attempt number shows the link; otherwise it is inferred.", |rows| rows.after(|after| after.observed)),
-    column("gap", "Seconds from the end of the failure before it to its start.", |rows| rows.seconds(|row| Some(row.after()?.gap))),
-    column("gap_max", "The longest that the gap can really have been.", |rows| rows.seconds(|row| Some(row.after()?.gap_max))),
-    column("previous_gap", "The gap before the previous attempt.", |rows| rows.seconds(|row| row.after()?.previous_gap)),
-    column("after_status", "The status of the failure before it.", |rows| rows.small(|row| Some(row.after()?.status.into()))),
-    column("after_outcome", "The outcome of that failure.", |rows| rows.word(Outcome::name, |row| Some(row.after()?.outcome))),
-    column("refused", "That failure was a refusal: throttled or overloaded.", |rows| rows.after(|after| after.outcome.is_refusal())),
-    column("asked", "Seconds that the failure asked the client to wait.", |rows| rows.seconds(|row| row.after()?.asked)),
-    column("asked_as", "The wait_signal of that failure.", |rows| rows.word(WaitSignal::name, |row| Some(row.after()?.wait_signal))),
-    column("early", "It came before the wait was over, beyond doubt.", |rows| rows.after(|after| after.early)),
-    column("parallel", "Another retry of the same failure was sent too.", |rows| rows.after(|after| after.parallel)),
-    column("streak", "How many attempts in a row, this one included, are surely one operation.", |rows| rows.small(|row| Some(row.after()?.streak))),
-    column("obeyed", "The gap is what the wait or the reset asked for.", |rows| rows.after(|after| after.obeyed)),
-    column("steady", "The gap repeats the one before it, and no wait explains that.", |rows| rows.after(|after| after.steady)),
-    column("nested", "The chain is made of bursts inside a slower loop.", |rows| rows.after(|after| after.nested)),
+    of_retries("confident", "The link to the failure before it is firm enough to accuse on.", |rows| rows.after(|after| after.confident)),
+    of_retries("observed", "An id or attempt number shows the link; otherwise it is inferred.", |rows| rows.after(|after| after.observed)),
+    of_retries("gap", "Seconds from the end of the failure before it to its start.", |rows| rows.seconds(|row| Some(row.after()?.gap))),
+    of_retries("gap_max", "The longest that the gap can really have been.", |rows| rows.seconds(|row| Some(row.after()?.gap_max))),
+    of_retries("previous_gap", "The gap before the previous attempt.", |rows| rows.seconds(|row| row.after()?.previous_gap)),
+    of_retries("after_status", "The status of the failure before it.", |rows| rows.small(|row| Some(row.after()?.status.into()))),
+    of_retries("after_outcome", "The outcome of that failure.", |rows| rows.word(Outcome::name, |row| Some(row.after()?.outcome))),
+    of_retries("refused", "That failure was a refusal: throttled or overloaded.", |rows| rows.after(|after| after.outcome.is_refusal())),
+    of_retries("asked", "Seconds that the failure asked the client to wait.", |rows| rows.seconds(|row| row.after()?.asked)),
+    of_retries("asked_as", "The wait_signal of that failure.", |rows| rows.word(WaitSignal::name, |row| Some(row.after()?.wait_signal))),
+    of_retries("early", "It came before the wait was over, beyond doubt.", |rows| rows.after(|after| after.early)),
+    of_retries("parallel", "Another retry of the same failure was sent too.", |rows| rows.after(|after| after.parallel)),
+    of_retries("streak", "How many attempts in a row, this one included, are surely one operation.", |rows| rows.small(|row| Some(row.after()?.streak))),
+    of_retries("obeyed", "The gap is what the wait or the reset asked for.", |rows| rows.after(|after| after.obeyed)),
+    of_retries("steady", "The gap repeats the one before it, and no wait explains that.", |rows| rows.after(|after| after.steady)),
+    of_retries("nested", "The chain is made of bursts inside a slower loop.", |rows| rows.after(|after| after.nested)),
     column("episode", "Names the client's run of confident retries with no ten-minute lull.", |rows| rows.integer(|row| Some(row.linked?.episode))),
     column("stated_attempt", "The attempt number that the client sent, from 1.", |rows| {
         rows.small(|row| Some(row.request.stated_attempt.into()).filter(|&attempt| attempt > 0))

@@ -3,14 +3,16 @@
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use super::arrange::{Arranged, Sliced};
+use super::arrange::Arranged;
 use super::catalog::row_columns;
 use super::chains::Carry;
+use super::client_rollup::ClientCounts;
 use super::columns::Rows;
 use super::filter::Filter;
 use super::metrics;
 use super::needs::{Needs, ROW_TABLES};
-use super::rollup::{ClientCounts, DIMENSIONS, Rollups};
+use super::rollup::{DIMENSIONS, Rollups};
+use super::sliced::Sliced;
 use super::tables::Tables;
 use super::worker::Worker;
 use crate::ingest::names::NamesBuilder;
@@ -136,8 +138,11 @@ pub fn for_each_run(
                 let run = run.start.max(slices.start)..run.end.min(slices.end);
                 if !run.is_empty() {
                     arranged.clear();
-                    sliced.pages(&run).try_for_each(|page| log.shards.read(page, &mut arranged.bytes))?;
-                    arranged.add(0, &with_context(&run), &log.names)?;
+                    arranged.add(
+                        sliced.pages(&run).map(|page| log.shards.copy(page)),
+                        &with_context(&run),
+                        &log.names,
+                    )?;
                     process(arranged, &run)?;
                 }
             }
@@ -145,12 +150,8 @@ pub fn for_each_run(
         }
         arranged.clear();
         for &shard in load {
-            let from = arranged.bytes.len();
-            for page in log.shards.take(shard) {
-                log.shards.read(&page, &mut arranged.bytes)?;
-                log.shards.release(page);
-            }
-            arranged.add(from, &with_context(slices), &log.names)?;
+            let pages = log.shards.take(shard).into_iter().map(|page| log.shards.open(page));
+            arranged.add(pages, &with_context(slices), &log.names)?;
         }
         process(arranged, slices)
     })
@@ -175,13 +176,13 @@ pub fn empty_tables(needs: &Needs) -> anyhow::Result<Vec<(String, arrow::array::
     let mut tables = vec![("client_metrics".to_owned(), metrics::table(&[])?)];
     for table in ROW_TABLES.into_iter().filter(|table| needs.table(table)) {
         tables
-            .push((table.to_owned(), Rows { rows: &[], names: &names, bytes: &[] }.batch(&row_columns(table, needs))?));
+            .push((table.to_owned(), Rows { rows: &[], names: &names, pages: &[] }.batch(&row_columns(table, needs))?));
     }
     for table in ["client_load", "client_totals"].into_iter().filter(|table| needs.table(table)) {
         tables.push((table.to_owned(), ClientCounts::batch(&[], table, &names, needs)?));
     }
     for (index, dimension) in DIMENSIONS.iter().enumerate().filter(|(_, dimension)| needs.table(dimension.name)) {
-        tables.push((shares_of(dimension.name), Rollups::default().take_share(index, &names, needs)?));
+        tables.push((shares_of(dimension.name), Rollups::default().share(index, &names, needs)?));
     }
     Ok(tables)
 }

@@ -23,7 +23,7 @@ impl Filter {
     pub fn new(condition: &str) -> anyhow::Result<Self> {
         let words = needs::words(condition);
         let columns: Vec<&Column> = COMMON.iter().filter(|column| words.contains(column.name)).collect();
-        let empty = Rows { rows: &[], names: &NamesBuilder::default().finish(), bytes: &[] }.batch(&columns)?;
+        let empty = Rows { rows: &[], names: &NamesBuilder::default().finish(), pages: &[] }.batch(&columns)?;
         let (context, schema) = (SessionContext::new(), DFSchema::try_from(empty.schema())?);
         let expression = context
             .parse_sql_expr(condition, &schema)

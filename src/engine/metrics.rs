@@ -8,7 +8,8 @@ use arrow::error::ArrowError;
 use hashbrown::HashSet;
 
 use super::columns::{batch, timestamps};
-use super::rollup::{Count, Counts, Rollups, WEIGHT_UNIT};
+use super::counts::{Count, Counts, WEIGHT_UNIT};
+use super::rollup::Rollups;
 use crate::ingest::telemetry::Increase;
 use crate::request::SECOND;
 

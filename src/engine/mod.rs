@@ -3,17 +3,22 @@
 mod arrange;
 pub mod catalog;
 mod chains;
+mod client_rollup;
 pub mod columns;
+mod counts;
 pub mod derive;
 mod errors;
 pub mod filter;
 mod judge;
 mod metrics;
 pub mod needs;
+mod piece;
 mod register;
 pub mod reports;
 mod rollup;
 pub mod rules;
+mod sliced;
+mod spare_pages;
 pub mod sql_file;
 pub mod tables;
 mod worker;
@@ -30,10 +35,11 @@ use datafusion::prelude::{DataFrame, SQLOptions, SessionConfig, SessionContext};
 use futures::future::{BoxFuture, Shared};
 use serde::de::DeserializeOwned;
 
-pub use arrange::{Arranged, slice_of};
+pub use arrange::Arranged;
 pub use chains::{Carry, ClientState};
 pub use errors::explain;
 pub use judge::{Judgement, SAMPLES_SQL};
+pub use sliced::slice_of;
 
 use crate::config::Config;
 use crate::ingest::tally::Tally;

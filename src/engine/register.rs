@@ -10,9 +10,10 @@ use datafusion::prelude::{ParquetReadOptions, SessionContext, col, lit};
 
 use futures::{FutureExt, future};
 
+use super::counts::COUNTS;
 use super::derive::{empty_tables, shares_of};
 use super::needs::{Needs, VIEWS, tables_in};
-use super::rollup::{COUNTS, DIMENSIONS, Dimension};
+use super::rollup::{DIMENSIONS, Dimension};
 use super::tables::{Table, Tables};
 use super::{Engine, columns, explain, rules};
 use crate::config::Config;

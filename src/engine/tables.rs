@@ -11,6 +11,8 @@ use parquet::arrow::ArrowWriter;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use tempfile::TempPath;
 
+use super::spare_pages::SparePages;
+
 /// A Parquet file, which is deleted with its last reference if it is temporary.
 #[derive(Clone, Debug)]
 pub struct TableFile {
@@ -85,11 +87,18 @@ pub struct TableWriter<'a> {
     room: &'a AtomicUsize,
     /// By table, column and value, the longest array so far of that one value.
     constants: BTreeMap<String, BTreeMap<(usize, u128), ArrayRef>>,
+    pub spare: SparePages,
 }
 
 impl<'a> TableWriter<'a> {
     pub fn new(room: &'a AtomicUsize) -> Self {
-        Self { tables: Tables::default(), spilling: BTreeMap::new(), room, constants: BTreeMap::new() }
+        Self {
+            tables: Tables::default(),
+            spilling: BTreeMap::new(),
+            room,
+            constants: BTreeMap::new(),
+            spare: SparePages::default(),
+        }
     }
 
     pub fn push(&mut self, name: &str, batch: RecordBatch) -> anyhow::Result<()> {
@@ -119,10 +128,10 @@ impl<'a> TableWriter<'a> {
     fn share_constants(&mut self, table: &str, batch: RecordBatch) -> anyhow::Result<RecordBatch> {
         let known = self.constants.entry(table.to_owned()).or_default();
         let shared = batch.columns().iter().enumerate().map(|(column, array)| {
-            let Some(value) = constant(array) else { return array.clone() };
+            let Some(value) = constant(array) else { return self.spare.rehouse(array) };
             // A column that is constant only within each batch, such as a busy client's name, has too many values to keep.
             if known.len() >= MOST_CONSTANTS && !known.contains_key(&(column, value)) {
-                return array.clone();
+                return self.spare.rehouse(array);
             }
             let longest = known.entry((column, value)).or_insert_with(|| array.clone());
             if longest.len() < array.len() {

@@ -3,28 +3,33 @@
 use std::ops::Range;
 use std::sync::atomic::AtomicUsize;
 
+use bytes::BytesMut;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::arrange::Arranged;
 use super::catalog::row_columns;
 use super::chains::{Carry, Chains, ClientState, Linked};
+use super::client_rollup::{ClientCounts, ClientRollups};
 use super::columns::{Row, Rows};
 use super::derive::{ALWAYS, Plan, Repeats, shares_of};
 use super::metrics;
-use super::rollup::{ClientCounts, DIMENSIONS, Rollups};
+use super::piece::Scratch;
+use super::rollup::{DIMENSIONS, Rollups};
 use super::tables::{TableWriter, Tables};
 use crate::ingest::names::Names;
+use crate::ingest::packing::PAGE_BYTES;
 use crate::ingest::telemetry::Increase;
 use crate::request::{MILLISECOND, Micros, Request, Traits, WaitSignal};
 
 const PIECE_ROWS: usize = 1024;
-const BATCH_ROWS: usize = 4096;
+/// So that a column of strings fills a spare page.
+const BATCH_ROWS: usize = PAGE_BYTES / size_of::<u128>();
 /// Where rows are held. Retries are kept apart from first attempts: a rule can then pass over whole batches, and half the columns are null.
 const HELD: [&str; 4] = ["requests", "client_events", "attempts", "attempts"];
 const REQUESTS: usize = 0;
 const EVENTS: usize = 1;
+/// Retries come next.
 const FIRST_ATTEMPTS: usize = 2;
-const RETRIES: usize = 3;
 
 /// Rows that wait until there are enough for a batch.
 #[derive(Default)]
@@ -49,7 +54,9 @@ pub struct Worker<'a> {
     carry: &'a Carry,
     is_linking: bool,
     chains: Chains,
+    scratch: Scratch,
     rollups: Rollups,
+    client_rollups: ClientRollups,
     held: [Held; HELD.len()],
     output: TableWriter<'a>,
     repeats: Repeats,
@@ -63,7 +70,9 @@ impl<'a> Worker<'a> {
             carry,
             is_linking: plan.needs_links(),
             chains: Chains::default(),
+            scratch: Scratch::default(),
             rollups: Rollups::default(),
+            client_rollups: ClientRollups::default(),
             held: HELD.map(|table| Held { is_wanted: plan.needs.table(table), ..Held::default() }),
             output: TableWriter::new(room),
             repeats: Repeats::default(),
@@ -80,18 +89,23 @@ impl<'a> Worker<'a> {
             if self.is_linking {
                 self.link(arranged, run);
             }
-            self.count(arranged, run)?;
-            self.write_rows(&arranged.bytes, BATCH_ROWS)?;
+            self.select(arranged, run)?;
+            self.hold(arranged)?;
+            if self.is_linking {
+                self.count(arranged);
+                self.write_clients(BATCH_ROWS)?;
+            }
         }
-        // A row's own strings are in the shard's bytes, which the next shard replaces.
+        // A row's own strings are in the shard's pages.
         if self.plan.needs_text() || !self.held[EVENTS].requests.is_empty() {
-            self.write_rows(&arranged.bytes, 1)?;
+            (0..HELD.len()).try_for_each(|table| self.write_rows(table, &arranged.pages))?;
         }
-        self.write_clients(BATCH_ROWS)
+        arranged.pages.drain(..).for_each(|page| self.output.spare.add(page));
+        Ok(())
     }
 
     fn link(&mut self, piece: &Arranged, run: &Range<Micros>) {
-        self.chains.links.clear();
+        self.chains.begin(&piece.requests);
         let (is_first, is_last) = (run.start == ALWAYS.start, run.end == ALWAYS.end);
         for client in &piece.clients {
             let key = || {
@@ -108,57 +122,80 @@ impl<'a> Worker<'a> {
         }
     }
 
-    /// Counts the requests that are to be shown, and holds those that become rows.
-    fn count(&mut self, piece: &Arranged, run: &Range<Micros>) -> anyhow::Result<()> {
-        let (names, plan) = (self.names, self.plan);
-        let shown = run.start.max(plan.window.start)..run.end.min(plan.window.end);
-        let mut rows: Vec<Row<'_>> = piece.requests.iter().map(|request| Row { request, linked: None }).collect();
-        self.chains.links.iter().for_each(|linked| rows[linked.link.index as usize].linked = Some(linked));
-        let passes = plan
-            .filter
-            .as_ref()
-            .map(|filter| filter.passes(&Rows { rows: &rows, names, bytes: &piece.bytes }))
-            .transpose()?;
-        for client in &piece.clients {
-            let is_event = rows[client.start].request.traits.has(Traits::CLIENT_SIDE);
-            let (own, mut kept) = (if is_event { EVENTS } else { REQUESTS }, client.start);
-            for index in client.clone() {
-                let row = rows[index];
-                if !shown.contains(&row.request.started_at)
-                    || passes.as_ref().is_some_and(|passes| !passes.value(index))
-                {
-                    continue;
-                }
-                if self.held[own].is_wanted {
-                    self.held[own].push(&row);
-                }
-                if !row.request.traits.has(Traits::SECOND_HOP) {
-                    if row.linked.is_some() && self.held[RETRIES].is_wanted {
-                        self.held[if row.after().is_some() { RETRIES } else { FIRST_ATTEMPTS }].push(&row);
-                    }
-                    rows[kept] = row;
-                    kept += 1;
-                }
-            }
-            if self.is_linking {
-                self.rollups.add_client(&rows[client.start..kept], names, is_event == plan.totals_from_events);
-            }
+    /// Leaves only the requests that are to be shown.
+    fn select(&mut self, piece: &mut Arranged, run: &Range<Micros>) -> anyhow::Result<()> {
+        let shown = run.start.max(self.plan.window.start)..run.end.min(self.plan.window.end);
+        let is_shown = |request: &Request| shown.contains(&request.started_at);
+        let mut ends = piece.clients.iter().flat_map(|client| [client.start, client.end - 1]);
+        if !ends.all(|index| is_shown(&piece.requests[index])) {
+            retain(piece, &mut self.chains.links, |_, request| is_shown(request));
+        }
+        if let Some(filter) = self.plan.filter.as_ref().filter(|_| !piece.requests.is_empty()) {
+            let rows: Vec<Row<'_>> = rows(&piece.requests, &self.chains.links).collect();
+            let passes = filter.passes(&Rows { rows: &rows, names: self.names, pages: &piece.pages })?;
+            retain(piece, &mut self.chains.links, |index, _| passes.value(index));
         }
         Ok(())
     }
 
-    fn write_rows(&mut self, bytes: &[u8], fewest: usize) -> anyhow::Result<()> {
-        for (table, Held { requests, links, .. }) in
-            HELD.into_iter().zip(&mut self.held).filter(|(_, held)| held.requests.len() >= fewest)
-        {
-            let columns = row_columns(table, &self.plan.needs);
-            for requests in requests.chunks(2 * BATCH_ROWS) {
-                let rows: Vec<Row<'_>> = requests
-                    .iter()
-                    .map(|(request, link)| Row { request, linked: link.map(|link| &links[link as usize]) })
-                    .collect();
-                self.output.push(table, Rows { rows: &rows, names: self.names, bytes }.batch(&columns)?)?;
+    /// Keeps the requests that become rows, and then drops second hops, which count nowhere else.
+    #[inline(never)]
+    fn hold(&mut self, piece: &mut Arranged) -> anyhow::Result<()> {
+        let mut links = std::mem::take(&mut self.chains.links);
+        let has_events = || piece.clients.iter().any(|client| is_event(&piece.requests[client.start]));
+        if self.held[REQUESTS].is_wanted || (self.held[EVENTS].is_wanted && has_events()) {
+            for row in rows(&piece.requests, &links) {
+                self.hold_row(if is_event(row.request) { EVENTS } else { REQUESTS }, &row, &piece.pages)?;
             }
+        }
+        let is_second_hop = |request: &Request| request.traits.has(Traits::SECOND_HOP);
+        if piece.has_ids && piece.requests.iter().any(is_second_hop) {
+            retain(piece, &mut links, |_, request| !is_second_hop(request));
+        }
+        for linked in &links {
+            let row = Row { request: &piece.requests[linked.link.index as usize], linked: Some(linked) };
+            self.hold_row(FIRST_ATTEMPTS + usize::from(row.after().is_some()), &row, &piece.pages)?;
+        }
+        self.chains.links = links;
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn hold_row(&mut self, table: usize, row: &Row<'_>, pages: &[BytesMut]) -> anyhow::Result<()> {
+        let held = &mut self.held[table];
+        if held.is_wanted {
+            held.push(row);
+        }
+        if held.requests.len() == BATCH_ROWS { self.write_rows(table, pages) } else { Ok(()) }
+    }
+
+    #[inline(never)]
+    fn count(&mut self, arranged: &Arranged) {
+        let (is_of_events, mut links) =
+            (|client: &Range<usize>| is_event(&arranged.requests[client.start]), &self.chains.links[..]);
+        for clients in arranged.clients.chunk_by(|one, other| is_of_events(one) == is_of_events(other)) {
+            let (start, end, own);
+            (start, end) = (clients[0].start, clients[clients.len() - 1].end);
+            (own, links) = links.split_at(links.partition_point(|linked| (linked.link.index as usize) < end));
+            let piece = self.scratch.piece(&arranged.requests, start..end, own, self.names);
+            let in_totals = is_of_events(&clients[0]) == self.plan.totals_from_events;
+            self.rollups.add(&piece, self.names, in_totals);
+            if in_totals {
+                self.client_rollups.add(&piece, clients.iter().map(|client| client.start - start..client.end - start));
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn write_rows(&mut self, table: usize, pages: &[BytesMut]) -> anyhow::Result<()> {
+        let Held { requests, links, .. } = &mut self.held[table];
+        if !requests.is_empty() {
+            let rows: Vec<Row<'_>> = requests
+                .iter()
+                .map(|(request, link)| Row { request, linked: link.map(|link| &links[link as usize]) })
+                .collect();
+            let columns = row_columns(HELD[table], &self.plan.needs);
+            self.output.push(HELD[table], Rows { rows: &rows, names: self.names, pages }.batch(&columns)?)?;
             requests.clear();
             links.clear();
         }
@@ -166,15 +203,13 @@ impl<'a> Worker<'a> {
     }
 
     fn write_clients(&mut self, fewest: usize) -> anyhow::Result<()> {
-        for (table, rows) in
-            [("client_load", &mut self.rollups.client_windows), ("client_totals", &mut self.rollups.client_totals)]
-        {
-            if rows.len() >= fewest {
-                if self.plan.needs.table(table) {
-                    self.output.push(table, ClientCounts::batch(rows, table, self.names, &self.plan.needs)?)?;
-                }
-                rows.clear();
+        let ClientRollups { windows, totals } = &mut self.client_rollups;
+        for (table, rows) in [("client_load", windows), ("client_totals", totals)] {
+            let ready = rows.len() - rows.len() % fewest;
+            for rows in rows[..ready].chunks(BATCH_ROWS).filter(|_| self.plan.needs.table(table)) {
+                self.output.push(table, ClientCounts::batch(rows, table, self.names, &self.plan.needs)?)?;
             }
+            rows.drain(..ready);
         }
         Ok(())
     }
@@ -188,16 +223,51 @@ impl<'a> Worker<'a> {
     }
 
     pub fn finish(mut self) -> anyhow::Result<(Tables, Repeats)> {
-        self.write_rows(&[], 1)?;
+        (0..HELD.len()).try_for_each(|table| self.write_rows(table, &[]))?;
         self.write_clients(1)?;
         for (index, dimension) in
             DIMENSIONS.iter().enumerate().filter(|(_, dimension)| self.plan.needs.table(dimension.name))
         {
-            self.output
-                .push(&shares_of(dimension.name), self.rollups.take_share(index, self.names, &self.plan.needs)?)?;
+            self.output.push(&shares_of(dimension.name), self.rollups.share(index, self.names, &self.plan.needs)?)?;
         }
         Ok((self.output.finish()?, self.repeats))
     }
+}
+
+fn is_event(request: &Request) -> bool {
+    request.traits.has(Traits::CLIENT_SIDE)
+}
+
+fn rows<'a>(requests: &'a [Request], links: &'a [Linked]) -> impl Iterator<Item = Row<'a>> {
+    let mut links = links.iter().peekable();
+    (0..)
+        .zip(requests)
+        .map(move |(index, request)| Row { request, linked: links.next_if(|linked| linked.link.index == index) })
+}
+
+/// Drops the requests that fail `test`, with their links, and any client that has none left.
+fn retain(piece: &mut Arranged, links: &mut Vec<Linked>, test: impl Fn(usize, &Request) -> bool) {
+    let (mut kept, mut next_link, mut kept_links) = (0, 0, 0);
+    piece.clients.retain_mut(|client| {
+        let start = kept;
+        for index in client.clone() {
+            let is_linked = links.get(next_link).is_some_and(|linked| linked.link.index as usize == index);
+            if test(index, &piece.requests[index]) {
+                if is_linked {
+                    links[kept_links] = links[next_link];
+                    links[kept_links].link.index = kept as u32;
+                    kept_links += 1;
+                }
+                piece.requests[kept] = piece.requests[index];
+                kept += 1;
+            }
+            next_link += usize::from(is_linked);
+        }
+        *client = start..kept;
+        start < kept
+    });
+    piece.requests.truncate(kept);
+    links.truncate(kept_links);
 }
 
 /// Gives the configured wait to refusals that show none.

@@ -8,6 +8,7 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::callers::{CallerIndex, CallerRef};
 use super::identity::{ANONYMOUS, ClientKey, Identity};
+use super::packing::{ENDPOINT_BITS, SOURCE_BITS};
 use super::shards::{SHARDS, shard_of};
 use crate::request::Traits;
 
@@ -63,14 +64,26 @@ pub struct Endpoint {
 pub struct Names {
     pub strings: StringViewArray,
     pub callers: Vec<Caller>,
-    /// For each caller, its client's number within its shard. A client's own telemetry counts as another client.
-    pub slots: Vec<u32>,
+    /// For each caller, its client's slot above its shard. A client's own telemetry counts as another client.
+    clients: Vec<u32>,
     pub endpoints: Vec<Endpoint>,
     pub error_codes: Vec<Name>,
     pub sources: Vec<Name>,
 }
 
 impl Names {
+    /// Tells a caller's client from every other, and is never 0.
+    #[inline(always)]
+    pub fn client_number(&self, caller: u32) -> u32 {
+        self.clients[caller as usize] + 1
+    }
+
+    /// Numbers the clients of one shard from 0.
+    #[inline(always)]
+    pub fn slot(&self, caller: u32) -> u32 {
+        self.clients[caller as usize] / SHARDS as u32
+    }
+
     pub fn get(&self, name: Name) -> &str {
         self.strings.value(name as usize)
     }
@@ -168,7 +181,8 @@ impl NamesBuilder {
             {
                 return index;
             }
-            parts = [OTHER, if known(host).is_some() { host } else { OTHER }, OTHER];
+            let has_room = self.endpoints.len() + 1 < 1 << ENDPOINT_BITS;
+            parts = [OTHER, if has_room && known(host).is_some() { host } else { OTHER }, OTHER];
         }
         let [method, host, route] = parts.map(|text| self.name(Some(text)));
         *self.endpoint_index.entry([method, host, route]).or_insert_with(|| {
@@ -190,29 +204,29 @@ impl NamesBuilder {
     pub fn source(&mut self, source: &str) -> u32 {
         let name = self.name(Some(source));
         self.sources.push(name);
-        self.sources.len() as u32 - 1
+        (self.sources.len() as u32).min(1 << SOURCE_BITS) - 1
     }
 
     pub fn finish(mut self) -> Names {
-        let slots = self.number_clients();
+        let clients = self.number_clients();
         let Self { callers, endpoints, error_codes, sources, .. } = self;
-        Names { strings: self.strings.finish(), callers, slots, endpoints, error_codes, sources }
+        Names { strings: self.strings.finish(), callers, clients, endpoints, error_codes, sources }
     }
 
     fn number_clients(&self) -> Vec<u32> {
-        let mut slots = vec![0; self.clients.len()];
-        let mut shards: Vec<Vec<_>> = (0..SHARDS).map(|_| Vec::new()).collect();
-        for (run, &shard) in slots.chunks_mut(RUN).zip(self.clients.chunks(RUN)).zip(&self.shard_of_run) {
-            shards[usize::from(shard)].push(run);
+        let mut numbers = vec![0; self.clients.len()];
+        let mut shards: Vec<(u32, Vec<_>)> = (0..SHARDS as u32).map(|shard| (shard, Vec::new())).collect();
+        for (run, &shard) in numbers.chunks_mut(RUN).zip(self.clients.chunks(RUN)).zip(&self.shard_of_run) {
+            shards[usize::from(shard)].1.push(run);
         }
-        shards.retain(|runs| !runs.is_empty());
-        shards.into_par_iter().with_min_len(SHARDS / 8).for_each_init(ByHash::default, |numbers, runs| {
-            numbers.clear();
-            for (slot, &client) in runs.into_iter().flat_map(|(slots, clients)| slots.iter_mut().zip(clients)) {
-                let next = numbers.len() as u32;
-                *slot = *numbers.entry(client).or_insert(next);
+        shards.retain(|(_, runs)| !runs.is_empty());
+        shards.into_par_iter().with_min_len(SHARDS / 8).for_each_init(ByHash::default, |known, (shard, runs)| {
+            known.clear();
+            for (number, &client) in runs.into_iter().flat_map(|(numbers, clients)| numbers.iter_mut().zip(clients)) {
+                let next = known.len() as u32 * SHARDS as u32 + shard;
+                *number = *known.entry(client).or_insert(next);
             }
         });
-        slots
+        numbers
     }
 }

@@ -1,31 +1,43 @@
-//! A request packed into a page: 40 bytes, and more only for what the line had beyond the usual.
+//! A request packed into a page: 32 bytes, and more only for what the line had beyond the usual.
 
 use bytemuck::{Contiguous, Pod, Zeroable};
+use bytes::BytesMut;
 
-use crate::request::{Micros, NO_WAIT, Outcome, Request, Traits, WaitSignal};
+use crate::request::{Micros, Outcome, Request, Traits, WaitSignal};
 
-const HAS_EXTRA: u16 = 1 << 13;
-const HAS_TEXT: u16 = 1 << 14;
-const STATUS_BITS: u16 = 10;
-const TRAIT_BITS: u16 = 12;
+pub const ENDPOINT_BITS: u32 = 17;
+pub const SOURCE_BITS: u32 = 26;
+const STATUS_BITS: u32 = 10;
+const TRAIT_BITS: u32 = 11;
+const OUTCOME_BITS: u32 = 3;
+const SIGNAL_BITS: u32 = 4;
+
+/// What follows the core, in this order.
+const HAS_DURATION: i64 = 1;
+const HAS_EXTRA: i64 = 2;
+const HAS_TEXT: i64 = 4;
+const FLAG_BITS: u32 = 3;
+const BELOW_START: u32 = FLAG_BITS + OUTCOME_BITS + SIGNAL_BITS;
+
+/// A place among pages is a page's number above this many bits of offset.
+const OFFSET_BITS: u32 = 16;
+/// No request begins past this in its page.
+pub const PAGE_BYTES: usize = 1 << OFFSET_BITS;
+pub const MOST_PAGES: usize = 1 << (32 - OFFSET_BITS);
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Core {
-    pub started_at: Micros,
+    /// From the top: the start, the wait signal, the outcome and the flags.
+    head: i64,
     fingerprint: u64,
-    duration_low: u32,
+    /// From the top: the source, the endpoint, the traits and the status.
+    facts: u64,
     pub caller: u32,
-    endpoint: u32,
-    source: u32,
     line: u32,
-    /// The status, the outcome and what follows the core.
-    response: u16,
-    /// The traits and the wait signal.
-    traits: u16,
 }
 
-#[derive(Clone, Copy, Pod, Zeroable, PartialEq)]
+#[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, packed)]
 struct Extra {
     operation_id: u64,
@@ -39,67 +51,50 @@ struct Extra {
     upstream_retries: u8,
 }
 
-const NO_EXTRA: Extra = Extra {
-    operation_id: 0,
-    request_id: 0,
-    length: 0,
-    wait_ms: NO_WAIT,
-    reset_ms: NO_WAIT,
-    error_code: 0,
-    stated_attempt: 0,
-    duration_high: 0,
-    upstream_retries: 0,
-};
-
 /// The most bytes that a request takes, apart from its text.
-pub const MAX_PACKED: usize = size_of::<Core>() + size_of::<Extra>() + size_of::<u32>();
+pub const MAX_PACKED: usize = size_of::<Core>() + size_of::<Extra>() + 2 * size_of::<u32>();
+
+/// Whether the request has more than its core and a duration can hold.
+#[inline(always)]
+fn has_extra(request: &Request) -> bool {
+    let wide = request.operation_id | request.request_id | ((request.ended_at - request.started_at) >> 32) as u64;
+    let small = request.error_code | request.stated_attempt | u16::from(request.upstream_retries);
+    wide | u64::from(request.length | !(request.wait_ms & request.reset_ms) | u32::from(small)) != 0
+}
 
 #[inline(always)]
-pub fn pack(request: &Request, text: &[u8], page: &mut bytes::BytesMut) {
-    let duration = request.ended_at - request.started_at;
-    let &Request {
-        operation_id,
-        request_id,
-        length,
-        wait_ms,
-        reset_ms,
-        error_code,
-        stated_attempt,
-        upstream_retries,
-        ..
-    } = request;
-    let duration_high = (duration >> 32) as u16;
-    let has_extra = operation_id | request_id != 0
-        || length | !wait_ms | !reset_ms != 0
-        || error_code | stated_attempt | duration_high | u16::from(upstream_retries) != 0;
-    let follows = (HAS_EXTRA * u16::from(has_extra)) | (HAS_TEXT * u16::from(!text.is_empty()));
+pub fn pack(request: &Request, text: &[u8], page: &mut BytesMut) {
+    let (duration, has_extra) = (request.ended_at - request.started_at, has_extra(request));
+    let flags = (HAS_DURATION * i64::from(duration != 0))
+        | (HAS_EXTRA * i64::from(has_extra))
+        | (HAS_TEXT * i64::from(!text.is_empty()));
+    let response = (request.wait_signal as i64) << OUTCOME_BITS | request.outcome as i64;
+    let place = u64::from(request.source) << ENDPOINT_BITS | u64::from(request.endpoint);
     page.extend_from_slice(bytemuck::bytes_of(&Core {
-        started_at: request.started_at,
+        head: request.started_at << BELOW_START | response << FLAG_BITS | flags,
         fingerprint: request.fingerprint,
-        duration_low: duration as u32,
+        facts: (place << TRAIT_BITS | u64::from(request.traits.0)) << STATUS_BITS | u64::from(request.status),
         caller: request.caller,
-        endpoint: request.endpoint,
-        source: request.source,
         line: request.line,
-        response: request.status | (request.outcome as u16) << STATUS_BITS | follows,
-        traits: request.traits.0 | (request.wait_signal as u16) << TRAIT_BITS,
     }));
+    if duration != 0 {
+        page.extend_from_slice(&(duration as u32).to_ne_bytes());
+    }
     if has_extra {
-        let extra = Extra {
-            operation_id,
-            request_id,
-            length,
-            wait_ms,
-            reset_ms,
-            error_code,
-            stated_attempt,
-            duration_high,
-            upstream_retries,
-        };
-        page.extend_from_slice(bytemuck::bytes_of(&extra));
+        page.extend_from_slice(bytemuck::bytes_of(&Extra {
+            operation_id: request.operation_id,
+            request_id: request.request_id,
+            length: request.length,
+            wait_ms: request.wait_ms,
+            reset_ms: request.reset_ms,
+            error_code: request.error_code,
+            stated_attempt: request.stated_attempt,
+            duration_high: (duration >> 32) as u16,
+            upstream_retries: request.upstream_retries,
+        }));
     }
     if !text.is_empty() {
-        page.extend_from_slice(&(text.len() as u32).to_le_bytes());
+        page.extend_from_slice(&(text.len() as u32).to_ne_bytes());
         page.extend_from_slice(text);
     }
 }
@@ -111,8 +106,23 @@ fn read<T: Pod>(bytes: &[u8], at: usize) -> T {
 
 impl Core {
     #[inline(always)]
+    pub fn started_at(&self) -> Micros {
+        self.head >> BELOW_START
+    }
+
+    #[inline(always)]
+    fn has(&self, flag: i64) -> bool {
+        self.head & flag != 0
+    }
+
+    #[inline(always)]
+    fn extra_offset(&self) -> usize {
+        size_of::<Self>() + size_of::<u32>() * usize::from(self.has(HAS_DURATION))
+    }
+
+    #[inline(always)]
     fn text_offset(&self) -> usize {
-        size_of::<Self>() + if self.response & HAS_EXTRA == 0 { 0 } else { size_of::<Extra>() }
+        self.extra_offset() + size_of::<Extra>() * usize::from(self.has(HAS_EXTRA))
     }
 }
 
@@ -123,44 +133,113 @@ pub fn records(bytes: &[u8]) -> impl Iterator<Item = (Core, std::ops::Range<usiz
     std::iter::from_fn(move || {
         let (start, core) = (at, (at < bytes.len()).then(|| read::<Core>(bytes, at))?);
         at += core.text_offset();
-        if core.response & HAS_TEXT != 0 {
+        if core.has(HAS_TEXT) {
             at += size_of::<u32>() + read::<u32>(bytes, at) as usize;
         }
         Some((core, start..at))
     })
 }
 
-/// The request packed at `at`. Its `text` is a position in `bytes` for [`texts`], or 0 for none.
 #[inline(always)]
-pub fn unpack(bytes: &[u8], at: usize) -> Request {
+pub fn place(page: usize, offset: usize) -> u32 {
+    (page << OFFSET_BITS | offset) as u32
+}
+
+/// A place's page, and its offset there.
+#[inline(always)]
+pub fn locate(pages: &[BytesMut], place: u32) -> (&[u8], usize) {
+    (&pages[place as usize >> OFFSET_BITS], place as usize % PAGE_BYTES)
+}
+
+#[inline(always)]
+fn take(bits: &mut u64, count: u32) -> u64 {
+    std::mem::replace(bits, *bits >> count) & ((1 << count) - 1)
+}
+
+/// Overwrites `request` with the one at `place`.
+#[inline(always)]
+pub fn unpack(pages: &[BytesMut], place: u32, request: &mut Request) {
+    let (bytes, at) = locate(pages, place);
     let core: Core = read(bytes, at);
-    let extra = if core.response & HAS_EXTRA == 0 { NO_EXTRA } else { read(bytes, at + size_of::<Core>()) };
-    Request {
-        started_at: core.started_at,
-        ended_at: core.started_at + (Micros::from(extra.duration_high) << 32 | Micros::from(core.duration_low)),
+    let (mut response, mut facts) = (core.head as u64 >> FLAG_BITS, core.facts);
+    let duration: u32 = if core.has(HAS_DURATION) { read(bytes, at + size_of::<Core>()) } else { 0 };
+    *request = Request {
+        started_at: core.started_at(),
+        ended_at: core.started_at() + Micros::from(duration),
         fingerprint: core.fingerprint,
-        operation_id: extra.operation_id,
-        request_id: extra.request_id,
-        length: extra.length,
-        wait_ms: extra.wait_ms,
-        reset_ms: extra.reset_ms,
         caller: core.caller,
-        endpoint: core.endpoint,
-        source: core.source,
         line: core.line,
-        text: if core.response & HAS_TEXT == 0 { 0 } else { (at + core.text_offset()) as u32 },
-        status: core.response & ((1 << STATUS_BITS) - 1),
-        error_code: extra.error_code,
-        stated_attempt: extra.stated_attempt,
-        upstream_retries: extra.upstream_retries,
-        outcome: Outcome::from_integer((core.response >> STATUS_BITS & 7) as u8).unwrap_or_default(),
-        wait_signal: WaitSignal::from_integer((core.traits >> TRAIT_BITS) as u8).unwrap_or_default(),
-        traits: Traits(core.traits & ((1 << TRAIT_BITS) - 1)),
+        place,
+        outcome: Outcome::from_integer(take(&mut response, OUTCOME_BITS) as u8).unwrap_or_default(),
+        wait_signal: WaitSignal::from_integer(take(&mut response, SIGNAL_BITS) as u8).unwrap_or_default(),
+        status: take(&mut facts, STATUS_BITS) as u16,
+        traits: Traits(take(&mut facts, TRAIT_BITS) as u16),
+        endpoint: take(&mut facts, ENDPOINT_BITS) as u32,
+        source: facts as u32,
+        ..Request::BLANK
+    };
+    if core.has(HAS_EXTRA) {
+        let extra: Extra = read(bytes, at + core.extra_offset());
+        request.ended_at += Micros::from(extra.duration_high) << 32;
+        (request.operation_id, request.request_id, request.length) =
+            (extra.operation_id, extra.request_id, extra.length);
+        (request.wait_ms, request.reset_ms, request.error_code) = (extra.wait_ms, extra.reset_ms, extra.error_code);
+        (request.stated_attempt, request.upstream_retries) = (extra.stated_attempt, extra.upstream_retries);
     }
 }
 
-/// All of a request's own strings, still joined.
-pub fn texts<'a>(bytes: &'a [u8], request: &Request) -> &'a [u8] {
-    let at = request.text as usize;
-    if at == 0 { &[] } else { &bytes[at + size_of::<u32>()..][..read::<u32>(bytes, at) as usize] }
+/// All of a request's own strings, still joined. There are none once its pages are gone.
+pub fn texts<'a>(pages: &'a [BytesMut], request: &Request) -> &'a [u8] {
+    if pages.is_empty() {
+        return &[];
+    }
+    let (bytes, at) = locate(pages, request.place);
+    let core: Core = read(bytes, at);
+    let at = at + core.text_offset();
+    if core.has(HAS_TEXT) { &bytes[at + size_of::<u32>()..][..read::<u32>(bytes, at) as usize] } else { &[] }
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::{Rng, SeedableRng};
+
+    use super::*;
+    use crate::request::NO_WAIT;
+
+    #[test]
+    fn what_is_packed_is_unpacked() {
+        let mut random = rand::rngs::StdRng::seed_from_u64(1);
+        for _ in 0..2000 {
+            let mut bits =
+                |count: u32| if random.random_bool(0.6) { 0 } else { random.random::<u64>() >> (64 - count) };
+            let started_at = bits(52) as i64 - bits(47) as i64;
+            let request = Request {
+                started_at,
+                ended_at: started_at + (bits(47) | bits(20)) as i64,
+                fingerprint: bits(64),
+                operation_id: bits(64) & bits(64),
+                request_id: bits(64) & bits(64),
+                length: (bits(32) & bits(32)) as u32,
+                wait_ms: NO_WAIT - (bits(32) & bits(32)) as u32,
+                reset_ms: NO_WAIT - (bits(32) & bits(32)) as u32,
+                caller: bits(32) as u32,
+                endpoint: bits(ENDPOINT_BITS) as u32,
+                source: bits(SOURCE_BITS) as u32,
+                line: bits(32) as u32,
+                place: 0,
+                status: bits(STATUS_BITS) as u16,
+                error_code: (bits(16) & bits(16)) as u16,
+                stated_attempt: (bits(16) & bits(16)) as u16,
+                upstream_retries: (bits(8) & bits(8)) as u8,
+                outcome: Outcome::from_integer(bits(8) as u8 % (Outcome::MAX_VALUE + 1)).unwrap(),
+                wait_signal: WaitSignal::from_integer(bits(8) as u8 % (WaitSignal::MAX_VALUE + 1)).unwrap(),
+                traits: Traits(bits(16) as u16 % (2 * Traits::ANONYMOUS.0)),
+            };
+            let (text, mut pages, mut unpacked) = (vec![7; bits(5) as usize], [BytesMut::new()], Request::BLANK);
+            pack(&request, &text, &mut pages[0]);
+            unpack(&pages, 0, &mut unpacked);
+            assert_eq!((unpacked, texts(&pages, &unpacked)), (request, &text[..]));
+            assert_eq!(records(&pages[0]).map(|(_, bounds)| bounds.len()).collect::<Vec<_>>(), [pages[0].len()]);
+        }
+    }
 }

@@ -12,7 +12,6 @@ use xxhash_rust::xxh3::xxh3_64;
 
 /// Enough that a shard of ten million lines fits in the processor's cache.
 pub const SHARDS: usize = 256;
-pub const PAGE_BYTES: usize = 32 << 10;
 
 /// Stored datasets are split by this, so it must never change.
 pub fn shard_of(client: &str) -> u8 {
@@ -80,22 +79,21 @@ impl Shards {
         std::mem::take(&mut self.pages[shard].lock())
     }
 
-    /// Appends the page's bytes to `out`.
-    pub fn read(&self, page: &Page, out: &mut Vec<u8>) -> io::Result<()> {
+    pub fn copy(&self, page: &Page) -> io::Result<BytesMut> {
         match *page {
-            Page::Resident(ref bytes) => out.extend_from_slice(bytes),
+            Page::Resident(ref bytes) => Ok(bytes.clone()),
             Page::Spilled { offset, length } => {
-                let start = out.len();
-                out.resize(start + length, 0);
-                self.spill.get().ok_or(io::ErrorKind::NotFound)?.read_exact_at(&mut out[start..], offset)?;
+                let mut bytes = BytesMut::zeroed(length);
+                self.spill.get().ok_or(io::ErrorKind::NotFound)?.read_exact_at(&mut bytes, offset)?;
+                Ok(bytes)
             }
         }
-        Ok(())
     }
 
-    pub fn release(&self, page: Page) {
-        if let Page::Resident(bytes) = page {
-            self.resident.fetch_sub(bytes.capacity(), Relaxed);
-        }
+    /// The page's bytes, which no longer count against the budget.
+    pub fn open(&self, page: Page) -> io::Result<BytesMut> {
+        let Page::Resident(bytes) = page else { return self.copy(&page) };
+        self.resident.fetch_sub(bytes.capacity(), Relaxed);
+        Ok(bytes)
     }
 }

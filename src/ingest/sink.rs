@@ -10,7 +10,8 @@ use super::cache::{Cache, prefetch};
 use super::callers::{CallerIndex, CallerRef};
 use super::identity::Identity;
 use super::names::{Names, NamesBuilder};
-use super::shards::{PAGE_BYTES, SHARDS, Shards};
+use super::packing::PAGE_BYTES;
+use super::shards::{SHARDS, Shards};
 use super::tally::{Example, MAX_EXAMPLES, Skip, Tally};
 use super::telemetry::{Parsed, Sample};
 use super::{Options, outcome, packing, redact, url};
@@ -76,14 +77,13 @@ impl<'a> Collector<'a> {
     }
 }
 
-const NEIGHBOURS: usize = 16;
+/// A short log should touch little memory.
+const FIRST_PAGE_BYTES: usize = PAGE_BYTES / 64;
 
 pub struct Sink<'a> {
     pub collector: &'a Collector<'a>,
     pub tally: Tally,
     pages: Box<[BytesMut; SHARDS]>,
-    /// For each group of shards, what is left of its slab and how large that was.
-    slabs: [(BytesMut, usize); SHARDS / NEIGHBOURS],
     pub callers: CallerIndex,
     /// By `url::route_hash` and by `url::plain_route_hash`.
     endpoints: Cache<u32>,
@@ -134,7 +134,6 @@ impl<'a> Sink<'a> {
             collector,
             tally: Tally::default(),
             pages: Box::new(std::array::from_fn(|_| BytesMut::new())),
-            slabs: Default::default(),
             callers: collector.names.lock().caller_index.clone(),
             plain_endpoints: Cache::default(),
             endpoints: Cache::default(),
@@ -226,7 +225,7 @@ impl<'a> Sink<'a> {
         self.tally.requests += 1 - is_event;
         let shard = caller.shard();
         if self.pages[shard].capacity() - self.pages[shard].len() < packing::MAX_PACKED + text.len() {
-            self.make_room(shard);
+            self.make_room(shard, packing::MAX_PACKED + text.len());
         }
         let page = &mut self.pages[shard];
         packing::pack(&request, text, page);
@@ -235,21 +234,16 @@ impl<'a> Sink<'a> {
     }
 
     #[cold]
-    fn make_room(&mut self, shard: usize) {
-        self.seal(shard);
+    fn make_room(&mut self, shard: usize, needed: usize) {
+        let size = (8 * self.pages[shard].capacity()).clamp(FIRST_PAGE_BYTES, PAGE_BYTES).max(needed);
+        if self.pages[shard].len() + needed > size.min(PAGE_BYTES) {
+            self.seal(shard);
+        }
         // A page that was spilled can be filled again.
-        if self.pages[shard].capacity() >= PAGE_BYTES {
-            return;
+        if self.pages[shard].capacity() != size {
+            let small = std::mem::replace(&mut self.pages[shard], BytesMut::with_capacity(size));
+            self.pages[shard].extend_from_slice(&small);
         }
-        // Neighbouring shards are linked at about the same time. Their pages share a slab, which then goes free whole for the tables to use.
-        let (slab, size) = &mut self.slabs[shard / NEIGHBOURS];
-        if slab.capacity() == 0 {
-            // The first slabs are small, so that a short log touches little memory.
-            *size = (*size * 8).clamp(PAGE_BYTES / 2, 2 * NEIGHBOURS * PAGE_BYTES);
-            *slab = BytesMut::with_capacity(*size);
-        }
-        let rest = slab.split_off((*size / (2 * NEIGHBOURS)).min(slab.capacity()));
-        self.pages[shard] = std::mem::replace(slab, rest);
     }
 
     fn seal(&mut self, shard: usize) {

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::notable::keep_rows;
 use super::pair::{GRACE, Pair, Pairs, gap, shortest_wait};
 use super::{After, Link, OpenChains, Weight};
 use crate::request::{MILLISECOND, Micros, Request, SECOND, Traits, WaitSignal};
@@ -132,6 +133,7 @@ pub struct Chains {
     slots: Vec<u32>,
     steps: Vec<Step>,
     continued: Vec<bool>,
+    is_listed: Vec<bool>,
 }
 
 impl Chains {
@@ -179,6 +181,14 @@ impl Chains {
             };
             self.set(index, step);
         }
+    }
+
+    /// Adds every row that has a step to a sorted list of rows.
+    pub fn add_placed(&mut self, listed: &mut Vec<u32>) {
+        self.is_listed.clear();
+        self.is_listed.resize(self.slots.len(), false);
+        listed.iter().for_each(|&row| self.is_listed[row as usize] = true);
+        keep_rows(self.slots.len(), listed, |row| self.is_listed[row] | (self.slots[row] != 0));
     }
 
     fn set(&mut self, row: usize, step: Step) {

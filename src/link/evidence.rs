@@ -5,7 +5,7 @@ use crate::request::{Micros, Outcome, WaitSignal};
 /// A request's place in a failure chain. Requests outside every chain get none.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Link {
-    /// The request's index in the window that was linked.
+    /// The request's index in the window's `requests`.
     pub index: u32,
     /// The `identity` of the chain's first attempt.
     pub operation: u64,

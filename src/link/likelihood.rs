@@ -24,6 +24,19 @@ pub fn span(arrivals: &[Micros]) -> Micros {
     arrivals.last().zip(arrivals.first()).map_or(0, |(last, first)| last - first).max(SECOND)
 }
 
+/// How many of the sorted `events` come before `limit`, given that `known` do.
+#[inline(always)]
+fn count_before(events: &[Micros], mut known: usize, limit: Micros) -> usize {
+    // Taking four at a time leaves a branch that is seldom taken, in place of one that cannot be guessed.
+    while let Some(next) = events.get(known..known + 4) {
+        known += next.iter().map(|&event| usize::from(event < limit)).sum::<usize>();
+        if next[3] >= limit {
+            return known;
+        }
+    }
+    known + events[known..].iter().filter(|&&event| event < limit).count()
+}
+
 /// Writes how dense the echoes of `events` are at each arrival, where 1 is an even spread. Both lists are sorted.
 pub fn echo_density(arrivals: &[Micros], events: &[Micros], band: Band, density: &mut Vec<f64>) {
     let width = band.to - band.from;
@@ -33,13 +46,9 @@ pub fn echo_density(arrivals: &[Micros], events: &[Micros], band: Band, density:
     let (mut begun, mut over) = (0, 0);
     density.clear();
     density.extend(arrivals.iter().map(|&arrival| {
-        while begun < events.len() && events[begun] < arrival - band.from {
-            begun += 1;
-        }
-        while over < begun && events[over] < arrival - band.to {
-            over += 1;
-        }
-        (begun - over) as f64 * scale
+        (begun, over) =
+            (count_before(events, begun, arrival - band.from), count_before(events, over, arrival - band.to));
+        f64::from((begun - over) as i32) * scale
     }));
 }
 

@@ -12,6 +12,7 @@ mod delay;
 mod evidence;
 mod fit;
 mod likelihood;
+mod notable;
 mod observed;
 mod open;
 mod pair;
@@ -24,6 +25,7 @@ mod tests;
 use std::ops::Range;
 
 pub use evidence::{After, Link, Weight};
+pub use notable::find_notable;
 pub use open::OpenChains;
 
 use crate::request::{Micros, Request, SECOND};
@@ -38,11 +40,23 @@ pub const SLICE: Micros = 300 * SECOND;
 /// How far the linker sees on either side of a slice.
 pub const CONTEXT: Micros = 60 * SECOND;
 
+/// One client's requests in and around one slice. All indexes are into `requests`.
+pub struct Window<'a> {
+    pub requests: &'a [Request],
+    /// Those that start within [`CONTEXT`] of the slice, sorted by start, end, source and line.
+    pub seen: Range<usize>,
+    /// Those that start inside it.
+    pub own: Range<usize>,
+    /// Those seen that [`find_notable`] finds.
+    pub notable: &'a [u32],
+}
+
 /// Scratch space for linking. Results never depend on earlier calls.
 #[derive(Default)]
 pub struct Linker {
     /// The window behind the open failures that are older than it.
     extended: Vec<Request>,
+    notable: Vec<u32>,
     grouping: Grouping,
     pairs: Pairs,
     sparse: Sparse,
@@ -51,35 +65,29 @@ pub struct Linker {
 }
 
 impl Linker {
-    /// Links one client's requests in one slice.
+    /// Appends a link, in index order, for each of the window's own requests that failed or may be a retry.
     ///
-    /// `window` holds those that start within [`CONTEXT`] of the slice, sorted by start, end, source and line; `own`
-    /// indexes those that start inside it. Appends a link, in index order, for each of these that failed or may be a
-    /// retry. `open` carries what earlier slices left, and is updated for later ones.
-    pub fn link(
-        &mut self,
-        window: &[Request],
-        own: Range<usize>,
-        slice_start: Micros,
-        open: &mut OpenChains,
-        links: &mut Vec<Link>,
-    ) {
-        let Self { extended, grouping, pairs, sparse, crowded, chains } = self;
+    /// `open` carries what earlier slices left, and is updated for later ones.
+    pub fn link(&mut self, window: &Window<'_>, slice_start: Micros, open: &mut OpenChains, links: &mut Vec<Link>) {
+        let Self { extended, notable, grouping, pairs, sparse, crowded, chains } = self;
+        let (first, seen) = (window.seen.start, &window.requests[window.seen.clone()]);
         open.expire(slice_start);
         extended.clear();
         extended.extend(open.requests_before(slice_start - CONTEXT));
         let older = extended.len();
         let rows = if older == 0 {
-            window
+            seen
         } else {
-            extended.extend_from_slice(window);
+            extended.extend_from_slice(seen);
             extended.as_slice()
         };
-        let own = own.start + older..own.end + older;
+        let own = window.own.start - first + older..window.own.end - first + older;
+        notable.clear();
+        notable.extend((0..older as u32).chain(window.notable.iter().map(|row| row - first as u32 + older as u32)));
         let slice_end = slice_start + SLICE;
 
         chains.clear();
-        if open.has_tails() || may_hold_retries(rows) {
+        if open.has_tails() || notable::may_hold_retries(rows, notable) {
             grouping.group(rows, older, open);
             pairs.reset(rows.len());
             for series in grouping.series.iter().filter(|series| series.has_ids || series.has_stated_retries) {
@@ -96,17 +104,18 @@ impl Linker {
                 }
             }
             chains.follow(rows, &own, grouping.order(), pairs, open);
+            chains.add_placed(notable);
         }
 
         open.clear_tails();
-        for (index, row) in rows[..own.end].iter().enumerate() {
-            let found = chains.get(index);
+        for index in notable.iter().map(|&row| row as usize).take_while(|&index| index < own.end) {
+            let (row, found) = (&rows[index], chains.get(index));
             if found.is_none() && !failed(row) && row.operation_id == 0 {
                 continue;
             }
             let step = found.copied().unwrap_or_else(|| chain::Step::first(row));
             if index >= own.start && (row.outcome.draws_retries() || step.weight.high > 0.0) {
-                links.push(step.link((index - older) as u32));
+                links.push(step.link((index - older + first) as u32));
             }
             if (index >= own.start || step.carried) && !chains.is_continued(index) {
                 open.offer_tail(row, step.chain, slice_end);
@@ -114,25 +123,4 @@ impl Linker {
         }
         open.bound();
     }
-}
-
-/// A quick test that spares most windows the grouping. It may say yes needlessly, but never no wrongly.
-fn may_hold_retries(rows: &[Request]) -> bool {
-    const MOST_SCANS: usize = 6;
-    let mut scans = 0;
-    for (index, row) in rows.iter().enumerate() {
-        if row.operation_id != 0 || row.stated_attempt > 1 {
-            return true;
-        }
-        if failed(row) {
-            scans += 1;
-            // The order of equal stamps is not known, so a repeat may stand before its failure.
-            let tied = rows[..index].iter().rev().take_while(|other| other.started_at == row.started_at);
-            let mut others = tied.chain(&rows[index + 1..]);
-            if scans > MOST_SCANS || others.any(|other| other.fingerprint == row.fingerprint) {
-                return true;
-            }
-        }
-    }
-    false
 }

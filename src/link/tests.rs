@@ -49,10 +49,16 @@ fn link_with(linker: &mut Linker, requests: &[Request]) -> Vec<Link> {
     let (mut open, mut links, mut next) = (OpenChains::default(), Vec::new(), 0);
     while let Some(row) = rows.get(next) {
         let start = row.started_at / SLICE * SLICE;
-        let (from, end, done) = (before(start - CONTEXT), before(start + SLICE), links.len());
-        let window = &rows[from..before(start + SLICE + CONTEXT)];
-        linker.link(window, next - from..end - from, start, &mut open, &mut links);
-        links[done..].iter_mut().for_each(|link| link.index += from as u32);
+        let (seen, end, mut notable) =
+            (before(start - CONTEXT)..before(start + SLICE + CONTEXT), before(start + SLICE), Vec::new());
+        find_notable(&rows[..seen.end], &mut notable);
+        notable.retain(|&row| row as usize >= seen.start);
+        linker.link(
+            &Window { requests: &rows[..], seen, own: next..end, notable: &notable },
+            start,
+            &mut open,
+            &mut links,
+        );
         next = end;
     }
     links

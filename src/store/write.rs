@@ -131,7 +131,7 @@ impl<'a> BucketWriter<'a> {
         }
         for (&period, rows) in &periods {
             rows.chunks(2 * BATCH_ROWS)
-                .try_for_each(|rows| self.append(period, &Rows { rows, names: &log.names, bytes: &piece.bytes }))?;
+                .try_for_each(|rows| self.append(period, &Rows { rows, names: &log.names, pages: &piece.pages }))?;
         }
         Ok(())
     }
@@ -212,7 +212,7 @@ fn facts(rows: &Rows<'_>) -> anyhow::Result<RecordBatch> {
         Arc::new(requests().map(|request| Some(value(request)).filter(|&value| value != 0)).collect::<UInt64Array>())
     };
     let details = requests().map(|request| {
-        let after_path = packing::texts(rows.bytes, request).splitn(2, |&byte| byte == 0).nth(1)?;
+        let after_path = packing::texts(rows.pages, request).splitn(2, |&byte| byte == 0).nth(1)?;
         Some(str::from_utf8(after_path).ok()?.trim_end_matches('\0')).filter(|details| !details.is_empty())
     });
     let client_ids = requests().map(|request| rows.names.callers[request.caller as usize].client_id);
