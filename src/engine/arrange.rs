@@ -6,14 +6,18 @@ use std::ops::Range;
 
 use bytes::BytesMut;
 
-use crate::ingest::cache::prefetch;
+use super::sliced::slice_of;
+use crate::ingest::hints::prefetch;
 use crate::ingest::names::{ByHash, Names};
 use crate::ingest::packing::{self, MOST_PAGES};
+use crate::link::{CONTEXT, SLICE};
 use crate::request::{Micros, RECORD_BITS, Request, Traits};
 
 const FETCHED_AHEAD: usize = 12;
 /// Pages are joined up to this size, so that many threads' last scraps cannot use up the page numbers.
 const SCRAP_BYTES: usize = 8 << 10;
+/// A client's requests are taken in parts of at least this many, where a slice has fewer.
+const PART_ROWS: usize = 12_000;
 const MOST_TIME_BUCKETS: usize = 1 << 16;
 
 /// Some shards' requests, which are unpacked in order a few clients at a time, so that the work stays in the processor's cache.
@@ -21,18 +25,20 @@ const MOST_TIME_BUCKETS: usize = 1 << 16;
 pub struct Arranged {
     /// The packed form, which still holds each request's own strings.
     pub pages: Vec<BytesMut>,
+    /// The time that the current piece stands for. A large client is taken in parts, each with its context.
+    pub run: Range<Micros>,
     /// The current piece, and each of its clients' requests in it.
     pub requests: Vec<Request>,
     pub clients: Vec<Range<usize>>,
-    /// The starts of the piece's records that were delivered twice, and dropped.
-    pub duplicates: Vec<Micros>,
-    /// The piece's requests that match the one before them to the millisecond.
+    /// The run's records that were delivered twice, and dropped.
+    pub duplicates: u64,
+    /// Its requests that match the one before them to the millisecond.
     pub twins: u64,
     /// Some request of the piece has a request id, so some may be second hops.
     pub has_ids: bool,
     /// Each request's place in `pages`, by client and roughly by time, and the places of each client that is still to come.
     places: Vec<u32>,
-    waiting: VecDeque<Range<usize>>,
+    waiting: VecDeque<(Range<usize>, Range<Micros>)>,
     /// The shard that is being added: as it came, and roughly by time.
     entries: Vec<(Micros, Entry)>,
     by_time: Vec<Entry>,
@@ -70,16 +76,16 @@ impl Arranged {
         self.waiting.clear();
     }
 
-    /// Arranges those requests in one shard's `pages` that start within `span`.
+    /// Arranges those requests in one shard's `pages` that start within `run` or its context.
     pub fn add(
         &mut self,
         pages: impl Iterator<Item = io::Result<BytesMut>>,
-        span: &Range<Micros>,
+        run: &Range<Micros>,
         names: &Names,
     ) -> io::Result<()> {
         self.entries.clear();
         self.client_ends.clear();
-        let mut seen = (Micros::MAX, Micros::MIN);
+        let (span, mut seen) = (run.start - CONTEXT..run.end + CONTEXT, (Micros::MAX, Micros::MIN));
         for page in pages {
             let from = self.keep(page?)?;
             let (number, page) = (self.pages.len() - 1, &self.pages[self.pages.len() - 1][from..]);
@@ -94,8 +100,12 @@ impl Arranged {
             }
         }
         if !self.entries.is_empty() {
-            self.sort_by_time(seen);
+            let (disorder, mut start) = (self.sort_by_time(seen), self.places.len());
             self.sort_by_client();
+            for slot in 0..self.client_ends.len() {
+                let end = self.client_ends[slot] as usize;
+                self.enqueue(std::mem::replace(&mut start, end)..end, run.clone(), disorder);
+            }
         }
         Ok(())
     }
@@ -115,7 +125,8 @@ impl Arranged {
         Ok(0)
     }
 
-    fn sort_by_time(&mut self, (earliest, latest): (Micros, Micros)) {
+    /// Says how far apart two starts can be and still be out of order.
+    fn sort_by_time(&mut self, (earliest, latest): (Micros, Micros)) -> Micros {
         let buckets = (self.entries.len() / 4).next_power_of_two().min(MOST_TIME_BUCKETS);
         let shift = ((latest - earliest).max(1).ilog2() + 1).saturating_sub(buckets.ilog2());
         let bucket = |start: Micros| ((start - earliest) >> shift) as usize;
@@ -126,30 +137,49 @@ impl Arranged {
         self.entries.iter().for_each(|&(start, _)| ends[bucket(start)] += 1);
         lay_out(ends, 0);
         self.entries.iter().for_each(|&(start, entry)| by_time[advance(&mut ends[bucket(start)])] = entry);
+        1 << shift
     }
 
     fn sort_by_client(&mut self) {
-        let mut start = self.places.len();
+        let start = self.places.len();
         self.places.resize(start + self.by_time.len(), 0);
         let (ends, places) = (&mut self.client_ends[..], &mut self.places[..]);
         lay_out(ends, start as u32);
         self.by_time.iter().for_each(|entry| places[advance(&mut ends[entry.slot as usize])] = entry.place);
-        let clients = ends.iter().map(|&end| std::mem::replace(&mut start, end as usize)..end as usize);
-        self.waiting.extend(clients.filter(|places| !places.is_empty()));
     }
 
-    /// Unpacks whole clients until there are `fewest` requests. Says whether there were any left.
+    /// Queues one client's places, in parts if they would not fit the processor's cache.
+    fn enqueue(&mut self, mut places: Range<usize>, mut run: Range<Micros>, disorder: Micros) {
+        let start_of = |&place: &u32| packing::started_at(&self.pages, place);
+        while places.len() > 2 * PART_ROWS && disorder < CONTEXT {
+            let own = &self.places[places.clone()];
+            let cut = slice_of(start_of(&own[PART_ROWS]).max(run.start)) + SLICE;
+            let count_before = |time: Micros| places.start + own.partition_point(|place| start_of(place) < time);
+            let (next_from, to) = (count_before(cut - CONTEXT - disorder), count_before(cut + CONTEXT + disorder));
+            if to == places.end || cut >= run.end {
+                break;
+            }
+            self.waiting.push_back((places.start..to, run.start..cut));
+            (places.start, run.start) = (next_from, cut);
+        }
+        if !places.is_empty() {
+            self.waiting.push_back((places, run));
+        }
+    }
+
+    /// Unpacks clients until there are `fewest` requests. Says whether there were any left.
     pub fn next_piece(&mut self, fewest: usize) -> bool {
         self.clients.clear();
-        self.duplicates.clear();
-        let Some(first) = self.waiting.front().map(|places| places.start) else { return false };
+        self.duplicates = 0;
+        let Some((Range { start: first, .. }, run)) = self.waiting.front().cloned() else { return false };
         let mut count = 0;
         while count < fewest
-            && let Some(places) = self.waiting.pop_front()
+            && let Some((places, _)) = self.waiting.pop_front_if(|(_, other)| *other == run)
         {
             self.clients.push(places.start - first..places.end - first);
             count = places.end - first;
         }
+        self.run = run;
         self.has_ids = self.unpack(first..first + count);
         self.twins = 0;
         let mut kept = 0;
@@ -160,7 +190,7 @@ impl Arranged {
             if self.has_ids && requests.iter().any(|request| request.request_id != 0) {
                 self.clients[index] = kept..self.settle_repeated_ids(client, kept);
             } else {
-                self.twins += count_twins(requests);
+                self.twins += count_twins(requests, &self.run);
                 self.clients[index] = kept..kept + client.len();
                 if kept < client.start {
                     self.requests.copy_within(client, kept);
@@ -201,7 +231,7 @@ impl Arranged {
                 if earlier < kept {
                     let earlier = &self.requests[earlier];
                     if is_same_record(earlier, &request) {
-                        self.duplicates.push(request.started_at);
+                        self.duplicates += u64::from(self.run.contains(&request.started_at));
                         continue;
                     }
                     let is_inside = request.started_at < earlier.ended_at && !request.traits.has(Traits::WHOLE_SECONDS);
@@ -240,13 +270,13 @@ fn finish_sorting(requests: &mut [Request]) {
     }
 }
 
-fn count_twins(requests: &[Request]) -> u64 {
+fn count_twins(requests: &[Request], run: &Range<Micros>) -> u64 {
     let is_twin = |pair: &&[Request]| {
         !pair[0].traits.has(Traits::WHOLE_SECONDS)
             && pair[0].started_at == pair[1].started_at
             && is_same_record(&pair[0], &pair[1])
     };
-    requests.windows(2).filter(is_twin).count() as u64
+    requests.windows(2).filter(|pair| is_twin(pair) && run.contains(&pair[0].started_at)).count() as u64
 }
 
 fn is_same_record(one: &Request, other: &Request) -> bool {

@@ -38,7 +38,7 @@ impl ClientRollups {
     /// `clients` are the ranges of the piece's requests, in order.
     #[inline(never)]
     pub fn add(&mut self, piece: &Piece<'_>, clients: impl Iterator<Item = Range<usize>>) {
-        let (seconds, mut troubles) = (piece.seconds, piece.troubles.iter().peekable());
+        let (seconds, mut troubles) = (piece.seconds, piece.troubled.iter().copied().zip(piece.troubles).peekable());
         let window = |row: usize| seconds[row] / WINDOW_SECONDS;
         for client in clients.filter(|client| !client.is_empty()) {
             let (mut total, mut done) = (Counts::default(), client.start);
@@ -57,9 +57,9 @@ impl ClientRollups {
                 done = inside + later.count();
                 let mut counts = Counts::default();
                 while let Some((_, trouble)) = troubles.next_if(|(row, _)| *row < done) {
-                    counts.add_values(trouble);
+                    counts.add_trouble(trouble);
                 }
-                total.add_values(&counts);
+                total.add(&counts);
                 if counts.is_troubled() || done - start >= BUSY_WINDOW {
                     self.windows.push(ClientCounts::new(piece, start..done, counts));
                 }
@@ -73,9 +73,7 @@ impl ClientCounts {
     #[inline(always)]
     fn new(piece: &Piece<'_>, rows: Range<usize>, mut counts: Counts) -> Self {
         let (first, last) = (&piece.requests[rows.start], &piece.requests[rows.end - 1]);
-        counts.add_values(
-            &Plain { requests: rows.len() as i64, busy: piece.busy[rows.end] - piece.busy[rows.start] }.into(),
-        );
+        counts.add(&Plain { requests: rows.len() as i64, busy: piece.busy[rows.end] - piece.busy[rows.start] }.into());
         let by_address = last.traits.has(Traits::BY_ADDRESS);
         Self { caller: last.caller, by_address, first: first.started_at, last: last.started_at, counts }
     }

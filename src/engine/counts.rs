@@ -1,5 +1,7 @@
 //! The additive counts that every rollup has.
 
+use wide::i32x16;
+
 use super::columns::Row;
 use crate::request::{Micros, Outcome, Request, SECOND};
 
@@ -53,8 +55,6 @@ pub const COUNTS: [(&str, &str, i64); 16] = [
 #[derive(Clone, Copy, Default)]
 pub struct Counts {
     pub values: [i64; COUNTS.len()],
-    /// Clients come one after another, so this is enough to count each once.
-    last_refused: u32,
 }
 
 impl std::ops::Index<Count> for Counts {
@@ -71,11 +71,23 @@ impl std::ops::IndexMut<Count> for Counts {
     }
 }
 
-impl Counts {
-    /// What must be added to a request that was counted as [`Plain`]. `client` is the number of its client.
+/// What must be added for requests that were counted as [`Plain`], in one cache line.
+///
+/// Plain has the count of requests, so that place holds the number of the last client that was refused. Clients come one
+/// after another, and that is enough to count each once.
+#[derive(Clone, Copy, Default)]
+#[repr(align(64))]
+pub struct Trouble([i32; COUNTS.len()]);
+
+const LAST_REFUSED: usize = Count::Requests as usize;
+
+impl Trouble {
+    /// So many can be added up without overflow.
+    pub const MOST_ADDED: usize = (i32::MAX as i64 / WEIGHT_UNIT) as usize;
+
     #[inline(always)]
-    pub fn beyond_plain(row: &Row<'_>, client: u32) -> Self {
-        let (mut counts, request) = (Self::default(), row.request);
+    pub fn of(row: &Row<'_>, client: u32) -> Self {
+        let (mut values, request) = ([0; COUNTS.len()], row.request);
         for (count, is_so) in [
             (Count::Throttled, request.outcome == Outcome::Throttled),
             (Count::Overloaded, request.outcome == Outcome::Overloaded),
@@ -86,30 +98,47 @@ impl Counts {
             (Count::Status503, request.status == 503),
             (Count::DelayedRetries, row.after().is_some_and(|after| after.confident & (after.gap >= SECOND))),
         ] {
-            counts[count] = i64::from(is_so);
+            values[count as usize] = i32::from(is_so);
         }
-        counts[Count::Succeeded] = -i64::from(request.outcome != Outcome::Success);
-        counts[Count::UpstreamRetries] = request.upstream_retries.into();
-        if let Some(weight) = row.linked.map(|linked| linked.link.weight) {
-            [counts[Count::Retries], counts[Count::RetriesLow], counts[Count::RetriesHigh]] =
-                [weight.best, weight.low, weight.high].map(|part| (part * WEIGHT_UNIT as f32 + 0.5) as i64);
+        values[Count::Succeeded as usize] = -i32::from(request.outcome != Outcome::Success);
+        values[Count::UpstreamRetries as usize] = request.upstream_retries.into();
+        let weight = row.linked.map(|linked| linked.link.weight).unwrap_or_default();
+        for (count, part) in
+            [(Count::Retries, weight.best), (Count::RetriesLow, weight.low), (Count::RetriesHigh, weight.high)]
+        {
+            values[count as usize] = (part * WEIGHT_UNIT as f32 + 0.5) as i32;
         }
-        counts.last_refused = client * u32::from(request.outcome.is_refusal());
-        counts
-    }
-
-    /// Adds all but the count of distinct clients.
-    #[inline(always)]
-    pub fn add_values(&mut self, other: &Self) {
-        self.values.iter_mut().zip(&other.values).for_each(|(sum, value)| *sum += value);
+        values[LAST_REFUSED] = client as i32 * i32::from(request.outcome.is_refusal());
+        Self(values)
     }
 
     #[inline(always)]
     pub fn add(&mut self, other: &Self) {
-        let is_new = (other.last_refused != 0) & (other.last_refused != self.last_refused);
-        self.add_values(other);
-        self[Count::RefusedClients] += i64::from(is_new);
-        self.last_refused = std::hint::select_unpredictable(is_new, other.last_refused, self.last_refused);
+        let (ours, theirs) = (self.0[LAST_REFUSED], other.0[LAST_REFUSED]);
+        let is_new = (theirs != 0) & (theirs != ours);
+        let mut sums: [i32; COUNTS.len()] =
+            bytemuck::cast(bytemuck::cast::<_, i32x16>(self.0) + bytemuck::cast::<_, i32x16>(other.0));
+        sums[Count::RefusedClients as usize] += i32::from(is_new);
+        sums[LAST_REFUSED] = std::hint::select_unpredictable(is_new, theirs, ours);
+        self.0 = sums;
+    }
+
+    /// Moves its sums to where they cannot overflow.
+    pub fn move_to(&mut self, counts: &mut Counts) {
+        counts.add_trouble(self);
+        self.0[LAST_REFUSED + 1..].fill(0);
+    }
+}
+
+impl Counts {
+    #[inline(always)]
+    pub fn add(&mut self, other: &Self) {
+        self.values.iter_mut().zip(&other.values).for_each(|(sum, value)| *sum += value);
+    }
+
+    #[inline(always)]
+    pub fn add_trouble(&mut self, trouble: &Trouble) {
+        self.values.iter_mut().zip(trouble.0).skip(LAST_REFUSED + 1).for_each(|(sum, value)| *sum += i64::from(value));
     }
 
     pub fn is_troubled(&self) -> bool {

@@ -19,7 +19,6 @@ use crate::ingest::names::NamesBuilder;
 use crate::ingest::shards::{SHARDS, Shards};
 use crate::ingest::sink::Log;
 use crate::ingest::telemetry::Increase;
-use crate::link::CONTEXT;
 use crate::request::Micros;
 
 /// Small shards are taken together up to this size, and a shard is split by time above the next.
@@ -78,7 +77,7 @@ pub fn derive(log: &Log, plan: &Plan, carry: &Carry, room: &AtomicUsize) -> anyh
     let work = || {
         let mut worker = Worker::new(&log.names, plan, carry, room);
         while let Some(load) = loads.get(next.fetch_add(1, Relaxed)) {
-            for_each_run(log, load, &plan.slices, |arranged, run| worker.process(arranged, run))?;
+            for_each_run(log, load, &plan.slices, |arranged| worker.process(arranged))?;
         }
         worker.finish()
     };
@@ -126,9 +125,8 @@ pub fn for_each_run(
     log: &Log,
     load: &[usize],
     slices: &Range<Micros>,
-    mut process: impl FnMut(&mut Arranged, &Range<Micros>) -> anyhow::Result<()>,
+    mut process: impl FnMut(&mut Arranged) -> anyhow::Result<()>,
 ) -> anyhow::Result<()> {
-    let with_context = |run: &Range<Micros>| run.start - CONTEXT..run.end + CONTEXT;
     ARRANGED.with_borrow_mut(|arranged| {
         if let &[shard] = load
             && log.shards.size(shard) > LARGEST_LOAD
@@ -138,12 +136,8 @@ pub fn for_each_run(
                 let run = run.start.max(slices.start)..run.end.min(slices.end);
                 if !run.is_empty() {
                     arranged.clear();
-                    arranged.add(
-                        sliced.pages(&run).map(|page| log.shards.copy(page)),
-                        &with_context(&run),
-                        &log.names,
-                    )?;
-                    process(arranged, &run)?;
+                    arranged.add(sliced.pages(&run).map(|page| log.shards.copy(page)), &run, &log.names)?;
+                    process(arranged)?;
                 }
             }
             return Ok(());
@@ -151,9 +145,9 @@ pub fn for_each_run(
         arranged.clear();
         for &shard in load {
             let pages = log.shards.take(shard).into_iter().map(|page| log.shards.open(page));
-            arranged.add(pages, &with_context(slices), &log.names)?;
+            arranged.add(pages, slices, &log.names)?;
         }
-        process(arranged, slices)
+        process(arranged)
     })
 }
 

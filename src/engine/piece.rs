@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use super::chains::Linked;
 use super::columns::Row;
-use super::counts::Counts;
+use super::counts::Trouble;
 use crate::ingest::names::Names;
 use crate::request::{Micros, Outcome, Request, SECOND};
 
@@ -17,15 +17,17 @@ pub struct Piece<'a> {
     pub seconds: &'a [u32],
     /// The sum of the durations before each request, and then of all.
     pub busy: &'a [Micros],
-    /// Indexes into `requests`, in order.
-    pub troubles: &'a [(usize, Counts)],
+    /// Indexes into `requests`, in order, and the trouble of each.
+    pub troubled: &'a [usize],
+    pub troubles: &'a [Trouble],
 }
 
 #[derive(Default)]
 pub struct Scratch {
     seconds: Vec<u32>,
     busy: Vec<Micros>,
-    troubles: Vec<(usize, Counts)>,
+    troubled: Vec<usize>,
+    troubles: Vec<Trouble>,
 }
 
 impl Scratch {
@@ -48,22 +50,24 @@ impl Scratch {
             (*second, *busy) = ((request.started_at.max(0) as u64 / SECOND as u64) as u32, total);
             has_odd |= is_odd(request);
         }
-        let trouble = |index: usize, linked| {
-            let request = &requests[index];
-            (index, Counts::beyond_plain(&Row { request, linked }, names.client_number(request.caller)))
-        };
+        self.troubled.clear();
         self.troubles.clear();
+        let mut add = |index: usize, linked| {
+            let request = &requests[index];
+            self.troubled.push(index);
+            self.troubles.push(Trouble::of(&Row { request, linked }, names.client_number(request.caller)));
+        };
         if has_odd {
             let mut links = links.iter().peekable();
             for (index, request) in requests.iter().enumerate() {
                 let linked = links.next_if(|linked| linked.link.index as usize == first + index);
                 if linked.is_some() || is_odd(request) {
-                    self.troubles.push(trouble(index, linked));
+                    add(index, linked);
                 }
             }
         } else {
-            self.troubles.extend(links.iter().map(|linked| trouble(linked.link.index as usize - first, Some(linked))));
+            links.iter().for_each(|linked| add(linked.link.index as usize - first, Some(linked)));
         }
-        Piece { requests, seconds: &self.seconds, busy: &self.busy, troubles: &self.troubles }
+        Piece { requests, seconds: &self.seconds, busy: &self.busy, troubled: &self.troubled, troubles: &self.troubles }
     }
 }

@@ -7,7 +7,7 @@ use arrow::error::ArrowError;
 use hashbrown::HashMap;
 
 use super::columns::{batch, pick, timestamps};
-use super::counts::{COUNTS, Counts, Plain};
+use super::counts::{COUNTS, Counts, Plain, Trouble};
 use super::needs::Needs;
 use super::piece::Piece;
 use crate::ingest::names::Names;
@@ -46,20 +46,23 @@ const FRONT_SLOTS: usize = 1 << 13;
 #[derive(Clone, Copy, Default, bytemuck::Zeroable)]
 struct Sums {
     plain: Plain,
-    /// One more than the index of the cell's further counts; 0 while it has none.
-    further: usize,
+    /// One more than the index of the cell's troubles; 0 while it has none.
+    troubled: usize,
 }
 
 struct Cells {
     /// By a cell plus one, so that 0 marks an empty slot.
     front: Box<[(u64, Sums); FRONT_SLOTS]>,
     rest: HashMap<u64, Sums>,
-    further: Vec<Counts>,
+    troubles: Vec<Trouble>,
+    /// What was moved out of `troubles` before it could overflow, and how many have been added since.
+    moved: Vec<Counts>,
+    added: usize,
 }
 
 impl Default for Cells {
     fn default() -> Self {
-        Self { front: bytemuck::zeroed_box(), rest: HashMap::new(), further: Vec::new() }
+        Self { front: bytemuck::zeroed_box(), rest: HashMap::new(), troubles: Vec::new(), moved: Vec::new(), added: 0 }
     }
 }
 
@@ -83,16 +86,23 @@ impl Cells {
         }
     }
 
+    /// The index of a cell's troubles.
     #[inline(always)]
-    fn add_further(&mut self, window: u32, key: u32, counts: &Counts) {
-        let next = self.further.len() + 1;
+    fn troubled(&mut self, window: u32, key: u32) -> usize {
+        let next = self.troubles.len();
         let sums = self.sums(window, key);
-        let index = if sums.further == 0 { next } else { sums.further } - 1;
-        if sums.further == 0 {
-            sums.further = next;
-            self.further.push(Counts::default());
+        if sums.troubled > 0 {
+            return sums.troubled - 1;
         }
-        self.further[index].add(counts);
+        sums.troubled = next + 1;
+        self.troubles.push(Trouble::default());
+        next
+    }
+
+    fn move_troubles(&mut self) {
+        self.moved.resize(self.troubles.len(), Counts::default());
+        self.troubles.iter_mut().zip(&mut self.moved).for_each(|(trouble, counts)| trouble.move_to(counts));
+        self.added = 0;
     }
 
     #[inline(never)]
@@ -101,8 +111,13 @@ impl Cells {
         for (request, &second) in piece.requests.iter().zip(piece.seconds) {
             self.sums(window(second), key(request)).plain.add(request);
         }
-        for (row, counts) in piece.troubles {
-            self.add_further(window(piece.seconds[*row]), key(&piece.requests[*row]), counts);
+        for (&row, trouble) in piece.troubled.iter().zip(piece.troubles) {
+            let index = self.troubled(window(piece.seconds[row]), key(&piece.requests[row]));
+            self.troubles[index].add(trouble);
+            self.added += 1;
+            if self.added == Trouble::MOST_ADDED {
+                self.move_troubles();
+            }
         }
     }
 }
@@ -130,13 +145,16 @@ impl Rollups {
     /// Adds counts that no request stands behind, to the tables by time and by host.
     pub fn add_unattributed(&mut self, second: u64, counts: &Counts) {
         for (cells, dimension) in self.cells.iter_mut().zip(DIMENSIONS).take(2) {
-            cells.add_further((second / dimension.seconds as u64) as u32, 0, counts);
+            let index = cells.troubled((second / dimension.seconds as u64) as u32, 0);
+            cells.moved.resize(cells.troubles.len(), Counts::default());
+            cells.moved[index].add(counts);
         }
     }
 
     /// This thread's share of a dimension's table. The shares add up to the table.
     pub fn share(&mut self, index: usize, names: &Names, needs: &Needs) -> Result<RecordBatch, ArrowError> {
-        let (dimension, Cells { front, rest, further }) = (&DIMENSIONS[index], &mut self.cells[index]);
+        self.cells[index].move_troubles();
+        let (dimension, Cells { front, rest, moved, .. }) = (&DIMENSIONS[index], &mut self.cells[index]);
         rest.extend(front.iter().filter(|(held, _)| *held != 0));
         let keys = || rest.keys().map(|held| ((held - 1) >> 32) as u32);
         let starts: Vec<Micros> =
@@ -160,7 +178,7 @@ impl Rollups {
             COUNTS.iter().enumerate().filter(|(_, (name, ..))| needs.column(dimension.name, name))
         {
             let value = |sums: &Sums| {
-                let further = sums.further.checked_sub(1).map_or(0, |index| further[index].values[count]);
+                let further = sums.troubled.checked_sub(1).map_or(0, |index| moved[index].values[count]);
                 Counts::from(sums.plain).values[count] + further
             };
             columns.push((name, Arc::new(Int64Array::from_iter_values(rest.values().map(value)))));

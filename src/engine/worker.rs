@@ -79,10 +79,11 @@ impl<'a> Worker<'a> {
         }
     }
 
-    pub fn process(&mut self, arranged: &mut Arranged, run: &Range<Micros>) -> anyhow::Result<()> {
+    pub fn process(&mut self, arranged: &mut Arranged) -> anyhow::Result<()> {
         while arranged.next_piece(PIECE_ROWS) {
+            let run = &arranged.run.clone();
             self.repeats.twins += arranged.twins;
-            self.repeats.duplicates += arranged.duplicates.iter().filter(|start| run.contains(start)).count() as u64;
+            self.repeats.duplicates += arranged.duplicates;
             if let Some(wait) = self.plan.stated_wait {
                 state_wait(&mut arranged.requests, wait);
             }
@@ -126,14 +127,24 @@ impl<'a> Worker<'a> {
     fn select(&mut self, piece: &mut Arranged, run: &Range<Micros>) -> anyhow::Result<()> {
         let shown = run.start.max(self.plan.window.start)..run.end.min(self.plan.window.end);
         let is_shown = |request: &Request| shown.contains(&request.started_at);
-        let mut ends = piece.clients.iter().flat_map(|client| [client.start, client.end - 1]);
-        if !ends.all(|index| is_shown(&piece.requests[index])) {
+        if let [client] = &mut piece.clients[..] {
+            // A large client's context is cut off where it lies.
+            let before = |time: Micros| piece.requests.partition_point(|request| request.started_at < time);
+            *client = before(shown.start)..before(shown.end.max(shown.start));
+            self.chains.links.retain(|linked| client.contains(&(linked.link.index as usize)));
+            piece.clients.retain(|client| !client.is_empty());
+        } else if !piece
+            .clients
+            .iter()
+            .flat_map(|client| [client.start, client.end - 1])
+            .all(|index| is_shown(&piece.requests[index]))
+        {
             retain(piece, &mut self.chains.links, |_, request| is_shown(request));
         }
-        if let Some(filter) = self.plan.filter.as_ref().filter(|_| !piece.requests.is_empty()) {
-            let rows: Vec<Row<'_>> = rows(&piece.requests, &self.chains.links).collect();
+        if let Some(filter) = self.plan.filter.as_ref().filter(|_| !piece.clients.is_empty()) {
+            let (first, rows) = (piece.clients[0].start, rows(piece, &self.chains.links).collect::<Vec<_>>());
             let passes = filter.passes(&Rows { rows: &rows, names: self.names, pages: &piece.pages })?;
-            retain(piece, &mut self.chains.links, |index, _| passes.value(index));
+            retain(piece, &mut self.chains.links, |index, _| passes.value(index - first));
         }
         Ok(())
     }
@@ -144,7 +155,7 @@ impl<'a> Worker<'a> {
         let mut links = std::mem::take(&mut self.chains.links);
         let has_events = || piece.clients.iter().any(|client| is_event(&piece.requests[client.start]));
         if self.held[REQUESTS].is_wanted || (self.held[EVENTS].is_wanted && has_events()) {
-            for row in rows(&piece.requests, &links) {
+            for row in rows(piece, &links) {
                 self.hold_row(if is_event(row.request) { EVENTS } else { REQUESTS }, &row, &piece.pages)?;
             }
         }
@@ -238,11 +249,15 @@ fn is_event(request: &Request) -> bool {
     request.traits.has(Traits::CLIENT_SIDE)
 }
 
-fn rows<'a>(requests: &'a [Request], links: &'a [Linked]) -> impl Iterator<Item = Row<'a>> {
+fn rows<'a>(piece: &'a Arranged, links: &'a [Linked]) -> impl Iterator<Item = Row<'a>> {
     let mut links = links.iter().peekable();
-    (0..)
-        .zip(requests)
-        .map(move |(index, request)| Row { request, linked: links.next_if(|linked| linked.link.index == index) })
+    let mut link = move |index: usize| links.next_if(|linked| linked.link.index as usize == index);
+    piece
+        .clients
+        .iter()
+        .cloned()
+        .flatten()
+        .map(move |index| Row { request: &piece.requests[index], linked: link(index) })
 }
 
 /// Drops the requests that fail `test`, with their links, and any client that has none left.

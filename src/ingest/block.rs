@@ -103,8 +103,9 @@ impl<'a> BlockReader<'a> {
     }
 
     /// Moves `context` past a block, whose `#Fields` lines may change the layout for what follows.
-    pub fn advance(&self, block: &[u8], context: &mut Context) {
-        context.line += memchr::memchr_iter(b'\n', block).count() as u64;
+    pub fn advance(&mut self, block: &[u8], context: &mut Context) {
+        split_lines(block, &mut self.starts);
+        context.line += self.starts.len() as u64 - 1;
         if context.header().is_some() && context.csv_separator().is_none() {
             let start = memchr::memmem::rfind(block, FIELDS_DIRECTIVE).filter(|&at| at == 0 || block[at - 1] == b'\n');
             if let Some((start, length)) =
@@ -125,14 +126,13 @@ impl<'a> BlockReader<'a> {
         context.layout = layout::from_header(catalog, &block[line], row).into_iter().collect();
     }
 
-    /// Reads the lines in `buffer[..length]`, which ends with a newline. Bytes past it only make searches faster.
+    /// Reads the block that [`Self::advance`] was last given, which is `buffer[..length]`. The rest is padding.
     #[inline(never)]
     pub fn read(&mut self, buffer: &[u8], length: usize, mut context: Context) {
         let block = &buffer[..length];
         if self.sink.collector.options.skip_before.is_some_and(|limit| self.is_before(block, &context, limit)) {
-            return self.sink.tally.skip(Skip::OutOfRange, memchr::memchr_iter(b'\n', block).count() as u64);
+            return self.sink.tally.skip(Skip::OutOfRange, self.starts.len() as u64 - 1);
         }
-        split_lines(block, &mut self.starts);
         let (first, count) = (context.line, self.starts.len() as u32 - 1);
         let (is_utf8, skipped_before) = (simdutf8::basic::from_utf8(block).is_ok(), self.sink.tally.lines);
         let mut unread: Vec<u32> = (0..count).collect();
@@ -172,10 +172,13 @@ impl<'a> BlockReader<'a> {
         let is_plain = |&index: &u32| {
             line_at(&self.starts, index).len() < SHORTEST_PIECE && context.line + u64::from(index) > context.header_line
         };
+        let lengths = self.starts.iter().zip(&self.starts[1..]).map(|(start, next)| next - start);
+        let is_all_plain = context.line > context.header_line
+            && (lengths.fold(0, |all, length| all | length) as usize) < SHORTEST_PIECE;
         let (passes, mut mixed) = (if matches!(layer.scan, Scan::Pattern(_)) { 1 } else { MOST_PASSES }, 0);
         for _ in 0..passes {
             for indexes in std::mem::take(unread).chunks(ROWS) {
-                if mixed == MOST_MIXED_BATCHES || !indexes.iter().all(is_plain) {
+                if mixed == MOST_MIXED_BATCHES || !(is_all_plain || indexes.iter().all(is_plain)) {
                     unread.extend_from_slice(indexes);
                     continue;
                 }

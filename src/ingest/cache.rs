@@ -1,17 +1,5 @@
 //! A thread's own memory of the names that it has looked up, by hash.
 
-/// Asks the processor to fetch `items[index]`, so that work can go on while it comes. Any index is harmless.
-#[inline(always)]
-pub fn prefetch<T>(items: &[T], index: usize) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: a prefetch reads nothing that the program can see and cannot fault, and every x86-64 has SSE.
-    unsafe {
-        std::arch::x86_64::_mm_prefetch(items.as_ptr().wrapping_add(index).cast(), std::arch::x86_64::_MM_HINT_T0);
-    }
-    #[cfg(not(target_arch = "x86_64"))]
-    let _ = (items, index);
-}
-
 const FIRST_SLOTS: usize = 1024;
 /// Past this size it starts over, since the shared tables still know every name.
 const MOST_SLOTS: usize = 1 << 20;
@@ -49,6 +37,13 @@ impl<V: Copy + Default> Cache<V> {
     pub fn get(&self, hash: u64) -> Option<V> {
         let (found, value) = self.slots[self.slot(hash)];
         (found != 0).then_some(value)
+    }
+
+    /// What the first slot to try holds, and whether that is the value.
+    #[inline(always)]
+    pub fn guess(&self, hash: u64) -> (V, bool) {
+        let (found, value) = self.slots[self.home(hash)];
+        (value, found == hash | 1)
     }
 
     pub fn insert(&mut self, hash: u64, value: V) -> V {

@@ -3,11 +3,11 @@
 use super::definition::{Definition, Stamp};
 use super::field::Field;
 use super::number::{self, NANOS_PER_MICRO};
-use super::scan::batch::Line;
+use super::scan::batch::{Line, Lines};
 use super::tally::Skip;
 use super::time::{Clock, Instant};
 use super::{Options, outcome};
-use crate::request::{MILLISECOND, Micros, Request, SECOND, Traits};
+use crate::request::{MILLISECOND, Micros, SECOND, Traits};
 
 const TIME_FIELDS: u64 = Field::bits(&[Field::Time, Field::Start, Field::End, Field::Date]);
 const URL_FIELDS: u64 = Field::bits(&[Field::Request, Field::Url, Field::Method, Field::RouteTemplate]);
@@ -15,7 +15,17 @@ const DURATION_FIELDS: u64 = Field::bits(&[Field::Duration, Field::DurationMs, F
 /// Longer than any real request, and what a page can hold.
 const MAX_DURATION: Micros = 1 << 47;
 
+#[derive(Clone, Copy, Default)]
+pub struct Timing {
+    pub started_at: Micros,
+    pub ended_at: Micros,
+    pub traits: Traits,
+}
+
 pub struct Essentials {
+    /// Every line of the batch has the same stamps, and this timing once one has been read.
+    is_uniform: bool,
+    common: Option<Timing>,
     /// For stamps in the user's zone and in UTC, each with one clock for starts and one for ends.
     clocks: [[Clock; 2]; 2],
     joined_stamp: Vec<u8>,
@@ -25,18 +35,26 @@ impl Essentials {
     pub fn new(options: &Options) -> Self {
         let zones = [options.time_zone.clone(), jiff::tz::TimeZone::UTC];
         let clocks = zones.map(|zone| [(); 2].map(|()| Clock::new(zone.clone(), options.date_order)));
-        Self { clocks, joined_stamp: Vec::new() }
+        Self { is_uniform: false, common: None, clocks, joined_stamp: Vec::new() }
     }
 
-    /// Fills in the request's start, end and status, and the traits of its stamps.
+    pub fn begin(&mut self, lines: Lines<'_>) {
+        (self.is_uniform, self.common) =
+            (!lines.may_have((TIME_FIELDS | DURATION_FIELDS) & !lines.batch.uniform), None);
+    }
+
+    /// The status and the timing of a line of the batch.
     #[inline(always)]
-    pub fn read(&mut self, line: &Line<'_>, format: &Definition, request: &mut Request) -> Result<(), Skip> {
+    pub fn read(&mut self, line: &Line<'_>, format: &Definition) -> Result<(u16, Timing), Skip> {
         if !format.only.is_empty() || line.has(Field::Kind) {
             format.check_kind(line.get(Field::Kind))?;
         }
         // A gateway that we know by its marks may leave the status out when the client left first.
         let has_status = line.logs(Field::Status.bit()) || !format.marks.is_empty();
-        if !has_status || !line.logs(URL_FIELDS) || !(line.has(Field::Time) || line.has_any(TIME_FIELDS)) {
+        if !has_status
+            || !line.logs(URL_FIELDS)
+            || !(self.common.is_some() || line.has(Field::Time) || line.has_any(TIME_FIELDS))
+        {
             return Err(Skip::MissingField);
         }
         let status = outcome::status(line.get(Field::Status))?;
@@ -45,6 +63,12 @@ impl Essentials {
         {
             return Err(Skip::NotARequest);
         }
+        let timing = if let Some(common) = self.common { common } else { self.timing(line, format)? };
+        Ok((if status == 0 && format.zero_status_is_success { 200 } else { status }, timing))
+    }
+
+    #[inline(always)]
+    fn timing(&mut self, line: &Line<'_>, format: &Definition) -> Result<Timing, Skip> {
         let has_duration = line.has_any(DURATION_FIELDS);
         let duration = if has_duration { duration(line)? } else { None };
         let (start, end) = self.stamps(line, format, has_duration)?;
@@ -63,9 +87,11 @@ impl Essentials {
             start.is_none_or(|at| at.whole_seconds) && end.is_none_or(|at| at.whole_seconds),
         );
         traits.set(Traits::HAS_DURATION, duration.is_some() || (start.is_some() && end.is_some()));
-        let status = if status == 0 && format.zero_status_is_success { 200 } else { status };
-        (request.started_at, request.ended_at, request.status, request.traits) = (started_at, ended_at, status, traits);
-        Ok(())
+        let timing = Timing { started_at, ended_at, traits };
+        if self.is_uniform {
+            self.common = Some(timing);
+        }
+        Ok(timing)
     }
 
     #[inline(always)]

@@ -1,7 +1,7 @@
 //! From bytes to requests: formats, field mapping, wait signals, client identity and redaction.
 
 mod block;
-pub mod cache;
+mod cache;
 pub mod callers;
 pub mod catalog;
 pub mod container;
@@ -9,6 +9,7 @@ pub mod definition;
 mod essentials;
 pub mod field;
 mod format_string;
+pub mod hints;
 pub mod identity;
 mod keys;
 mod layout;
@@ -20,6 +21,7 @@ pub mod packing;
 mod parser;
 mod record;
 pub mod redact;
+mod routes;
 mod scan;
 mod sender;
 pub mod shards;

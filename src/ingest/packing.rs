@@ -151,6 +151,11 @@ pub fn locate(pages: &[BytesMut], place: u32) -> (&[u8], usize) {
     (&pages[place as usize >> OFFSET_BITS], place as usize % PAGE_BYTES)
 }
 
+pub fn started_at(pages: &[BytesMut], place: u32) -> Micros {
+    let (bytes, at) = locate(pages, place);
+    read::<Core>(bytes, at).started_at()
+}
+
 #[inline(always)]
 fn take(bits: &mut u64, count: u32) -> u64 {
     std::mem::replace(bits, *bits >> count) & ((1 << count) - 1)

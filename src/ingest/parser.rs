@@ -8,6 +8,7 @@ use super::field::Field;
 use super::layout::{self, Layer, Layout, Scan};
 use super::record::RecordReader;
 use super::scan::batch::{Batch, Lines, ROWS};
+use super::scan::bytes::PADDING;
 use super::scan::json::JsonScanner;
 use super::scan::lockstep::Lockstep;
 use super::scan::values::{Escaping, Scanned, Values};
@@ -110,6 +111,7 @@ impl<'a> Parser<'a> {
     pub fn read_queued(&mut self, layout: &[Layer], source: u32, sink: &mut Sink<'_>) -> &[Option<Skip>] {
         let (count, mut text) = (self.tools.batch.count, std::mem::take(&mut self.tools.copied));
         if let Some(layer) = layout.last().filter(|_| count > 0) {
+            text.extend_from_slice(&[0; PADDING]);
             self.read_batch(layer.format, &text, source, sink);
         }
         text.clear();

@@ -4,11 +4,12 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::callers::CallerRef;
 use super::definition::Definition;
-use super::essentials::Essentials;
+use super::essentials::{Essentials, Timing};
 use super::field::Field;
+use super::routes::Routes;
 use super::scan::batch::{Line, Lines, ROWS, pick};
 use super::sender::Senders;
-use super::sink::{Origin, Sink};
+use super::sink::Sink;
 use super::tally::Skip;
 use super::target::Targets;
 use super::time::Clock;
@@ -30,7 +31,7 @@ pub struct RecordReader {
     /// Why each line is no request, if it is none.
     pub skips: [Option<Skip>; ROWS],
     targets: Targets,
-    origins: [u64; ROWS],
+    routes: Routes,
     senders: Senders,
     callers: [CallerRef; ROWS],
     clock: Clock,
@@ -44,7 +45,7 @@ impl RecordReader {
             requests: [Request::BLANK; ROWS],
             skips: [None; ROWS],
             targets: Targets::EMPTY,
-            origins: [0; ROWS],
+            routes: Routes::default(),
             senders: Senders::default(),
             callers: [CallerRef::default(); ROWS],
             clock: Clock::new(options.time_zone.clone(), options.date_order),
@@ -55,11 +56,14 @@ impl RecordReader {
     /// Checks which lines are requests, and stores nothing.
     #[inline(never)]
     pub fn check(&mut self, lines: Lines<'_>, format: &Definition, source: u32) {
+        self.essentials.begin(lines);
         for row in lines.rows() {
-            let request = &mut self.requests[row];
-            *request = Request { source, line: lines.batch.numbers[row], ..Request::BLANK };
-            self.skips[row] = self.essentials.read(&lines.line(row), format, request).err();
-            request.outcome = outcome::of_status(request.status);
+            let read = self.essentials.read(&lines.line(row), format);
+            let (status, Timing { started_at, ended_at, traits }) = read.unwrap_or_default();
+            let (line, outcome) = (lines.batch.numbers[row], outcome::of_status(status));
+            self.requests[row] =
+                Request { started_at, ended_at, status, outcome, traits, source, line, ..Request::BLANK };
+            self.skips[row] = read.err();
         }
     }
 
@@ -70,9 +74,9 @@ impl RecordReader {
         self.senders.read(lines, format.client_side, sink.collector.options);
         self.read_queries(lines);
         self.senders.expect(lines, sink);
+        self.routes.read(lines, &self.targets, &self.skips, sink);
         self.read_traits(lines, format);
         self.read_fingerprints(lines);
-        self.read_endpoints(lines, sink);
         self.read_details(lines, format, sink);
         self.senders.find_callers(lines, &self.skips, sink, &mut self.callers);
         self.file(lines, format, sink);
@@ -89,23 +93,18 @@ impl RecordReader {
         }
     }
 
-    #[inline(always)]
-    fn origin<'a>(&self, text: &'a [u8], row: usize) -> Origin<'a> {
-        Origin::new(&text[self.targets.methods.get(row)], &text[self.targets.hosts.get(row)])
-    }
-
     #[inline(never)]
     fn read_traits(&mut self, lines: Lines<'_>, format: &Definition) {
+        let (mut last_logged, mut shown) = (None, Default::default());
         for row in lines.rows() {
-            let (line, origin) = (lines.line(row), self.origin(lines.text, row));
-            let Request { traits, wait_signal, .. } = &mut self.requests[row];
-            self.origins[row] = origin.hash;
+            let (logged, route, request) = (lines.batch.logged[row], &self.routes.of_row[row], &mut self.requests[row]);
+            if last_logged.replace(logged) != Some(logged) {
+                shown = what_is_shown(logged, format);
+            }
+            let mut traits = Traits(request.traits.0 | shown.0.0);
             traits.set(Traits::TEMPLATE_ONLY, self.targets.is_template[row]);
-            traits.set(Traits::UNSAFE_METHOD, origin.is_unsafe());
-            traits.set(Traits::LOGS_IDEMPOTENCY_KEY, line.logs(Field::IdempotencyKey.bit()) | format.logs_all_headers);
-            traits.set(Traits::LOGS_UPSTREAM_RETRIES, line.logs(UPSTREAM_FIELDS));
-            let logs_wait = line.logs(wait::WAIT_FIELDS) | format.logs_all_headers;
-            *wait_signal = if logs_wait { WaitSignal::NotSent } else { WaitSignal::NotLogged };
+            traits.set(Traits::UNSAFE_METHOD, route.is_unsafe);
+            (request.traits, request.wait_signal, request.endpoint) = (traits, shown.1, route.endpoint);
         }
     }
 
@@ -115,21 +114,9 @@ impl RecordReader {
         for is_short in [true, false] {
             for row in pick(lines.rows(), |row| (paths.length(row) <= SHORT_PATH) == is_short).iter() {
                 let Request { fingerprint, .. } = &mut self.requests[row];
-                *fingerprint = url::fingerprint(self.origins[row], &lines.text[paths.get(row)], *fingerprint);
+                *fingerprint =
+                    url::fingerprint(self.routes.of_row[row].origin, &lines.text[paths.get(row)], *fingerprint);
             }
-        }
-    }
-
-    #[inline(never)]
-    fn read_endpoints(&mut self, lines: Lines<'_>, sink: &mut Sink<'_>) {
-        let unknown = pick(lines.rows(), |row| {
-            let known = sink.plain_endpoint(self.origins[row], lines.text, self.targets.paths.get(row));
-            self.requests[row].endpoint = known.unwrap_or_default();
-            known.is_none()
-        });
-        for row in unknown.iter().filter(|&row| self.skips[row].is_none()) {
-            self.requests[row].endpoint =
-                sink.endpoint(self.origin(lines.text, row), lines.text, self.targets.paths.get(row));
         }
     }
 
@@ -156,18 +143,31 @@ impl RecordReader {
 
     #[inline(never)]
     fn file(&mut self, lines: Lines<'_>, format: &Definition, sink: &mut Sink<'_>) {
+        sink.count(
+            lines.rows().filter(|&row| self.skips[row].is_none()).map(|row| &self.requests[row]),
+            format.client_side,
+        );
         let keeps_text = sink.collector.options.keep_text || format.client_side;
         for row in lines.rows().filter(|&row| self.skips[row].is_none()) {
             if keeps_text {
                 let path = &lines.text[self.targets.paths.get(row)];
                 self.text.clear();
                 own_text::write(&lines.line(row), path, format.client_side, &mut self.clock, &mut self.text);
-                sink.push(&self.requests[row], self.callers[row], &self.text);
+                sink.file(&self.requests[row], self.callers[row], &self.text);
             } else {
-                sink.push(&self.requests[row], self.callers[row], &[]);
+                sink.file(&self.requests[row], self.callers[row], &[]);
             }
         }
     }
+}
+
+/// What a line with a place for the fields in `logged` would show, if it had been sent.
+#[cold]
+fn what_is_shown(logged: u64, format: &Definition) -> (Traits, WaitSignal) {
+    let (mut traits, logs_header) = (Traits::default(), |fields| logged & fields != 0 || format.logs_all_headers);
+    traits.set(Traits::LOGS_IDEMPOTENCY_KEY, logs_header(Field::IdempotencyKey.bit()));
+    traits.set(Traits::LOGS_UPSTREAM_RETRIES, logged & UPSTREAM_FIELDS != 0);
+    (traits, if logs_header(wait::WAIT_FIELDS) { WaitSignal::NotSent } else { WaitSignal::NotLogged })
 }
 
 fn read_failure(line: &Line<'_>, format: &Definition, request: &mut Request, sink: &mut Sink<'_>) {

@@ -8,8 +8,8 @@ use super::callers::CallerRef;
 use super::field::Field;
 use super::identity::{self, Identity};
 use super::names::{ByHash, NamesBuilder};
-use super::scan::batch::{Line, Lines, ROWS, Spans, pick};
-use super::scan::bytes::{first_of, hash_of_short, mix};
+use super::scan::batch::{Line, Lines, ROWS, Spans, hash_column, pick};
+use super::scan::bytes::{first_of, mix};
 use super::sink::Sink;
 use super::tally::Skip;
 use super::{Options, redact};
@@ -24,6 +24,8 @@ pub struct Senders {
     /// Keys from the query strings of lines that have no other credential.
     query_keys: Spans,
     client_side: bool,
+    /// Until then, no line is searched for a port. One that is left in only makes its caller seem new.
+    has_seen_port: bool,
     /// Redacted User-Agents, of which there are far fewer than callers.
     agents: ByHash<String>,
 }
@@ -36,19 +38,10 @@ impl Default for Senders {
             peers: Spans::EMPTY,
             query_keys: Spans::EMPTY,
             client_side: false,
+            has_seen_port: false,
             agents: ByHash::default(),
         }
     }
-}
-
-/// Hashes a column whose values are mostly of at most `WIDTH` bytes.
-#[inline(never)]
-fn hash_column<const WIDTH: usize>(lines: Lines<'_>, column: &Spans, hashes: &mut [u64; ROWS]) {
-    let long = pick(lines.rows(), |row| {
-        hashes[row] = hash_of_short::<WIDTH>(lines.text, column.starts[row] as usize, column.length(row).min(WIDTH));
-        column.length(row) > WIDTH
-    });
-    long.iter().for_each(|row| hashes[row] = xxh3_64(&lines.text[column.get(row)]));
 }
 
 fn credential<'a>(line: &Line<'a>) -> Option<&'a [u8]> {
@@ -90,6 +83,9 @@ impl Senders {
     fn read_peers(&mut self, lines: Lines<'_>) {
         let (text, peers) = (lines.text, &mut self.peers);
         *peers = *lines.column(Field::Ip);
+        if !self.has_seen_port {
+            return;
+        }
         let may_have_port = |row| (first_of::<16, 1>(text, peers.starts[row], [b':']).0 as usize) < peers.length(row);
         for row in pick(lines.rows(), may_have_port).iter() {
             let peer = &text[peers.get(row)];
@@ -138,13 +134,13 @@ impl Senders {
     }
 
     fn introduce(&mut self, lines: Lines<'_>, row: usize, options: &Options, names: &mut NamesBuilder) -> CallerRef {
+        self.has_seen_port |= lines.text[self.peers.get(row)].contains(&b':');
         if let Some(known) = names.caller_index.get(self.hashes[row]) {
             return known;
         }
         let line = lines.line(row);
-        let [peer, forwarded] =
-            [&lines.text[self.peers.get(row)], forwarded(&line, options)].map(String::from_utf8_lossy);
-        let ip = identity::address(&peer, &forwarded, &options.trusted_proxies);
+        let forwarded = str::from_utf8(forwarded(&line, options)).unwrap_or_default();
+        let ip = identity::address(line.str(Field::Ip).unwrap_or_default(), forwarded, &options.trusted_proxies);
         let secret = credential(&line).unwrap_or(&lines.text[self.query_keys.get(row)]);
         let key = (!secret.is_empty()).then(|| redact::fingerprint(secret));
         if self.agents.len() > MAX_CACHED_AGENTS {

@@ -6,8 +6,9 @@ use bytes::BytesMut;
 use parking_lot::Mutex;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use super::cache::{Cache, prefetch};
+use super::cache::Cache;
 use super::callers::{CallerIndex, CallerRef};
+use super::hints::{prefault, prefetch};
 use super::identity::Identity;
 use super::names::{Names, NamesBuilder};
 use super::packing::PAGE_BYTES;
@@ -85,9 +86,7 @@ pub struct Sink<'a> {
     pub tally: Tally,
     pages: Box<[BytesMut; SHARDS]>,
     pub callers: CallerIndex,
-    /// By `url::route_hash` and by `url::plain_route_hash`.
     endpoints: Cache<u32>,
-    plain_endpoints: Cache<u32>,
     error_codes: Cache<(u16, Option<Outcome>)>,
     span: (Micros, Micros),
     /// The traits that every request so far has.
@@ -135,7 +134,6 @@ impl<'a> Sink<'a> {
             tally: Tally::default(),
             pages: Box::new(std::array::from_fn(|_| BytesMut::new())),
             callers: collector.names.lock().caller_index.clone(),
-            plain_endpoints: Cache::default(),
             endpoints: Cache::default(),
             error_codes: Cache::default(),
             span: (Micros::MAX, Micros::MIN),
@@ -160,13 +158,6 @@ impl<'a> Sink<'a> {
         })
     }
 
-    /// What [`Self::endpoint`] would give, if that is quick to say.
-    #[inline(always)]
-    pub fn plain_endpoint(&self, origin: u64, text: &[u8], path: std::ops::Range<usize>) -> Option<u32> {
-        let (route, is_plain) = url::plain_route_hash(text, path);
-        self.plain_endpoints.get(url::mix(route, origin)).filter(|_| is_plain)
-    }
-
     #[inline(always)]
     pub fn endpoint(&mut self, origin: Origin<'_>, text: &[u8], path: std::ops::Range<usize>) -> u32 {
         let pattern =
@@ -176,15 +167,10 @@ impl<'a> Sink<'a> {
             None => url::route_hash(text, path.clone()),
         };
         let hash = url::mix(route, origin.hash);
-        let endpoint = self.endpoints.get(hash).unwrap_or_else(|| {
+        self.endpoints.get(hash).unwrap_or_else(|| {
             let route = pattern.map_or_else(|| url::route(text, path.clone()), |pattern| pattern.clone().into_bytes());
             self.add_endpoint(hash, origin, &route)
-        });
-        // A user's pattern may tell one number from another.
-        if let ((route, true), []) = (url::plain_route_hash(text, path), &self.collector.options.routes[..]) {
-            self.plain_endpoints.insert(url::mix(route, origin.hash), endpoint);
-        }
-        endpoint
+        })
     }
 
     #[cold]
@@ -214,21 +200,26 @@ impl<'a> Sink<'a> {
         })
     }
 
+    /// Counts requests that [`Self::file`] is given too.
     #[inline(always)]
-    pub fn push(&mut self, request: &Request, caller: CallerRef, text: &[u8]) {
-        let request =
-            Request { caller: caller.index(), traits: Traits(request.traits.0 | caller.traits().0), ..*request };
-        self.span = (self.span.0.min(request.started_at), self.span.1.max(request.ended_at));
-        self.common_traits &= request.traits.0;
-        let is_event = u64::from(request.traits.has(Traits::CLIENT_SIDE));
-        self.tally.events += is_event;
-        self.tally.requests += 1 - is_event;
+    pub fn count<'r>(&mut self, requests: impl Iterator<Item = &'r Request>, client_side: bool) {
+        let ((mut first, mut last), mut common, mut count) = (self.span, self.common_traits, 0);
+        for request in requests {
+            (first, last) = (first.min(request.started_at), last.max(request.ended_at));
+            (common, count) = (common & request.traits.0, count + 1);
+        }
+        (self.span, self.common_traits) = ((first, last), common);
+        *if client_side { &mut self.tally.events } else { &mut self.tally.requests } += count;
+    }
+
+    #[inline(always)]
+    pub fn file(&mut self, request: &Request, caller: CallerRef, text: &[u8]) {
         let shard = caller.shard();
         if self.pages[shard].capacity() - self.pages[shard].len() < packing::MAX_PACKED + text.len() {
             self.make_room(shard, packing::MAX_PACKED + text.len());
         }
-        let page = &mut self.pages[shard];
-        packing::pack(&request, text, page);
+        let (page, traits) = (&mut self.pages[shard], Traits(request.traits.0 | caller.traits().0));
+        packing::pack(&Request { caller: caller.index(), traits, ..*request }, text, page);
         // There are too many pages for the processor to guess which will be written next.
         prefetch(page, page.len() + 96);
     }
@@ -242,6 +233,7 @@ impl<'a> Sink<'a> {
         // A page that was spilled can be filled again.
         if self.pages[shard].capacity() != size {
             let small = std::mem::replace(&mut self.pages[shard], BytesMut::with_capacity(size));
+            prefault(&mut self.pages[shard]);
             self.pages[shard].extend_from_slice(&small);
         }
     }

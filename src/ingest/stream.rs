@@ -3,10 +3,10 @@
 use std::io::{self, Read};
 
 use super::parser::{MAX_LINE, SHORTEST_PIECE};
+use super::scan::bytes::PADDING;
 
 /// Small enough to stay in the processor's cache between reading and parsing.
 const BLOCK_BYTES: usize = 256 << 10;
-const PADDING: usize = 64;
 /// CRI-O cuts lines at 8 KiB, and other container runtimes at 16 KiB.
 const SHORTEST_CUT_LINE: usize = 8_000;
 

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::field::Field;
-use super::scan::batch::{Lines, ROWS, Spans, pick};
+use super::scan::batch::{Lines, ROWS, Spans, pick, seek_all};
 use super::scan::bytes::{find, first_of};
 use super::url;
 
@@ -29,37 +29,39 @@ impl Targets {
 
     #[inline(never)]
     pub fn read(&mut self, lines: Lines<'_>) {
-        (self.methods, self.hosts) = (*lines.column(Field::Method), *lines.column(Field::Host));
-        (self.paths, self.is_template) = (*lines.column(Field::Url), [false; ROWS]);
-        let (text, requests) = (lines.text, lines.column(Field::Request));
+        (self.hosts, self.queries, self.is_template) = (*lines.column(Field::Host), Spans::EMPTY, [false; ROWS]);
         // nginx's `$uri` lacks the query string that its `$request` has.
-        let unusual = match lines.may_have(Field::Request.bit()) {
-            true => pick(lines.rows(), |row| !self.split_request(text, requests.get(row), row)),
-            false => pick(lines.rows(), |row| !starts_as_path(text, self.paths.get(row))),
+        let (text, has_requests) = (lines.text, lines.may_have(Field::Request.bit()));
+        let wholes = lines.column(if has_requests { Field::Request } else { Field::Url });
+        let unusual = if has_requests {
+            self.methods.starts = wholes.starts;
+            pick(lines.rows(), |row| {
+                let space =
+                    wholes.starts[row] + first_of::<LONGEST_METHOD, 2>(text, wholes.starts[row], [b' ', b'/']).0;
+                (self.methods.ends[row], self.paths.starts[row]) = (space, space + 1);
+                !(space + 1 < wholes.ends[row] && text.get(space as usize..space as usize + 2) == Some(b" /"))
+            })
+        } else {
+            (self.methods, self.paths.starts) = (*lines.column(Field::Method), wholes.starts);
+            pick(lines.rows(), |row| !starts_as_path(text, wholes.get(row)))
         };
-        unusual.iter().for_each(|row| self.read_unusual(lines, row));
-        for row in lines.rows() {
-            let url = self.paths.get(row);
-            let mark = find(text, url.start, url.end, [b'?', b'#']);
-            self.paths.ends[row] = mark as u32;
-            self.queries.set(row, (mark + 1).min(url.end)..url.end);
+        let (marks, url_end) = (&mut self.paths.ends, if has_requests { b' ' } else { b'?' });
+        *marks = self.paths.starts;
+        seek_all::<32, 3>(text, lines.rows(), marks, &wholes.ends, [url_end, b'?', b'#']);
+        let with_query = pick(lines.rows(), |row| {
+            marks[row] = marks[row].min(wholes.ends[row]);
+            (marks[row] < wholes.ends[row]) & (text.get(marks[row] as usize) != Some(&b' '))
+        });
+        for row in with_query.iter() {
+            let (start, end) = (marks[row] as usize + 1, wholes.ends[row] as usize);
+            self.queries.set(row, start..if has_requests { find(text, start, end, [b' ']) } else { end });
         }
+        unusual.iter().for_each(|row| self.read_unusual(lines, row));
         if lines.may_have(Field::Query.bit()) {
-            for row in lines.rows() {
-                if self.queries.starts[row] == self.paths.ends[row] {
-                    self.queries.set(row, lines.column(Field::Query).get(row));
-                }
+            for row in pick(lines.rows(), |row| self.queries.ends[row] == 0).iter() {
+                self.queries.set(row, lines.column(Field::Query).get(row));
             }
         }
-    }
-
-    /// Takes the method and URL from a request line, and says whether it is one whose URL is a path.
-    #[inline(always)]
-    fn split_request(&mut self, text: &[u8], whole: Range<usize>, row: usize) -> bool {
-        let space = whole.start + first_of::<LONGEST_METHOD, 2>(text, whole.start as u32, [b' ', b'/']).0 as usize;
-        self.methods.set(row, whole.start..space);
-        self.paths.set(row, space + 1..find(text, space + 1, whole.end, [b' ']));
-        space + 1 < whole.end && text.get(space..space + 2) == Some(b" /")
     }
 
     #[inline(never)]
@@ -69,13 +71,14 @@ impl Targets {
         let is_template = url.is_empty() && !line.has(Field::Request) && line.has(Field::RouteTemplate);
         if url.is_empty() || line.has(Field::Request) {
             let whole = line.span(if is_template { Field::RouteTemplate } else { Field::Request });
-            let is_path = starts_as_path(text, whole.clone());
-            if self.split_request(text, whole.clone(), row) {
-                (method, url) = (self.methods.get(row), self.paths.get(row));
-            } else if !is_path && text[whole.clone()].contains(&b' ') {
-                let (word, target) = (self.methods.get(row), self.paths.get(row));
-                let is_http = text[word.end] == b' ' && is_other_target(&text[word.clone()], &text[target.clone()]);
-                (method, url) = if is_http { (word, target) } else { (0..0, 0..0) };
+            let (is_path, space) = (starts_as_path(text, whole.clone()), find(text, whole.start, whole.end, [b' ']));
+            if space < whole.end && !is_path {
+                (method, url) = (whole.start..space, space + 1..find(text, space + 1, whole.end, [b' ']));
+                let is_url =
+                    starts_as_path(text, url.clone()) || is_other_target(&text[method.clone()], &text[url.clone()]);
+                if method.len() > LONGEST_METHOD || !is_url {
+                    (method, url) = (0..0, 0..0);
+                }
             } else if url.is_empty() && (is_template || is_path) {
                 url = whole;
             }
@@ -87,7 +90,9 @@ impl Targets {
             url.start += path;
         }
         self.methods.set(row, method);
-        self.paths.set(row, url);
+        let mark = find(text, url.start, url.end, [b'?', b'#']);
+        self.paths.set(row, url.start..mark);
+        self.queries.set(row, if mark < url.end { mark + 1..url.end } else { 0..0 });
         self.is_template[row] = is_template;
     }
 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 pub use super::scan::bytes::mix;
-use super::scan::bytes::{find, hash_of, hash_of_short, slashes_and_digits};
+use super::scan::bytes::{find, hash_of, slashes_and_digits};
 
 pub const ID: &[u8] = b"{id}";
 
@@ -138,19 +138,10 @@ pub fn route_hash(text: &[u8], path: Range<usize>) -> u64 {
     hash
 }
 
-/// A quicker way to tell routes apart, for a short path that ends in a number or has few digits: a hash of all but that
-/// number. Paths with the same one have the same route. Also says whether the path is of that kind.
-#[inline(always)]
-pub fn plain_route_hash(text: &[u8], path: Range<usize>) -> (u64, bool) {
-    let (slashes, digits, length) = slashes_and_digits(text, path.start, path.end);
-    let before_digits = ((!digits & ((1 << length) - 1)) << 1 | 1).ilog2() as usize;
-    let has_number = ((slashes << 1) >> before_digits & 1 == 1) & (before_digits < length);
-    let kept = std::hint::select_unpredictable(has_number, before_digits, length);
-    // A digit or two may be a version. More are likely an id, and would give a new hash for every request.
-    let others = digits & ((1 << kept) - 1);
-    let second = others & others.wrapping_sub(1);
-    let is_plain = (second & second.wrapping_sub(1) == 0) & (length == path.len());
-    (hash_of_short::<32>(text, path.start, kept).wrapping_add(u64::from(has_number)), is_plain)
+pub fn has_id(text: &[u8], path: Range<usize>) -> bool {
+    let mut stretches = 0;
+    around_ids(text, path, |_| stretches += 1);
+    stretches > 1
 }
 
 /// Whether `path` fits a user's route pattern, where `{name}` is one segment and a final `*` is the rest.
@@ -192,20 +183,6 @@ mod tests {
             let expected: Vec<_> = text[path.clone()].split(|&byte| byte == b'/').map(fold).collect();
             assert_eq!(route(&text, path), expected.join(&b'/'));
         }
-    }
-
-    #[test]
-    fn plain_paths_with_one_hash_have_one_route() {
-        use rand::{Rng, SeedableRng};
-        let (mut random, mut routes) = (rand::rngs::StdRng::seed_from_u64(2), std::collections::HashMap::new());
-        for _ in 0..20_000 {
-            let text: Vec<u8> = (0..40).map(|_| b"//a12"[random.random_range(0..5)]).collect();
-            let path = 2..random.random_range(2..10);
-            if let (hash, true) = plain_route_hash(&text, path.clone()) {
-                assert_eq!(*routes.entry(hash).or_insert_with(|| route(&text, path.clone())), route(&text, path));
-            }
-        }
-        assert_eq!(plain_route_hash(b"/v1/a/7", 0..7), plain_route_hash(b"/v1/a/123", 0..9));
     }
 
     #[test]

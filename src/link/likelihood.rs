@@ -55,20 +55,21 @@ pub fn echo_density(arrivals: &[Micros], events: &[Micros], band: Band, density:
 /// The likelihood that each of `shares` of `events` events had an echo among the arrivals. `events` is below their count.
 pub fn likelihoods(density: &[f64], events: usize, shares: [f64; LANES]) -> [f64; LANES] {
     let echoes = shares.map(|share| share * events as f64 / density.len() as f64);
-    let mut sums = [0.0; LANES];
-    // Logarithms are slow, and this many factors cannot overflow.
-    for chunk in density.chunks(24) {
-        let mut products = [1.0_f64; LANES];
+    let (mut sums, mut products) = ([0.0; LANES], [1.0_f64; LANES]);
+    // Logarithms are slow, so one is taken only when this many more factors might overflow.
+    for chunk in density.chunks(16) {
         for &value in chunk {
             for (product, echo) in products.iter_mut().zip(echoes) {
                 *product *= 1.0 + echo * (value - 1.0);
             }
         }
-        for (sum, product) in sums.iter_mut().zip(products) {
-            *sum += product.ln();
+        for (sum, product) in
+            sums.iter_mut().zip(&mut products).filter(|(_, product)| !(1e-100..1e100).contains(*product))
+        {
+            *sum += std::mem::replace(product, 1.0).ln();
         }
     }
-    sums
+    std::array::from_fn(|lane| sums[lane] + products[lane].ln())
 }
 
 /// The likelihood of echoes with this density, whatever their share.

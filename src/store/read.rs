@@ -194,7 +194,8 @@ impl FileReader<'_> {
                     .iter()
                     .for_each(|part| self.text.extend_from_slice(part));
             }
-            sink.push(request, caller, &self.text);
+            sink.count(std::iter::once(&*request), client_side);
+            sink.file(request, caller, &self.text);
         }
         Ok(())
     }

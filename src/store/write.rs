@@ -1,7 +1,6 @@
 //! Writes a parsed log as Parquet files, split by time and by client. They stay hidden until they are committed.
 
 use std::collections::BTreeMap;
-use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringViewArray, UInt64Array};
@@ -107,9 +106,9 @@ impl<'a> BucketWriter<'a> {
             None => vec![(0..SHARDS).collect()],
         };
         for load in loads {
-            for_each_run(log, &load, &ALWAYS, |arranged, run| {
+            for_each_run(log, &load, &ALWAYS, |arranged| {
                 while arranged.next_piece(BATCH_ROWS) {
-                    self.write_piece(arranged, run, log)?;
+                    self.write_piece(arranged, log)?;
                 }
                 Ok(())
             })?;
@@ -120,10 +119,10 @@ impl<'a> BucketWriter<'a> {
         Ok(())
     }
 
-    fn write_piece(&mut self, piece: &Arranged, run: &Range<Micros>, log: &Log) -> anyhow::Result<()> {
-        self.written.duplicates += piece.duplicates.iter().filter(|start| run.contains(start)).count() as u64;
+    fn write_piece(&mut self, piece: &Arranged, log: &Log) -> anyhow::Result<()> {
+        self.written.duplicates += piece.duplicates;
         let mut periods = BTreeMap::<Micros, Vec<Row<'_>>>::new();
-        for request in piece.requests.iter().filter(|request| run.contains(&request.started_at)) {
+        for request in piece.requests.iter().filter(|request| piece.run.contains(&request.started_at)) {
             periods
                 .entry(request.started_at / self.period * self.period)
                 .or_default()

@@ -5,6 +5,9 @@
 
 use std::ops::Range;
 
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::bytes::{first_of, hash_of_short};
 use super::values::Scanned;
 use crate::ingest::field::Field;
 
@@ -64,10 +67,45 @@ impl Picks {
     }
 }
 
+/// Moves each row's `at` to the first of `needles`, or past its end if it has none. `WIDTH` is how far most have to go.
+#[inline(always)]
+pub fn seek_all<const WIDTH: usize, const N: usize>(
+    text: &[u8],
+    rows: Range<usize>,
+    at: &mut [u32; ROWS],
+    ends: &[u32; ROWS],
+    needles: [u8; N],
+) {
+    let mut open = pick(rows, |row| {
+        let (length, is_found) = first_of::<WIDTH, N>(text, at[row], needles);
+        at[row] += length;
+        !is_found
+    });
+    while !open.is_empty() {
+        open = pick(open.iter(), |row| {
+            let (length, is_found) = first_of::<48, N>(text, at[row], needles);
+            at[row] += length;
+            !is_found & (at[row] < ends[row])
+        });
+    }
+}
+
+/// Hashes a column whose values are mostly of at most `WIDTH` bytes.
+#[inline(never)]
+pub fn hash_column<const WIDTH: usize>(lines: Lines<'_>, column: &Spans, hashes: &mut [u64; ROWS]) {
+    let long = pick(lines.rows(), |row| {
+        hashes[row] = hash_of_short::<WIDTH>(lines.text, column.starts[row] as usize, column.length(row).min(WIDTH));
+        column.length(row) > WIDTH
+    });
+    long.iter().for_each(|row| hashes[row] = xxh3_64(&lines.text[column.get(row)]));
+}
+
 pub struct Batch {
     pub count: usize,
     /// The fields that have a column. A line with no value has an empty span in it.
     pub filled: u64,
+    /// Those that are known to have one value throughout.
+    pub uniform: u64,
     pub columns: Box<[Spans; 64]>,
     /// Each record as it was written.
     pub wholes: Spans,
@@ -83,6 +121,7 @@ impl Default for Batch {
         Self {
             count: 0,
             filled: 0,
+            uniform: 0,
             columns: bytemuck::zeroed_box(),
             wholes: Spans::EMPTY,
             logged: [0; ROWS],
@@ -104,7 +143,7 @@ pub fn each_bit(mut bits: u64) -> impl Iterator<Item = usize> {
 
 impl Batch {
     pub fn clear(&mut self) {
-        (self.count, self.filled) = (0, 0);
+        (self.count, self.filled, self.uniform) = (0, 0, 0);
     }
 
     /// Adds a line that was scanned by itself, and appends its bytes to the batch's `text`.

@@ -43,50 +43,74 @@ impl Needles {
     }
 }
 
-/// A bit for each of `needles` in the `WIDTH` bytes from `at`, where `WIDTH` is a multiple of 16.
+/// What a batch's text must have after its last line, so that [`ahead`] can read any window that starts in a line.
+pub const PADDING: usize = 64;
+
+/// The bytes from `at` in a padded text. Where there are too few, no line is left, and they are all zero.
 #[inline(always)]
-fn hits<const WIDTH: usize, const N: usize>(text: &[u8], at: usize, needles: [u8; N]) -> u64 {
-    padded::<WIDTH>(text, at).as_chunks::<16>().0.iter().enumerate().fold(0, |bits, (index, &lanes)| {
-        let is_needle = |hits, &needle| hits | u8x16::from_array(lanes).simd_eq(u8x16::splat(needle));
-        bits | u64::from(needles.iter().fold(u8x16::splat(0), is_needle).to_bitmask()) << (16 * index)
-    })
+fn ahead<const WIDTH: usize>(text: &[u8], at: usize) -> &[u8; WIDTH] {
+    let at = at as u32 as usize;
+    match text.get(at..at + WIDTH).and_then(|window| window.try_into().ok()) {
+        Some(window) => window,
+        None => {
+            std::hint::cold_path();
+            &[0; WIDTH]
+        }
+    }
+}
+
+/// A bit for each of `needles` in a window whose width is a multiple of 16.
+#[inline(always)]
+fn hits<const WIDTH: usize, const N: usize>(window: &[u8; WIDTH], needles: [u8; N]) -> u64 {
+    let mut bits = 0;
+    for (index, &lanes) in window.as_chunks::<16>().0.iter().enumerate() {
+        let mut found = u8x16::splat(0);
+        for needle in needles {
+            found |= u8x16::from_array(lanes).simd_eq(u8x16::splat(needle));
+        }
+        bits |= u64::from(found.to_bitmask()) << (16 * index);
+    }
+    bits
 }
 
 /// How far the first of `needles` is from `at`, up to `WIDTH`, and whether there is one so near.
 #[inline(always)]
 pub fn first_of<const WIDTH: usize, const N: usize>(text: &[u8], at: u32, needles: [u8; N]) -> (u32, bool) {
-    let hits = hits::<WIDTH, N>(text, at as usize, needles);
+    let hits = hits(ahead::<WIDTH>(text, at as usize), needles);
     ((hits | 1 << WIDTH).trailing_zeros(), hits != 0)
 }
 
 /// Writes where each line of `block` starts, and then where the next would.
 pub fn split_lines(block: &[u8], starts: &mut Vec<u32>) {
-    const STRETCH: usize = 4096;
-    let mut found = [0; STRETCH + 1];
+    const WINDOWS: usize = 64;
+    let ((windows, tail), mut found) = (block.as_chunks::<64>(), [0; 64 * WINDOWS]);
+    let mut after = 1;
     starts.clear();
     starts.push(0);
-    for from in (0..block.len()).step_by(STRETCH) {
+    for windows in windows.chunks(WINDOWS) {
         let mut count = 0;
-        for at in (from..block.len().min(from + STRETCH)).step_by(64) {
+        for window in windows {
             // Few lines are so short that two end here, so only a second one takes a branch.
-            let mut newlines = hits::<64, 1>(block, at, [b'\n']);
+            let mut newlines = hits(window, [b'\n']);
             loop {
-                found[count.min(STRETCH)] = at as u32 + newlines.trailing_zeros() + 1;
+                found[count % (64 * WINDOWS)] = after + newlines.trailing_zeros();
                 count += usize::from(newlines != 0);
                 newlines &= newlines.wrapping_sub(1);
                 if newlines == 0 {
                     break;
                 }
             }
+            after += 64;
         }
         starts.extend_from_slice(&found[..count]);
     }
+    starts.extend(memchr::memchr_iter(b'\n', tail).map(|at| after + at as u32));
 }
 
 /// Whether `text[start..end]` is from 1 to 16 digits, with as many points among them as `points`, which is 0 or 1.
 #[inline(always)]
 pub fn is_short_number(text: &[u8], start: usize, end: usize, points: u32) -> bool {
-    let (lanes, length) = (u8x16::from_array(padded(text, start)), end.wrapping_sub(start));
+    let (lanes, length) = (u8x16::from_array(*ahead(text, start)), end.wrapping_sub(start));
     let inside = (1 << length.min(16)) - 1;
     let others = !digits(lanes).to_bitmask() & inside;
     let is_one_point = || others.is_power_of_two() && lanes.simd_eq(u8x16::splat(b'.')).to_bitmask() & inside == others;
@@ -98,20 +122,42 @@ fn digits(lanes: u8x16) -> u8x16 {
     (lanes - u8x16::splat(b'0')).min(u8x16::splat(9)).simd_eq(lanes - u8x16::splat(b'0'))
 }
 
-/// Up to 16 bytes of fixed text.
-pub struct Piece {
-    bytes: u8x16,
-    unused: u32,
+/// How many digits, up to 15, come just before `end`, and whether `mark` comes before them.
+#[inline(always)]
+pub fn trailing_digits(text: &[u8], end: u32, mark: u8) -> (u32, bool) {
+    let Some(from) = end.checked_sub(16) else { return (0, false) };
+    let lanes = u8x16::from_array(*ahead(text, from as usize));
+    let last_other = (!digits(lanes).to_bitmask() & 0xffff | 1).ilog2();
+    (15 - last_other, lanes.simd_eq(u8x16::splat(mark)).to_bitmask() >> last_other & 1 == 1)
 }
 
+/// Tells short texts apart by their length and their first eight bytes.
+#[inline(always)]
+pub fn word_of(text: &[u8], start: u32, length: usize) -> u64 {
+    (u64::from_ne_bytes(*ahead(text, start as usize)) & KEEP[length.min(8)][0]).wrapping_add((length as u64) << 56)
+}
+
+/// Some bytes of a padded text.
+#[derive(Clone, Copy)]
+pub struct Piece(u8x16);
+
 impl Piece {
-    pub fn new(bytes: &[u8]) -> Self {
-        Self { bytes: u8x16::from_array(padded(bytes, 0)), unused: u32::MAX << bytes.len() }
-    }
+    pub const WIDTH: usize = 16;
 
     #[inline(always)]
-    pub fn is_at(&self, text: &[u8], at: usize) -> bool {
-        u8x16::from_array(padded(text, at)).simd_eq(self.bytes).to_bitmask() | self.unused == u32::MAX
+    pub fn at(text: &[u8], at: usize) -> Self {
+        Self(u8x16::from_array(*ahead(text, at)))
+    }
+
+    pub fn of(literal: &[u8]) -> Self {
+        Self(u8x16::from_array(padded(literal, 0)))
+    }
+
+    /// How many bytes at its start all of `others` have too.
+    #[inline(always)]
+    pub fn common_length(self, others: impl IntoIterator<Item = Self>) -> usize {
+        let same = others.into_iter().fold(u8x16::splat(u8::MAX), |same, other| same & self.0.simd_eq(other.0));
+        same.to_bitmask().trailing_ones() as usize
     }
 }
 
@@ -209,7 +255,7 @@ static KEEP: [[u64; 4]; LANES + 1] = {
 };
 
 #[inline(always)]
-fn hash_words<const WIDTH: usize>(bytes: [u8; WIDTH], length: usize) -> u64 {
+fn hash_words<const WIDTH: usize>(bytes: &[u8; WIDTH], length: usize) -> u64 {
     let word = |index: usize| u64::from_ne_bytes(bytes.as_chunks().0[index]) & KEEP[length][index];
     let hash = mix(word(0), word(1));
     if WIDTH > 16 { hash.wrapping_add(mix(word(3), word(2)).rotate_left(17)) } else { hash }
@@ -218,14 +264,14 @@ fn hash_words<const WIDTH: usize>(bytes: [u8; WIDTH], length: usize) -> u64 {
 /// A hash for caches, never stored, of up to 16 or 32 bytes. It has no branch on the length, which would be mispredicted.
 #[inline(always)]
 pub fn hash_of_short<const WIDTH: usize>(text: &[u8], start: usize, length: usize) -> u64 {
-    hash_words::<WIDTH>(padded(text, start), length)
+    hash_words::<WIDTH>(ahead(text, start), length)
 }
 
-/// The same for any length.
+/// The same for any length, in any text.
 #[inline(always)]
 pub fn hash_of(text: &[u8], span: std::ops::Range<usize>) -> u64 {
     match span.len() {
-        length @ ..=LANES => hash_of_short::<LANES>(text, span.start, length),
+        length @ ..=LANES => hash_words::<LANES>(&padded(text, span.start), length),
         _ => xxhash_rust::xxh3::xxh3_64(&text[span]),
     }
 }

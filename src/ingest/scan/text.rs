@@ -144,8 +144,11 @@ impl Pattern {
             if then.is_empty() {
                 lines.stop_at_end();
             }
-            if step.kind >= Kind::List {
-                lines.require(|text, start, stop| step.is_surely_its_value(text, start, stop));
+            match step.kind {
+                Kind::List => lines.require(|text, _, stop| step.surely_ends_list(text, stop)),
+                Kind::Number => lines.require(|text, start, stop| is_short_number(text, start, stop, 0)),
+                Kind::Decimal => lines.require(|text, start, stop| is_short_number(text, start, stop, 1)),
+                _ => {}
             }
             lines.keep(step.slot, DASH);
             if then.len() == 1 && !has_doubt { lines.pass(1) } else { lines.expect(then) }
@@ -158,7 +161,7 @@ impl Pattern {
     /// Takes a cell as quoted if the first line's is.
     fn scan_all_cells(&self, mut lines: Lockstep<'_>) {
         for (index, step) in self.steps.iter().enumerate() {
-            let (is_quoted, is_last) = (lines.peek() == Some(b'"'), index + 1 == self.steps.len());
+            let (is_quoted, is_last) = (lines.ahead().starts_with(b"\""), index + 1 == self.steps.len());
             lines.expect(&b"\""[..usize::from(is_quoted)]);
             lines.seek([b'"', if is_quoted { b'"' } else { step.stop }]);
             if is_last && !is_quoted {
@@ -223,10 +226,15 @@ impl Step {
     #[inline(always)]
     fn is_surely_its_value(&self, text: &[u8], start: usize, stop: usize) -> bool {
         match self.kind {
-            Kind::List => text.get(stop + 1) != Some(&b':') && self.stop != b',',
+            Kind::List => self.surely_ends_list(text, stop),
             Kind::Number => is_short_number(text, start, stop, 0),
             _ => is_short_number(text, start, stop, 1),
         }
+    }
+
+    #[inline(always)]
+    fn surely_ends_list(&self, text: &[u8], stop: usize) -> bool {
+        (text.get(stop + 1) != Some(&b':')) & (self.stop != b',')
     }
 
     /// Sets the field and gives its end. An error says whether the line is cut off inside quotes.

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::batch::each_bit;
+use super::bytes::PADDING;
 use crate::ingest::field::Field;
 
 /// Where a scanner puts a value: its field, and how good a source of that field it is (0 is best).
@@ -136,8 +137,7 @@ impl Values {
             }
             self.spans[slot] = (copy_start as u32, out.len() as u32);
         }
-        // Room for the vector searches to read past the last value.
-        out.extend_from_slice(&[0; 64]);
+        out.extend_from_slice(&[0; PADDING]);
     }
 }
 
