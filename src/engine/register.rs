@@ -7,14 +7,13 @@ use arrow::array::{ArrayRef, Float64Array, RecordBatch, StringViewArray};
 use arrow::datatypes::{DataType, FieldRef, Schema, SchemaRef};
 use datafusion::catalog::{MemTable, TableProvider};
 use datafusion::prelude::{ParquetReadOptions, SessionContext, col, lit};
-
 use futures::{FutureExt, future};
 
 use super::derive::{empty_tables, shares_of};
 use super::needs::{Needs, VIEWS, tables_in};
 use super::rollup::{COUNTS, DIMENSIONS, Dimension};
 use super::tables::{Table, Tables};
-use super::{Engine, columns, explain, rules};
+use super::{Engine, columns, explain, rules, spill};
 use crate::config::Config;
 use crate::ingest::tally::Tally;
 
@@ -69,7 +68,10 @@ impl Engine {
     }
 
     async fn provider(&self, schema: SchemaRef, table: &Table) -> anyhow::Result<Arc<dyn TableProvider>> {
-        let mut urls: Vec<String> = table.files.iter().map(|file| file.url.clone()).collect();
+        let mut urls = table.urls.clone();
+        if !table.spills.is_empty() {
+            urls.extend(spill::register(&self.context, &table.spills)?);
+        }
         let (mut schema, mut batches) = (schema, &table.batches[..]);
         if let Some(shared) = &self.tables.shared {
             urls.push(
@@ -110,7 +112,7 @@ impl Engine {
         let provider = if materialize {
             let planned = Arc::new(frame.schema().as_arrow().clone());
             let batches = frame.collect().await.map_err(explain)?;
-            self.provider(batches.first().map_or(planned, RecordBatch::schema), &Table { batches, files: Vec::new() })
+            self.provider(batches.first().map_or(planned, RecordBatch::schema), &Table { batches, ..Table::default() })
                 .await?
         } else {
             frame.into_view()
@@ -122,7 +124,7 @@ impl Engine {
     /// Registers a small table, in place of any of that name.
     pub async fn put(&self, name: &str, batch: RecordBatch) -> anyhow::Result<()> {
         self.context.deregister_table(name)?;
-        let provider = self.provider(batch.schema(), &Table { batches: vec![batch], files: Vec::new() }).await?;
+        let provider = self.provider(batch.schema(), &Table { batches: vec![batch], ..Table::default() }).await?;
         self.context.register_table(name, provider)?;
         Ok(())
     }

@@ -1,7 +1,6 @@
-//! Derived tables: in memory while they fit, and in temporary Parquet files once they do not.
+//! Derived tables: in memory while they fit, and spilled as Parquet once they do not.
 
 use std::collections::BTreeMap;
-use std::fs::File;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
@@ -9,19 +8,16 @@ use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions};
 use arrow::datatypes::DataType;
 use parquet::arrow::ArrowWriter;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
-use tempfile::TempPath;
 
-/// A Parquet file, which is deleted with its last reference if it is temporary.
-#[derive(Clone, Debug)]
-pub struct TableFile {
-    pub url: String,
-    pub _temporary: Option<Arc<TempPath>>,
-}
+use super::spill::Spill;
 
 #[derive(Clone, Debug, Default)]
 pub struct Table {
     pub batches: Vec<RecordBatch>,
-    pub files: Vec<TableFile>,
+    /// Each holds a Parquet file.
+    pub spills: Vec<Spill>,
+    /// Parquet files that a cluster's nodes wrote.
+    pub urls: Vec<String>,
 }
 
 /// Storage that a cluster's nodes share. They cannot see this process's memory, so every table must go there.
@@ -45,7 +41,8 @@ impl Tables {
         for (name, table) in &other.by_name {
             let ours = self.by_name.entry(name.clone()).or_default();
             ours.batches.extend_from_slice(&table.batches);
-            ours.files.extend_from_slice(&table.files);
+            ours.spills.extend_from_slice(&table.spills);
+            ours.urls.extend_from_slice(&table.urls);
         }
     }
 
@@ -81,7 +78,7 @@ const MOST_CONSTANTS: usize = 128;
 /// One thread's output. `room` is the memory that all threads may still fill.
 pub struct TableWriter<'a> {
     tables: Tables,
-    spilling: BTreeMap<String, ArrowWriter<File>>,
+    spilling: BTreeMap<String, ArrowWriter<Spill>>,
     room: &'a AtomicUsize,
     /// By table, column and value, the longest array so far of that one value.
     constants: BTreeMap<String, BTreeMap<(usize, u128), ArrayRef>>,
@@ -105,10 +102,9 @@ impl<'a> TableWriter<'a> {
         let writer = match self.spilling.get_mut(name) {
             Some(writer) => writer,
             None => {
-                let (file, path) =
-                    tempfile::Builder::new().prefix("retryscope-").suffix(".parquet").tempfile()?.into_parts();
-                table.files.push(TableFile { url: path.display().to_string(), _temporary: Some(Arc::new(path)) });
-                let writer = ArrowWriter::try_new(file, batch.schema(), Some(spill_properties(&batch)))?;
+                let spill = Spill::default();
+                table.spills.push(spill.clone());
+                let writer = ArrowWriter::try_new(spill, batch.schema(), Some(spill_properties(&batch)))?;
                 self.spilling.entry(name.to_owned()).or_insert(writer)
             }
         };

@@ -3,7 +3,8 @@
 use retryscope::simulate::{Scenario, Style};
 
 use crate::support::{
-    HAMMERING, STORM, Scratch, accusations, conclusions, findings, gzip, joined, render, scenario, zstandard,
+    HAMMERING, STORM, Scratch, accusations, conclusions, findings, gzip, joined, json_lines, render, scenario,
+    zstandard,
 };
 
 #[test]
@@ -29,6 +30,16 @@ fn order_splitting_spilling_and_storing_change_nothing() {
     for args in runs {
         assert_eq!(conclusions(&scratch.analyze(args)), conclusions(&report), "{args:?}");
     }
+}
+
+#[test]
+fn a_query_that_spills_gives_the_right_answer() {
+    // More groups than fit in the least memory that a query is given.
+    const SQL: &str = "SELECT count(*) AS n, sum(k) AS total \
+        FROM (SELECT DISTINCT line * 800 + value AS k FROM requests, range(800))";
+    let rows = Scratch::with("log", joined(json_lines(2000))).query(SQL, &["log", "--memory-limit", "1MB"]);
+    assert_eq!(rows[0]["n"], 1_600_000);
+    assert_eq!(rows[0]["total"], (800..1_600_800).sum::<i64>());
 }
 
 #[test]

@@ -7,6 +7,8 @@ import shutil
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
 
 from daemons import DaemonCase
 from support import STORM, comparable, lines, record
@@ -147,6 +149,22 @@ class FollowingTest(DaemonCase):
 class StoreTest(DaemonCase):
     def stored_files(self):
         return list((self.folder / "data/requests").rglob("*.parquet"))
+
+    def test_spilled_tables_take_few_descriptors_and_do_not_outlive_a_kill(self) -> None:
+        temporary = self.folder / "tmp"
+        temporary.mkdir()
+        log = self.generate(STORM)
+        self.serve(self.write("access.log", log), "--memory-limit", "1MB", env={"TMPDIR": str(temporary)})
+        self.until("the log is judged", lambda: self.summary().get("requests") == log.count("\n"))
+
+        held = []
+        for descriptor in Path(f"/proc/{self.daemon.pid}/fd").iterdir():
+            with suppress(FileNotFoundError):
+                held.append(descriptor.readlink().parent)
+        # One for all tables, and one for each reading of the store that is under way.
+        self.assertIn(held.count(temporary), range(1, 4))
+        self.daemon.destroy()
+        self.assertEqual(list(temporary.iterdir()), [])
 
     def test_one_daemon_for_a_folder(self):
         self.serve()

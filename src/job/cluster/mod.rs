@@ -15,7 +15,7 @@ use datafusion::prelude::{ParquetReadOptions, SessionConfig, SessionContext};
 
 use super::inputs::Inputs;
 use super::{Derived, Job};
-use crate::engine::tables::{Shared, TableFile};
+use crate::engine::tables::Shared;
 use crate::engine::{self, Carry, Engine};
 use crate::store::BUCKETS;
 use crate::store::place::Place;
@@ -68,7 +68,7 @@ pub async fn open(job: &Job, scheduler: &str, mut inputs: Inputs) -> anyhow::Res
         tokio::task::spawn_blocking(move || local.derive(Inputs::of_dataset(dataset), &Carry::default())).await??;
     for Outcome { files, read, duplicates } in outcomes {
         for (table, url) in files {
-            tables.by_name.entry(table).or_default().files.push(TableFile { url, _temporary: None });
+            tables.by_name.entry(table).or_default().urls.push(url);
         }
         tally.merge(&read);
         tally.twins += read.twins;

@@ -88,8 +88,8 @@ impl Task {
             if !table.batches.is_empty() {
                 files.push((name.clone(), publish_batches(&place, &self.scratch, &table.batches)?));
             }
-            for spilled in &table.files {
-                files.push((name.clone(), publish(&place, &self.scratch, std::fs::read(&spilled.url)?)?));
+            for spill in &table.spills {
+                files.push((name.clone(), publish(&place, &self.scratch, spill.read(0..spill.length())?)?));
             }
         }
         let duplicates = tally.skipped.get(&Skip::Duplicate).copied().unwrap_or(0);
