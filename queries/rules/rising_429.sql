@@ -9,22 +9,13 @@
 -- setting: min_rise = 0.1; how far the share must climb, besides doubling
 -- setting: min_refusals = 30; how many refusals make a finding
 -- summary: Rate limits refused up to {peak_percent}% of requests{place}, against a usual {usual_percent}%.
-WITH load AS (
-    -- A host or a route is named in place of the whole when it has four fifths of the refusals.
-    SELECT 1.25 - 0.25 * grouping(host) AS preference, host, '' AS route, slot, sum(requests) AS requests, sum(throttled) AS refused
-    FROM (SELECT host, CAST(at AS BIGINT) / 30000000 AS slot, requests, throttled FROM host_load)
-    GROUP BY slot, ROLLUP (host)
-    UNION ALL
-    SELECT 1.5, host, concat_ws(' ', method, route), CAST(at AS BIGINT) / 30000000, requests, throttled
-    FROM route_load
-    WHERE requests >= 5
-), places AS (
+WITH places AS (
     SELECT preference, host, route, min(slot) AS first_slot,
            -- Among few slots, even the lower quartile can fall inside the rise.
-           CASE WHEN count(*) < 8 THEN min(refused * 1.0 / greatest(requests, 1))
-                ELSE percentile_cont(refused * 1.0 / greatest(requests, 1), 0.25) END AS usual,
-           unnest(array_agg([slot, requests, refused]) FILTER (WHERE refused >= 5)) AS counts
-    FROM load
+           CASE WHEN count(*) < 8 THEN min(throttled * 1.0 / greatest(requests, 1))
+                ELSE percentile_cont(throttled * 1.0 / greatest(requests, 1), 0.25) END AS usual,
+           unnest(array_agg([slot, requests, throttled]) FILTER (WHERE throttled >= 5)) AS counts
+    FROM place_load
     GROUP BY preference, host, route
 ), raised AS (
     SELECT host, route, usual, counts[1] AS slot, counts[1] - first_slot AS history, counts[3] AS refused,

@@ -12,19 +12,10 @@
 -- setting: critical_share = 0.25; the share that is critical when it lasts over a minute
 -- setting: critical_refusals = 500; how many refusals it also takes
 -- summary: Overload refused up to {peak_percent}% of requests{place}, {requests} in all.
-WITH load AS (
-    -- A host or a route is named in place of the whole when it has four fifths of the refusals.
-    SELECT 1.25 - 0.25 * grouping(host) AS preference, host, '' AS route, slot, sum(requests) AS requests, sum(overloaded) AS refused
-    FROM (SELECT host, CAST(at AS BIGINT) / 30000000 AS slot, requests, overloaded FROM host_load)
-    GROUP BY slot, ROLLUP (host)
-    UNION ALL
-    SELECT 1.5, host, concat_ws(' ', method, route), CAST(at AS BIGINT) / 30000000, requests, overloaded
-    FROM route_load
-    WHERE requests >= 5
-), places AS (
-    SELECT preference, host, route, count(*) AS slots, percentile_cont(refused * 1.0 / greatest(requests, 1), 0.25) AS usual,
-           unnest(array_agg([slot, requests, refused]) FILTER (WHERE refused >= 5)) AS counts
-    FROM load
+WITH places AS (
+    SELECT preference, host, route, count(*) AS slots, percentile_cont(overloaded * 1.0 / greatest(requests, 1), 0.25) AS usual,
+           unnest(array_agg([slot, requests, overloaded]) FILTER (WHERE overloaded >= 5)) AS counts
+    FROM place_load
     GROUP BY preference, host, route
 ), raised AS (
     SELECT host, route, usual, usual >= $high_share AND slots > 60 AS chronic, counts[1] AS slot, counts[3] AS refused,

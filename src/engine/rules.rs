@@ -191,8 +191,9 @@ impl Rule {
             "error_code" => logs(&[Field::ErrorCode]),
             _ => input.events > 0,
         };
-        let counters_suffice =
-            |table: &String| ["timeline", "host_load", "incidents", "client_metrics"].contains(&table.as_str());
+        let counters_suffice = |table: &String| {
+            ["timeline", "host_load", "place_load", "incidents", "client_metrics"].contains(&table.as_str())
+        };
         if input.requests + input.events == 0 && !self.tables.iter().any(counters_suffice) {
             return Some("metrics do not show single requests");
         }

@@ -34,6 +34,16 @@ fn every_fixture_meets_its_expectations() {
 }
 
 #[test]
+fn place_load_counts_each_refusal_once_overall_and_once_by_host() {
+    let scenario = scenario("fixtures/rules/rising_503.fires.toml");
+    let scratch = Scratch::with("log", render(&scenario, scenario.expect.style).0);
+    let overloaded = |rows: &str| scratch.query(&format!("SELECT sum(overloaded) AS n FROM {rows}"), &["log"]);
+    for places in ["place_load WHERE preference = 1", "place_load WHERE preference = 1.25"] {
+        assert_eq!(overloaded(places), overloaded("timeline"), "{places}");
+    }
+}
+
+#[test]
 fn every_rule_has_a_whole_header_and_both_fixtures() {
     for rule in sql_file::built_in("rules") {
         let name = &rule.name;

@@ -50,6 +50,7 @@ fn prometheus_counters_give_totals_through_a_restart() {
     let report = scratch.analyze(&["scrapes"]);
     assert_eq!((number(&report["summary"]["requests"]), number(&report["summary"]["retries"])), (250.0, 100.0));
     assert!(items(&report["not_judged"]).iter().any(|rule| rule["rule"] == "hammering"));
+    assert!(items(&report["not_judged"]).iter().all(|rule| rule["rule"] != "rising_429"));
 }
 
 #[test]
