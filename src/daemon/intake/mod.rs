@@ -1,180 +1,26 @@
 //! Takes lines from followed files and from senders, and commits them to the store a batch at a time.
 
-use std::collections::HashSet;
+mod batch;
+mod queue;
+
 use std::io::Read;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use bytes::Bytes;
-use indicatif::ProgressBar;
-use parking_lot::{Condvar, Mutex};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
-
-use super::follow::{Chunk, Follower};
+use super::follow::Follower;
 use super::{Daemon, wall_clock};
-use crate::ingest::sink::Collector;
-use crate::ingest::source::{Body, Source, decompress};
+use crate::ingest;
+use crate::ingest::source::decompress;
 use crate::ingest::tally::Tally;
-use crate::ingest::telemetry::Parsed;
-use crate::ingest::{self, Options};
 use crate::job::inputs::Inputs;
 use crate::request::{MINUTE, Micros};
 use crate::store::commit::{Commit, SourceEntry};
-use crate::store::write::{self, Written};
+use crate::store::write::Written;
+use batch::{Batch, Heard};
+use queue::Submission;
+pub use queue::{Intake, Payload, Room};
 
-/// Bytes that senders may have waiting. Past this they are told to come back later.
-const QUEUE_BYTES: usize = 128 << 20;
 const POLL_BYTES: usize = 48 << 20;
 const POLL_INTERVAL: Duration = Duration::from_millis(400);
-/// Senders that come together share a commit.
-const GATHERING: Duration = Duration::from_millis(20);
-
-pub enum Payload {
-    /// Anything that a file could hold.
-    Text(Bytes),
-    Telemetry(Parsed),
-}
-
-struct Submission {
-    source: String,
-    kind: &'static str,
-    payload: Payload,
-    done: oneshot::Sender<bool>,
-    _room: Room,
-}
-
-/// A share of the queue, which is given back when its batch is stored.
-pub struct Room(OwnedSemaphorePermit);
-
-impl Room {
-    pub fn add(&mut self, more: Self) {
-        self.0.merge(more.0);
-    }
-}
-
-pub struct Intake {
-    queue: Mutex<Vec<Submission>>,
-    arrived: Condvar,
-    room: Arc<Semaphore>,
-}
-
-impl Default for Intake {
-    fn default() -> Self {
-        Self { queue: Mutex::default(), arrived: Condvar::new(), room: Arc::new(Semaphore::new(QUEUE_BYTES)) }
-    }
-}
-
-impl Intake {
-    /// `None` when the queue is full.
-    pub fn reserve(&self, bytes: usize) -> Option<Room> {
-        self.room.clone().try_acquire_many_owned(u32::try_from(bytes).ok()?).ok().map(Room)
-    }
-
-    /// Whether the whole batch is now on disk. If not, none of it is.
-    pub async fn submit(&self, source: &str, kind: &'static str, payload: Payload, room: Room) -> bool {
-        let (done, stored) = oneshot::channel();
-        self.queue.lock().push(Submission { source: source.to_owned(), kind, payload, done, _room: room });
-        self.wake();
-        stored.await.unwrap_or(false)
-    }
-
-    pub fn wake(&self) {
-        self.arrived.notify_one();
-    }
-
-    fn take(&self, longest_wait: Duration) -> Vec<Submission> {
-        let mut queue = self.queue.lock();
-        if queue.is_empty() && !self.arrived.wait_for(&mut queue, longest_wait).timed_out() {
-            self.arrived.wait_while_for(&mut queue, |_| true, GATHERING);
-        }
-        std::mem::take(&mut queue)
-    }
-}
-
-/// Lines that are stored together.
-#[derive(Default)]
-struct Batch {
-    sources: Vec<Source>,
-    telemetry: Vec<(String, Parsed)>,
-    heard: Vec<Heard>,
-}
-
-struct Heard {
-    /// What the rows give as their `source`.
-    name: String,
-    /// What the user gave: for a file, the pattern that it matches.
-    given_as: String,
-    kind: &'static str,
-    lines: u64,
-}
-
-impl Heard {
-    fn new(name: &str, kind: &'static str, lines: u64) -> Self {
-        Self { name: name.to_owned(), given_as: name.to_owned(), kind, lines }
-    }
-}
-
-fn line_count(bytes: &[u8]) -> u64 {
-    memchr::memchr_iter(b'\n', bytes).count().max(1) as u64
-}
-
-impl Batch {
-    fn add_chunk(&mut self, chunk: Chunk, patterns: &[String]) {
-        let is_its = |pattern: &&String| {
-            chunk.path.starts_with(pattern)
-                || glob::Pattern::new(pattern).is_ok_and(|glob| glob.matches_path(&chunk.path))
-        };
-        let name = chunk.path.display().to_string();
-        let given_as = patterns.iter().find(is_its).unwrap_or(&name).clone();
-        self.heard.push(Heard { given_as, ..Heard::new(&name, "file", line_count(&chunk.bytes)) });
-        let size = chunk.bytes.len() as u64;
-        let body = Body::Excerpt {
-            head: Bytes::from_owner(chunk.head),
-            first_line: chunk.first_line,
-            lines: chunk.bytes.into(),
-        };
-        self.sources.push(Source::new(name, size, body));
-    }
-
-    fn add_payload(&mut self, source: String, kind: &'static str, payload: Payload) {
-        match payload {
-            Payload::Text(bytes) => {
-                self.heard.push(Heard::new(&source, kind, line_count(&bytes)));
-                self.sources.push(Source::from_bytes(source, bytes));
-            }
-            Payload::Telemetry(parsed) => {
-                self.heard.push(Heard::new(&source, kind, parsed.lines));
-                self.telemetry.push((source, parsed));
-            }
-        }
-    }
-
-    fn write(&mut self, daemon: &Daemon) -> anyhow::Result<(Written, Tally)> {
-        if self.sources.is_empty() && self.telemetry.is_empty() {
-            return Ok(Default::default());
-        }
-        let options = Options { keep_text: true, ..daemon.settings().job.options.clone() };
-        let collector = Collector::new(&options);
-        for (name, parsed) in self.telemetry.drain(..) {
-            let events = collector.add_telemetry(parsed, &name);
-            self.sources.extend((!events.is_empty()).then(|| Source::from_bytes(name, events)));
-        }
-        ingest::read_all(std::mem::take(&mut self.sources), &collector, &ProgressBar::hidden());
-        let mut log = collector.finish()?;
-        let mut written = write::write(&log, &daemon.store.place, options.client_key)?;
-        log.tally.discard_duplicates(written.duplicates);
-        // Metrics are stamped as they are scraped, so they would put the clock ahead of a log that lags.
-        if daemon.store.inspect(|commit| commit.tally.requests + commit.tally.events == 0) {
-            log.samples.iter().for_each(|sample| *written.seconds.entry(sample.at).or_default() += 1);
-        }
-        // Lines that no longer parse leave the daemon as blind as silence does.
-        let gave_rows = written.sources.iter().map(|&source| log.names.get(log.names.sources[source as usize]));
-        let readable: HashSet<&str> =
-            gave_rows.chain(log.samples.iter().map(|sample| sample.source.as_str())).collect();
-        self.heard.retain(|heard| readable.contains(heard.name.as_str()));
-        Ok((written, log.tally))
-    }
-}
 
 /// Runs until the daemon stops and the queue is empty.
 pub fn run(daemon: &Daemon, patterns: Vec<String>) {
@@ -251,12 +97,7 @@ fn load_exports(daemon: &Daemon, patterns: Vec<String>) -> Vec<String> {
             );
             daemon.set_problem("changed export", Some(problem));
         } else if stored.is_none() {
-            let batch = Batch {
-                heard: vec![Heard::new(&source.name, "file", 0)],
-                sources: vec![source],
-                telemetry: Vec::new(),
-            };
-            let stored = store(daemon, Batch::default(), batch, |commit| commit.sources.push(entry));
+            let stored = store(daemon, Batch::default(), Batch::of_export(source), |commit| commit.sources.push(entry));
             stored.unwrap_or_else(|error| daemon.set_problem("export", Some(format!("{error:#}"))));
         }
     }
