@@ -34,11 +34,11 @@ async fn submit(daemon: &Daemon, name: &str, kind: &'static str, parsed: anyhow:
     let stored = async {
         let (parsed, size) = parsed?;
         let room = daemon.intake.reserve(size).context("the queue was full, and samples were dropped")?;
-        ensure!(
-            daemon.intake.submit(name, kind, Payload::Telemetry(parsed), room).await,
-            "the store refused its samples"
-        );
-        Ok(())
+        daemon
+            .intake
+            .submit(name, kind, Payload::Telemetry(parsed), room)
+            .await
+            .context("the store refused its samples")
     };
     let error = stored.await.err().map(|error| format!("{error:#}"));
     let mut state = daemon.state.lock();

@@ -14,6 +14,7 @@ use super::{App, Failure, Shared};
 use crate::daemon::intake::{Payload, Room};
 use crate::daemon::wall_clock;
 use crate::ingest::source::decompress;
+use crate::ingest::tally::Tally;
 use crate::ingest::telemetry::{self, Kind, Signal};
 
 /// Vector sends up to 10 MB at a time.
@@ -60,20 +61,19 @@ async fn receive(app: &std::sync::Arc<App>, request: Request) -> Result<(Bytes, 
     .await?
 }
 
-async fn store(app: &App, source: &'static str, payload: Payload, room: Room) -> Result<(), Failure> {
-    match app.daemon.intake.submit(source, source, payload, room).await {
-        true => Ok(()),
-        false => Err(Failure::busy("the store cannot be written; nothing of this batch was stored")),
-    }
+async fn store(app: &App, source: &'static str, payload: Payload, room: Room) -> Result<Tally, Failure> {
+    let stored = app.daemon.intake.submit(source, source, payload, room).await;
+    stored.ok_or_else(|| Failure::busy("the store cannot be written; nothing of this batch was stored"))
 }
 
 pub async fn logs(State(app): Shared, request: Request) -> Result<Response, Failure> {
     let (body, room) = receive(&app, request).await?;
     let bytes = body.len();
-    if bytes > 0 {
-        store(&app, "http", Payload::Text(body), room).await?;
-    }
-    Ok(Json(serde_json::json!({ "bytes": bytes })).into_response())
+    let Tally { lines, used, skipped, failures, .. } =
+        if bytes > 0 { store(&app, "http", Payload::Text(body), room).await? } else { Tally::default() };
+    let receipt =
+        serde_json::json!({ "bytes": bytes, "lines": lines, "used": used, "skipped": skipped, "failures": failures });
+    Ok(Json(receipt).into_response())
 }
 
 pub async fn otlp_metrics(app: Shared, request: Request) -> Result<Response, Failure> {

@@ -6,6 +6,7 @@ import json
 import socket
 import struct
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 from daemons import DaemonCase
 from support import free_port, lines, record
@@ -68,6 +69,19 @@ class LogsTest(DaemonCase):
         self.post(lines([record(1)]) + '{"time": \n' + lines([record(2)]))
         health = self.health()
         self.assertEqual((health["used"], sum(health["skipped"].values())), (2, 1))
+
+    def test_senders_that_share_a_commit_each_hear_of_their_own_lines(self) -> None:
+        def send(count: int) -> tuple[int, int, int]:
+            body = lines(record(number) for number in range(count)) + "not a request\n" * (count % 3)
+            answer = self.fetch("/api/v1/logs", body).json()
+            return answer["lines"], answer["used"], sum(answer["skipped"].values())
+
+        self.serve()
+        with ThreadPoolExecutor(12) as pool:
+            answers = list(pool.map(send, range(12)))
+        self.assertEqual(answers, [(count + count % 3, count, count % 3) for count in range(12)])
+        self.assertEqual(self.health()["used"], sum(range(12)))
+        self.assertEqual(self.fetch("/api/v1/logs", json.dumps([record(1), record(2)])).json()["used"], 2)
 
     def test_a_batch_that_is_too_large_or_cut_short_is_refused_whole(self):
         self.serve()

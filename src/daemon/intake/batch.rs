@@ -11,7 +11,6 @@ use crate::daemon::follow::Chunk;
 use crate::ingest::sink::Collector;
 use crate::ingest::source::{Body, Source};
 use crate::ingest::tally::Tally;
-use crate::ingest::telemetry::Parsed;
 use crate::ingest::{self, Options};
 use crate::store::write::{self, Written};
 
@@ -19,7 +18,10 @@ use crate::store::write::{self, Written};
 #[derive(Default)]
 pub struct Batch {
     sources: Vec<Source>,
-    telemetry: Vec<(String, Parsed)>,
+    /// What senders sent, each with its source's name.
+    payloads: Vec<(String, Payload)>,
+    /// Once it is written, a tally for each payload.
+    pub receipts: Vec<Tally>,
     pub heard: Vec<Heard>,
 }
 
@@ -40,6 +42,21 @@ impl Heard {
 
 fn line_count(bytes: &[u8]) -> u64 {
     memchr::memchr_iter(b'\n', bytes).count().max(1) as u64
+}
+
+/// Adds a payload to the collector, and returns the tally of that payload alone.
+fn read_apart(name: String, payload: Payload, collector: &Collector<'_>) -> Tally {
+    let mut all = std::mem::take(&mut *collector.tally.lock());
+    let text = match payload {
+        Payload::Text(bytes) => bytes,
+        Payload::Telemetry(parsed) => Bytes::from(collector.add_telemetry(parsed, &name)),
+    };
+    if !text.is_empty() {
+        ingest::read_all(vec![Source::from_bytes(name, text)], collector, &ProgressBar::hidden());
+    }
+    let mut tally = collector.tally.lock();
+    all.merge(&tally);
+    std::mem::replace(&mut *tally, all)
 }
 
 impl Batch {
@@ -65,29 +82,24 @@ impl Batch {
     }
 
     pub fn add_payload(&mut self, source: String, kind: &'static str, payload: Payload) {
-        match payload {
-            Payload::Text(bytes) => {
-                self.heard.push(Heard::new(&source, kind, line_count(&bytes)));
-                self.sources.push(Source::from_bytes(source, bytes));
-            }
-            Payload::Telemetry(parsed) => {
-                self.heard.push(Heard::new(&source, kind, parsed.lines));
-                self.telemetry.push((source, parsed));
-            }
-        }
+        let lines = match &payload {
+            Payload::Text(bytes) => line_count(bytes),
+            Payload::Telemetry(parsed) => parsed.lines,
+        };
+        self.heard.push(Heard::new(&source, kind, lines));
+        self.payloads.push((source, payload));
     }
 
     pub fn write(&mut self, daemon: &Daemon) -> anyhow::Result<(Written, Tally)> {
-        if self.sources.is_empty() && self.telemetry.is_empty() {
+        if self.sources.is_empty() && self.payloads.is_empty() {
             return Ok(Default::default());
         }
         let options = Options { keep_text: true, ..daemon.settings().job.options.clone() };
         let collector = Collector::new(&options);
-        for (name, parsed) in self.telemetry.drain(..) {
-            let events = collector.add_telemetry(parsed, &name);
-            self.sources.extend((!events.is_empty()).then(|| Source::from_bytes(name, events)));
+        if !self.sources.is_empty() {
+            ingest::read_all(std::mem::take(&mut self.sources), &collector, &ProgressBar::hidden());
         }
-        ingest::read_all(std::mem::take(&mut self.sources), &collector, &ProgressBar::hidden());
+        self.receipts.extend(self.payloads.drain(..).map(|(name, payload)| read_apart(name, payload, &collector)));
         let mut log = collector.finish()?;
         let mut written = write::write(&log, &daemon.store.place, options.client_key)?;
         log.tally.discard_duplicates(written.duplicates);

@@ -48,23 +48,26 @@ pub fn run(daemon: &Daemon, patterns: Vec<String>) {
                 .for_each(|chunk| if chunk.history { &mut history } else { &mut live }.add_chunk(chunk, &patterns));
         }
         let positions = follower.positions();
-        let mut is_stored = true;
         if !live.heard.is_empty() || !history.heard.is_empty() || positions != saved_positions {
             let stored =
                 store(daemon, live, history, |commit| commit.positions = serde_json::to_value(&positions).ok());
-            is_stored = stored.is_ok();
             daemon.set_problem(
                 "store",
-                stored.err().map(|error| format!("{error:#}; senders are refused, and files will be read again")),
+                stored
+                    .as_ref()
+                    .err()
+                    .map(|error| format!("{error:#}; senders are refused, and files will be read again")),
             );
-            if is_stored {
+            if let Ok(receipts) = stored {
+                waiting.drain(..).zip(receipts).for_each(|((done, _room), receipt)| _ = done.send(receipt));
                 saved_positions = positions;
             } else {
                 follower = Follower::new(patterns.clone(), saved_positions.clone());
                 next_poll = now + 5 * POLL_INTERVAL;
             }
         }
-        waiting.into_iter().for_each(|(done, _room)| _ = done.send(is_stored));
+        // A sender that gets no receipt is refused.
+        drop(waiting);
         let mut state = daemon.state.lock();
         (state.files, state.is_loading) = (follower.status(), follower.has_history());
         if is_last {
@@ -98,13 +101,21 @@ fn load_exports(daemon: &Daemon, patterns: Vec<String>) -> Vec<String> {
             daemon.set_problem("changed export", Some(problem));
         } else if stored.is_none() {
             let stored = store(daemon, Batch::default(), Batch::of_export(source), |commit| commit.sources.push(entry));
-            stored.unwrap_or_else(|error| daemon.set_problem("export", Some(format!("{error:#}"))));
+            if let Err(error) = stored {
+                daemon.set_problem("export", Some(format!("{error:#}")));
+            }
         }
     }
     followed
 }
 
-fn store(daemon: &Daemon, mut live: Batch, mut history: Batch, also: impl FnOnce(&mut Commit)) -> anyhow::Result<()> {
+/// Returns the tally of each payload in `live`.
+fn store(
+    daemon: &Daemon,
+    mut live: Batch,
+    mut history: Batch,
+    also: impl FnOnce(&mut Commit),
+) -> anyhow::Result<Vec<Tally>> {
     let place = &daemon.store.place;
     let (new, new_tally) = live.write(daemon)?;
     let (old, old_tally) = history.write(daemon).inspect_err(|_| Commit::abandon(place, &new.files))?;
@@ -127,8 +138,9 @@ fn store(daemon: &Daemon, mut live: Batch, mut history: Batch, also: impl FnOnce
     {
         daemon.set_problem(part, tally.failures.first().map(|failure| format!("cannot read {failure}")));
     }
+    let receipts = std::mem::take(&mut live.receipts);
     note_progress(daemon, [(live, new), (history, old)]);
-    Ok(())
+    Ok(receipts)
 }
 
 fn note_progress(daemon: &Daemon, [(live, new), (history, old)]: [(Batch, Written); 2]) {

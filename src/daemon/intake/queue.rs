@@ -7,6 +7,7 @@ use bytes::Bytes;
 use parking_lot::{Condvar, Mutex};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
+use crate::ingest::tally::Tally;
 use crate::ingest::telemetry::Parsed;
 
 /// Bytes that senders may have waiting. Past this they are told to come back later.
@@ -24,7 +25,7 @@ pub(super) struct Submission {
     pub source: String,
     pub kind: &'static str,
     pub payload: Payload,
-    pub done: oneshot::Sender<bool>,
+    pub done: oneshot::Sender<Tally>,
     pub _room: Room,
 }
 
@@ -55,12 +56,12 @@ impl Intake {
         self.room.clone().try_acquire_many_owned(u32::try_from(bytes).ok()?).ok().map(Room)
     }
 
-    /// Whether the whole batch is now on disk. If not, none of it is.
-    pub async fn submit(&self, source: &str, kind: &'static str, payload: Payload, room: Room) -> bool {
+    /// What became of the lines, once the whole batch is on disk. `None` means that none of it is.
+    pub async fn submit(&self, source: &str, kind: &'static str, payload: Payload, room: Room) -> Option<Tally> {
         let (done, stored) = oneshot::channel();
         self.queue.lock().push(Submission { source: source.to_owned(), kind, payload, done, _room: room });
         self.wake();
-        stored.await.unwrap_or(false)
+        stored.await.ok()
     }
 
     pub fn wake(&self) {
