@@ -4,12 +4,12 @@ use std::fs::File;
 use std::ops::Range;
 use std::path::Path;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
 use parking_lot::Mutex;
 
 use super::follow::Positions;
 use crate::request::Micros;
-use crate::store::commit::{Commit, DAEMON_COMMIT, Dataset};
+use crate::store::commit::{Commit, DAEMON_COMMIT, Damaged, Dataset};
 use crate::store::place::{IfExists, Place};
 
 pub struct Store {
@@ -31,7 +31,14 @@ impl Store {
             bail!("another daemon is using {name}; stop it, or choose another --data-dir");
         }
         let place = Place::Folder(folder.to_owned());
-        let committed = match Dataset::open(&place)? {
+        // The commit is not rebuilt from the files: without its read positions, followed logs would be stored twice.
+        let way_out = format!(
+            "Nothing was deleted. Move {name} aside, or choose another --data-dir, and followed files are read afresh. \
+             The requests stored so far remain as Parquet in its `requests` folder"
+        );
+        let advise =
+            |error: anyhow::Error| if error.is::<Damaged>() { anyhow!("{error:#}.\n{way_out}") } else { error };
+        let committed = match Dataset::open(&place).map_err(advise)? {
             Some(dataset) => {
                 ensure!(dataset.commits == 0, "{name} was written by `retryscope ingest`; choose another --data-dir");
                 dataset.tidy(true)?;
@@ -41,7 +48,7 @@ impl Store {
                 // Later starts delete whatever no commit names, so the folders must be ours from the first.
                 ensure!(
                     place.list("requests")?.is_empty() && place.list("metrics")?.is_empty(),
-                    "{name} holds files that are not a daemon's; choose another --data-dir"
+                    "{name} holds files but no {DAEMON_COMMIT}, so it is not a daemon's or has lost that file.\n{way_out}"
                 );
                 Commit::default()
                     .write(&place, DAEMON_COMMIT, IfExists::Fail)

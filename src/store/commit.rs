@@ -3,7 +3,7 @@
 use std::io;
 use std::ops::Range;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, anyhow, ensure};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -78,14 +78,26 @@ pub fn seal(content: &impl Serialize) -> serde_json::Result<Vec<u8>> {
     serde_json::to_vec(&Envelope { version: VERSION, checksum: checksum(&content), content: &content })
 }
 
+/// Marks the error of a state file whose bytes are not as they were written.
+#[derive(Debug)]
+pub struct Damaged;
+
+impl std::fmt::Display for Damaged {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.write_str("it is damaged")
+    }
+}
+
 pub fn unseal<T: serde::de::DeserializeOwned>(bytes: &[u8]) -> anyhow::Result<T> {
-    let envelope: Envelope<'_> = serde_json::from_slice(bytes).context("it is damaged")?;
+    let envelope: Envelope<'_> = serde_json::from_slice(bytes).context(Damaged)?;
     ensure!(
         envelope.version <= VERSION,
         "a newer retryscope wrote it (format {}); upgrade to read it",
         envelope.version
     );
-    ensure!(envelope.checksum == checksum(envelope.content), "it is damaged: its checksum is wrong");
+    if envelope.checksum != checksum(envelope.content) {
+        return Err(anyhow!("its checksum is wrong").context(Damaged));
+    }
     Ok(serde_json::from_str(envelope.content.get())?)
 }
 

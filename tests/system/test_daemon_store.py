@@ -207,6 +207,20 @@ class StoreTest(DaemonCase):
         self.assertEqual(self.summary()["state"], "cannot_tell")
         self.assertIn(damaged.name, self.retryscope("analyze", "data", code=3).stderr)
 
+    def test_a_damaged_or_missing_commit_is_named_with_a_way_out_and_nothing_is_deleted(self) -> None:
+        self.serve()
+        self.post(lines(record(number) for number in range(50)))
+        self.assertEqual(self.daemon.stop(), 0)
+        commit, stored = self.folder / "data/_commits/daemon.json", self.stored_files()
+        whole = commit.read_text()
+
+        for damaged in (whole[:40], whole.replace('"rows":50', '"rows":51'), None):
+            commit.write_text(damaged) if damaged else commit.unlink()
+            refused = self.retryscope("serve", "--listen", "127.0.0.1:0", "--data-dir", "data", code=2)
+            self.assertRegex(refused.stderr, r"(?s)_commits/daemon\.json.*Move data aside")
+            self.assertEqual(self.stored_files(), stored)
+        self.assertEqual(self.json("query", TOTALS, "data/requests")[0]["lines"], 50)
+
     def test_the_oldest_files_go_when_the_store_is_too_large(self):
         self.serve(config='[daemon]\nmax_size = "60kB"')
         for batch in range(14):
