@@ -1,7 +1,8 @@
 //! The daemon's dataset: one commit that it rewrites, so that files and read positions change together.
 
-use std::fs::File;
+use std::fs::{DirBuilder, File};
 use std::ops::Range;
+use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 
 use anyhow::{Context, anyhow, bail, ensure};
@@ -25,7 +26,12 @@ pub struct Store {
 impl Store {
     pub fn open(folder: &Path) -> anyhow::Result<Self> {
         let name = folder.display();
-        std::fs::create_dir_all(folder).with_context(|| format!("cannot create {name}"))?;
+        // Logs hold addresses and paths, and are seldom open to every user of the machine.
+        DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(folder)
+            .with_context(|| format!("cannot create {name}"))?;
         let lock = File::create(folder.join(".lock")).with_context(|| format!("cannot write to {name}"))?;
         if lock.try_lock().is_err() {
             bail!("another daemon is using {name}; stop it, or choose another --data-dir");

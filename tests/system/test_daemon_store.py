@@ -166,6 +166,10 @@ class StoreTest(DaemonCase):
         self.daemon.destroy()
         self.assertEqual(list(temporary.iterdir()), [])
 
+    def test_other_users_cannot_read_a_new_store(self) -> None:
+        self.serve()
+        self.assertEqual((self.folder / "data").stat().st_mode & 0o077, 0)
+
     def test_one_daemon_for_a_folder(self):
         self.serve()
         refused = self.retryscope("serve", "--listen", "127.0.0.1:0", "--data-dir", "data", code=2)
