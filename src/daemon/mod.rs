@@ -147,6 +147,7 @@ impl Daemon {
         let threads = std::mem::take(&mut *self.threads.lock());
         tokio::task::spawn_blocking(move || threads.into_iter().for_each(|thread| drop(thread.join()))).await?;
         self.notifiers.drain(Duration::from_secs(10)).await;
-        self.save_state()
+        // A saved alert counts as announced. Left unsaved, it fires again after the restart.
+        if self.notifiers.is_idle() { self.save_state() } else { Ok(()) }
     }
 }

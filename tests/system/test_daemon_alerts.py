@@ -92,6 +92,18 @@ class AlertsTest(DaemonCase):
         shown = self.daemon.output() + json.dumps(self.health()) + self.fetch("/metrics").body.decode()
         self.assertNotRegex(shown, "s3cr3t|open-sesame")
 
+    def test_a_page_that_was_not_delivered_by_a_stop_comes_after_the_restart(self) -> None:
+        pager, rise = Receiver(self, refusals=[503] * 1000), self.storm()[0].splitlines(keepends=True)
+        self.serve(config=pager.notifier())
+        self.post("".join(rise[:-200]))
+        self.until("the alert fires", lambda: self.alerts("firing"))
+        self.assertEqual(self.daemon.stop(), 0)
+        pager.refusals.clear()
+        self.serve()
+        self.post("".join(rise[-200:]))
+        pager.until(1)
+        self.assertEqual(pager.pages(), [FIRES])
+
     def test_a_kill_does_not_repeat_a_page(self):
         self.serve(config=self.pager.notifier())
         self.post(self.storm()[0])

@@ -18,12 +18,12 @@ use crate::daemon::alerts::Alert;
 /// In messages. The oldest is dropped first, because later ones tell the present state.
 pub const CAPACITY: usize = 1000;
 const ALERTMANAGER_BATCH: usize = 64;
-/// Gives up on a message after five to ten minutes.
+/// Gives up on a message after one to two hours, since the network that it needs may be part of the incident.
 const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
     .with_jitter()
     .with_min_delay(Duration::from_millis(250))
     .with_max_delay(Duration::from_secs(60))
-    .with_max_times(12);
+    .with_max_times(68);
 
 /// Counts are of messages since the start.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
