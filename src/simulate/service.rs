@@ -2,7 +2,7 @@
 
 use std::num::NonZeroU32;
 
-use foldhash::HashMap;
+use hashbrown::HashMap;
 use rand::Rng;
 use rand::rngs::StdRng;
 use serde::Deserialize;
