@@ -63,7 +63,7 @@ pub struct Daemon {
     pub public_url: Option<String>,
     pub retention: Span,
     pub max_size: Size,
-    /// How far behind the newest line another may be and still count towards alerts.
+    /// How far behind the newest line another may be without counting as late.
     pub lateness: Span,
     /// How long an alert stays firing after its cause has gone.
     pub keep_firing: Span,

@@ -64,7 +64,7 @@ pub async fn scrape(State(app): Shared) -> Result<impl IntoResponse, Failure> {
     counter(
         registry,
         "lines_late",
-        "Lines that came too late to count towards alerts",
+        "Lines that came more than `lateness` behind the newest",
         [(Labels::new(), health.late_lines)],
     );
     let deliveries = health.notifiers.iter().flat_map(|it| {
