@@ -4,9 +4,14 @@ import itertools
 import random
 import re
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from http.client import HTTPMessage
 
-from support import fetch, free_port
+from support import Answer, Case, fetch, free_port
+
+# From the failures so far and the wait that was asked for, the pause before a retry, or None to give up.
+Policy = Callable[[int, int], float | None]
 
 COMBINED_LINE = '198.51.100.4 - - [05/Jan/2027:10:00:00 +0000] "GET /a HTTP/1.1" 200 12 "-" "curl/8.5.0"\n'
 HAPROXY_LINE = (
@@ -15,7 +20,7 @@ HAPROXY_LINE = (
 )
 
 
-def advised_lines(case, default_line):
+def advised_lines(case: Case, default_line: str) -> str:
     (advice,) = case.json("inspect", case.write("default-format.log", default_line))["advice"]
     return advice["config"]
 
@@ -23,11 +28,11 @@ def advised_lines(case, default_line):
 class Nginx:
     name = "nginx"
 
-    def __init__(self, case, upstream):
+    def __init__(self, case: Case, upstream: int) -> None:
         self.case, self.upstream, self.port = case, upstream, free_port()
         self.logging = advised_lines(case, COMBINED_LINE)
 
-    def start(self, log, snippet=""):
+    def start(self, log: str, snippet: str = "") -> None:
         outer, inner = re.split(r"(?m)^# In the location block$", snippet) if snippet else ("", "")
         folder = self.case.folder
         temporary = [f"{kind}_temp_path {folder};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")]
@@ -51,18 +56,18 @@ class Nginx:
         self.case.execute(*command, "-t")
         self.program = self.case.start(*command, port=self.port)
 
-    def stop(self):
+    def stop(self) -> None:
         self.program.stop()
 
 
 class Haproxy:
     name = "haproxy"
 
-    def __init__(self, case, upstream):
+    def __init__(self, case: Case, upstream: int) -> None:
         self.case, self.upstream, self.port = case, upstream, free_port()
         self.logging = advised_lines(case, HAPROXY_LINE)
 
-    def start(self, log, snippet=""):
+    def start(self, log: str, snippet: str = "") -> None:
         outer, inner = re.split(r"(?m)^# In the frontend$", snippet) if snippet else ("", "")
         config = f"""
             global
@@ -88,17 +93,17 @@ class Haproxy:
         self.case.execute(*command, "-c")
         self.log, self.program = log, self.case.start(*command, port=self.port)
 
-    def stop(self):
+    def stop(self) -> None:
         self.program.stop()
         # Its own notices go to the same stream.
         self.case.write(self.log, re.sub(r"(?m)^\[[A-Z]+\].*\n", "", self.program.output()))
 
 
-def busy_service():
+def busy_service() -> Callable[[str, HTTPMessage, bytes], Answer]:
     """Refuses one order in five with 429, for a second from when it first sees it."""
     first_seen = {}
 
-    def answer(path, _headers, _body):
+    def answer(path: str, _headers: HTTPMessage, _body: bytes) -> Answer:
         age = time.monotonic() - first_seen.setdefault(path, time.monotonic())
         if path.startswith("/orders/") and int(path.split("/")[-1]) % 5 == 0 and age < 1:
             return 429, {"Retry-After": 1}, "busy"
@@ -107,21 +112,23 @@ def busy_service():
     return answer
 
 
-def hammering(failures, _asked):
+def hammering(failures: int, _asked: int) -> float | None:
     return 0.05 if failures < 8 else None
 
 
-def polite(failures, asked):
+def polite(failures: int, asked: int) -> float | None:
     return asked + random.uniform(0.1, 1.5) if failures < 2 else None
 
 
 _order_numbers = itertools.count(1000)
 
 
-def send_orders(port, policies, seconds, rate=8, until=lambda: False):
+def send_orders(
+    port: int, policies: dict[str, Policy], seconds: int, rate: int = 8, until: Callable[[], bool] = lambda: False
+) -> None:
     """Each client starts `rate` orders a second, and retries them by its policy."""
 
-    def order(client, number):
+    def order(client: str, number: int) -> None:
         headers = {"X-Client-Id": client, "X-Org-Id": client, "User-Agent": "orders/1.0"}
         for failures in itertools.count(1):
             reply = fetch(port, f"/orders/{number}", headers=headers)

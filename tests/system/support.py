@@ -10,10 +10,11 @@ import tempfile
 import threading
 import time
 import unittest
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from http.client import HTTPMessage
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 ROOT = Path(__file__).resolve().parents[2]
 BINARY = Path(os.environ.get("RETRYSCOPE", ROOT / "target/debug/retryscope")).resolve()
@@ -31,10 +32,16 @@ ACCUSATIONS = {
     "unsafe_retry",
 }
 
-_ports_given = set()
+T = TypeVar("T")
+Json = dict[str, Any]
+Body = str | bytes | Json | Iterable[bytes]
+# A mock server's status, headers and body.
+Answer = tuple[int, dict[str, Any], str]
+
+_ports_given: set[int] = set()
 
 
-def free_port():
+def free_port() -> int:
     while True:
         with socket.create_server(("127.0.0.1", 0)) as probe:
             port = probe.getsockname()[1]
@@ -43,12 +50,12 @@ def free_port():
             return port
 
 
-def is_listening(port):
+def is_listening(port: int) -> bool:
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
-def eventually(what, check, patience=PATIENCE):
+def eventually(what: str, check: Callable[[], T], patience: float = PATIENCE) -> T:
     """Calls `check` until it returns something true, and returns that."""
     deadline = time.monotonic() + patience
     while not (result := check()):
@@ -60,15 +67,17 @@ def eventually(what, check, patience=PATIENCE):
 
 class Reply(NamedTuple):
     status: int
-    headers: http.client.HTTPMessage
+    headers: HTTPMessage
     body: bytes
 
-    def json(self):
+    def json(self) -> Any:
         assert self.status == 200, f"{self.status}: {self.body!r}"
         return json.loads(self.body)
 
 
-def fetch(port, path, body=None, headers=None, method=None):
+def fetch(
+    port: int, path: str, body: Body | None = None, headers: dict[str, str] | None = None, method: str | None = None
+) -> Reply:
     headers = dict(headers or {})
     if isinstance(body, dict):
         body, headers["Content-Type"] = json.dumps(body), "application/json"
@@ -81,17 +90,17 @@ def fetch(port, path, body=None, headers=None, method=None):
         connection.close()
 
 
-def record(number, client="shop", **fields):
+def record(number: int, client: str = "shop", **fields: object) -> Json:
     """One successful request, just now, that `number` tells from all others."""
     request = {"method": "GET", "host": "api.example.com", "uri": f"/items/{number}", "status": 200}
     return {"time": round(time.time(), 3), "client_id": client, **request, **fields}
 
 
-def lines(records):
+def lines(records: Iterable[Json]) -> str:
     return "".join(json.dumps(entry) + "\n" for entry in records)
 
 
-def offences(findings):
+def offences(findings: list[Json]) -> dict[str, set[str]]:
     """By accused client, the rules that accuse it."""
     found = {}
     for finding in findings:
@@ -100,7 +109,7 @@ def offences(findings):
     return found
 
 
-def comparable(findings):
+def comparable(findings: list[Json]) -> list[Json]:
     """Findings in a fixed order, without the samples, which name their source."""
     kept = [{key: value for key, value in finding.items() if key != "sample"} for finding in findings]
     return sorted(kept, key=lambda finding: (finding["rule"], finding["client"] or "", finding["summary"]))
@@ -109,36 +118,36 @@ def comparable(findings):
 class Program(subprocess.Popen):
     """A process in a group of its own, with its output in a file."""
 
-    def __init__(self, command, folder, env):
+    def __init__(self, command: Iterable[object], folder: Path, env: dict[str, str]) -> None:
         with tempfile.NamedTemporaryFile(dir=folder, suffix=".out", delete=False) as output:
             self.output_path = Path(output.name)
             streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
             super().__init__([str(word) for word in command], cwd=folder, env=env, start_new_session=True, **streams)
 
-    def output(self):
+    def output(self) -> str:
         return self.output_path.read_text(errors="replace")
 
-    def wait_until(self, what, check):
-        def check_while_alive():
+    def wait_until(self, what: str, check: Callable[[], T]) -> T:
+        def check_while_alive() -> T:
             assert self.poll() is None, f"{self.args[0]} exited with {self.returncode}:\n{self.output()}"
             return check()
 
         return eventually(what, check_while_alive)
 
-    def cpu_ticks(self):
+    def cpu_ticks(self) -> int:
         fields = Path(f"/proc/{self.pid}/stat").read_text().rsplit(")", 1)[1].split()
         return int(fields[11]) + int(fields[12])
 
-    def is_idle(self):
+    def is_idle(self) -> bool:
         before = self.cpu_ticks()
         time.sleep(1)
         return self.cpu_ticks() - before < 10
 
-    def stop(self):
+    def stop(self) -> int:
         self.terminate()
         return self.wait(PATIENCE)
 
-    def destroy(self):
+    def destroy(self) -> None:
         if self.poll() is None:
             os.killpg(self.pid, signal.SIGKILL)
             self.wait()
@@ -147,22 +156,24 @@ class Program(subprocess.Popen):
 class Case(unittest.TestCase):
     maxDiff = None
 
-    def setUp(self):
+    def setUp(self) -> None:
         self.folder = Path(self.enterContext(tempfile.TemporaryDirectory(prefix="retryscope-")))
         # Nothing else is inherited, so that no real credential, proxy or configuration takes part.
         self.env = {"PATH": os.environ["PATH"] + ":/usr/sbin", "HOME": str(self.folder)}
 
-    def write(self, name, text):
+    def write(self, name: str, text: str) -> Path:
         path = self.folder / name
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text)
         return path
 
-    def append(self, name, text):
+    def append(self, name: str, text: str) -> None:
         with open(self.folder / name, "a") as file:
             file.write(text)
 
-    def execute(self, *command, code=0, stdin="", env=None):
+    def execute(
+        self, *command: object, code: int = 0, stdin: str = "", env: dict[str, str] | None = None
+    ) -> subprocess.CompletedProcess[str]:
         done = subprocess.run(
             [str(word) for word in command],
             cwd=self.folder,
@@ -176,16 +187,16 @@ class Case(unittest.TestCase):
         self.assertEqual(done.returncode, code, f"{command}\n{done.stdout[-2000:]}\n{done.stderr}")
         return done
 
-    def retryscope(self, *arguments, **options):
+    def retryscope(self, *arguments: object, **options: Any) -> subprocess.CompletedProcess[str]:
         return self.execute(BINARY, *arguments, **options)
 
-    def json(self, *arguments, **options):
+    def json(self, *arguments: object, **options: Any) -> Any:
         return json.loads(self.retryscope(*arguments, "--output", "json", **options).stdout)
 
-    def generate(self, scenario, *options):
+    def generate(self, scenario: Path, *options: object) -> str:
         return self.retryscope("generate", scenario, *options).stdout
 
-    def start(self, *command, port=None, env=None):
+    def start(self, *command: object, port: int | None = None, env: dict[str, str] | None = None) -> Program:
         """Starts a program that ends with the test, and waits for it to listen on `port`."""
         program = Program(command, self.folder, self.env | (env or {}))
         self.addCleanup(program.destroy)
@@ -193,11 +204,11 @@ class Case(unittest.TestCase):
             program.wait_until(f"{command[0]} listens", lambda: is_listening(port))
         return program
 
-    def mock(self, answer: Callable[[str, http.client.HTTPMessage, bytes], tuple[int, dict, str]]):
+    def mock(self, answer: Callable[[str, HTTPMessage, bytes], Answer]) -> int:
         """Serves HTTP until the test ends, and returns the port."""
 
         class Handler(BaseHTTPRequestHandler):
-            def do_GET(self):
+            def do_GET(self) -> None:
                 sent = self.rfile.read(int(self.headers.get("Content-Length", 0)))
                 status, headers, body = answer(self.path, self.headers, sent)
                 self.send_response(status)
@@ -208,7 +219,7 @@ class Case(unittest.TestCase):
 
             do_POST = do_GET
 
-            def log_message(self, *_):
+            def log_message(self, *_: object) -> None:
                 pass
 
         class Server(ThreadingHTTPServer):

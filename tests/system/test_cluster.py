@@ -6,7 +6,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from support import BINARY, PATIENCE, ROOT, Case, comparable, free_port
+from support import BINARY, PATIENCE, ROOT, Case, Json, Program, comparable, free_port
 
 # Enough for the dataset to be split by client.
 LINES = 550_000
@@ -18,10 +18,10 @@ QUERIES = [
 
 class ClusterTest(Case):
     @classmethod
-    def setUpClass(cls):
+    def setUpClass(cls) -> None:
         folder = Path(cls.enterClassContext(tempfile.TemporaryDirectory(prefix="retryscope-")))
 
-        def run(*arguments):
+        def run(*arguments: object) -> bytes:
             return subprocess.run([BINARY, *arguments], cwd=folder, stdout=subprocess.PIPE, check=True).stdout
 
         log, cls.dataset = folder / "typical.log", folder / "dataset"
@@ -29,7 +29,7 @@ class ClusterTest(Case):
         run("ingest", log, "--to", cls.dataset)
         cls.local = json.loads(run("analyze", cls.dataset, "--output", "json"))
 
-    def setUp(self):
+    def setUp(self) -> None:
         super().setUp()
         scheduler = f"127.0.0.1:{free_port()}"
         self.node("scheduler", "--listen", scheduler)
@@ -39,25 +39,25 @@ class ClusterTest(Case):
         ]
         self.cluster = ["--cluster", f"df://{scheduler}"]
 
-    def node(self, *arguments):
+    def node(self, *arguments: object) -> Program:
         node = self.start(BINARY, "cluster", *arguments)
         node.wait_until(f"the {arguments[0]} listens", lambda: "listening" in node.output())
         return node
 
-    def assert_is_the_local_report(self, report):
+    def assert_is_the_local_report(self, report: Json) -> None:
         self.assertTrue(self.local["findings"])
         self.assertEqual(report["summary"], self.local["summary"])
         self.assertEqual(comparable(report["findings"]), comparable(self.local["findings"]))
         self.assertEqual(report["not_judged"], self.local["not_judged"])
 
-    def test_analyze_and_query_agree_with_a_local_run(self):
+    def test_analyze_and_query_agree_with_a_local_run(self) -> None:
         self.assert_is_the_local_report(self.json("analyze", self.dataset, *self.cluster))
         for sql in QUERIES:
             with self.subTest(sql):
                 remote = self.json("query", sql, self.dataset, *self.cluster)
                 self.assertEqual(remote, self.json("query", sql, self.dataset))
 
-    def test_a_killed_executor_never_leaves_a_partial_answer(self):
+    def test_a_killed_executor_never_leaves_a_partial_answer(self) -> None:
         idle = {executor: executor.cpu_ticks() for executor in self.executors}
         command = [BINARY, "analyze", self.dataset, *self.cluster, "--output", "json"]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}

@@ -8,14 +8,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 from daemons import DaemonCase, Receiver
 from gateways import Nginx, hammering, polite, send_orders
-from support import STORM, eventually, fetch, free_port, lines, record
+from support import STORM, Answer, eventually, fetch, free_port, lines, record
 
 QUICK = '[daemon]\nkeep_firing = "1s"\n'
 FIRES, RESOLVES = ("firing", "retry_storm"), ("resolved", "retry_storm")
 
 
 class AlertmanagerTest(DaemonCase):
-    def start_alertmanager(self, pager):
+    def start_alertmanager(self, pager: Receiver) -> int:
         route = {"receiver": "pager", "group_by": ["..."], "group_wait": "1s", "group_interval": "1s"}
         config = {"route": route, "receivers": [{"name": "pager", "webhook_configs": [{"url": pager.url}]}]}
         port = free_port()
@@ -29,8 +29,8 @@ class AlertmanagerTest(DaemonCase):
         )
         return port
 
-    def test_a_storm_through_nginx_pages_once_across_a_restart_and_resolves(self):
-        def service(*_):
+    def test_a_storm_through_nginx_pages_once_across_a_restart_and_resolves(self) -> None:
+        def service(*_: object) -> Answer:
             return (200, {}, "ok") if is_repaired.is_set() else (503, {"Retry-After": 1}, "down")
 
         pager, direct, is_repaired, is_over = Receiver(self), Receiver(self), threading.Event(), threading.Event()
@@ -66,11 +66,11 @@ class AlertmanagerTest(DaemonCase):
 
 
 class AlertsTest(DaemonCase):
-    def setUp(self):
+    def setUp(self) -> None:
         super().setUp()
         self.pager = Receiver(self)
 
-    def test_a_webhook_and_slack_hear_of_a_storm_though_they_refuse_at_first(self):
+    def test_a_webhook_and_slack_hear_of_a_storm_though_they_refuse_at_first(self) -> None:
         webhook, slack = Receiver(self, refusals=[503]), Receiver(self, refusals=[429])
         config = QUICK + webhook.notifier() + 'token_env = "HOOK_TOKEN"\n' + slack.notifier("slack")
         self.serve(config=config, env={"HOOK_TOKEN": "open-sesame"})
@@ -104,7 +104,7 @@ class AlertsTest(DaemonCase):
         pager.until(1)
         self.assertEqual(pager.pages(), [FIRES])
 
-    def test_a_kill_does_not_repeat_a_page(self):
+    def test_a_kill_does_not_repeat_a_page(self) -> None:
         self.serve(config=self.pager.notifier())
         self.post(self.storm()[0])
         self.pager.until(1)
@@ -116,16 +116,16 @@ class AlertsTest(DaemonCase):
         self.let_alerts_move()
         self.assertEqual(self.pager.pages(), [FIRES])
 
-    def test_an_old_log_pages_nobody(self):
+    def test_an_old_log_pages_nobody(self) -> None:
         self.serve(self.write("old.log", self.storm(seconds_ago=86_400)[0]), config=self.pager.notifier())
         self.until("the storm is found", lambda: any(it["rule"] == "retry_storm" for it in self.findings()))
         self.let_alerts_move()
         self.assertEqual((self.pager.pages(), self.health()["state"]), ([], "finished"))
 
-    def test_a_silent_source_alerts_until_it_speaks(self):
+    def test_a_silent_source_alerts_until_it_speaks(self) -> None:
         self.serve("access.log", config=QUICK + 'silence_after = "3s"\n' + self.pager.notifier())
 
-        def speak():
+        def speak() -> None:
             self.append("access.log", lines(record(number) for number in range(10)))
 
         speak()
@@ -134,14 +134,14 @@ class AlertsTest(DaemonCase):
         self.until("it resolves", lambda: speak() or len(self.pager.messages) > 1)
         self.assertEqual(self.pager.pages()[:2], [("firing", "source_silent"), ("resolved", "source_silent")])
 
-    def test_a_source_whose_lines_stop_parsing_alerts(self):
+    def test_a_source_whose_lines_stop_parsing_alerts(self) -> None:
         self.serve("access.log", config=QUICK + 'silence_after = "3s"\n' + self.pager.notifier())
         self.append("access.log", lines(record(number) for number in range(10)))
         self.until_used(10)
         self.until("it pages", lambda: self.append("access.log", "a new format\n") or self.pager.messages)
         self.assertEqual(self.pager.pages()[0][0], "firing")
 
-    def test_a_silence_holds_a_page_back_across_a_restart_until_it_is_lifted(self):
+    def test_a_silence_holds_a_page_back_across_a_restart_until_it_is_lifted(self) -> None:
         self.serve(config=self.pager.notifier())
         silence = self.fetch("/api/v1/silences", {"rule": "retry_storm", "duration": "1h"}).json()["id"]
         self.daemon.destroy()
@@ -155,7 +155,7 @@ class AlertsTest(DaemonCase):
         self.pager.until(1)
         self.assertEqual(self.pager.pages(), [FIRES])
 
-    def test_a_silence_expires(self):
+    def test_a_silence_expires(self) -> None:
         self.serve(config=self.pager.notifier())
         rise, ends = self.storm()[0], time.time() + 4
         self.fetch("/api/v1/silences", {"duration": "4s"}).json()
@@ -164,8 +164,8 @@ class AlertsTest(DaemonCase):
         self.assertGreater(time.time(), ends)
         self.assertEqual(self.fetch("/api/v1/alerts").json()["silences"], [])
 
-    def test_sighup_loads_new_rules_and_keeps_the_old_when_the_file_is_wrong(self):
-        def rules():
+    def test_sighup_loads_new_rules_and_keeps_the_old_when_the_file_is_wrong(self) -> None:
+        def rules() -> set[str]:
             return {finding["rule"] for finding in self.findings()}
 
         self.serve(self.write("storm.log", self.generate(STORM)), config="")
@@ -179,7 +179,7 @@ class AlertsTest(DaemonCase):
         self.until("the mistake is shown", lambda: "retryscope.toml:1" in " ".join(self.health()["problems"]))
         self.assertNotIn("hammering", rules())
 
-    def test_replay_prints_what_would_have_fired_and_sends_nothing(self):
+    def test_replay_prints_what_would_have_fired_and_sends_nothing(self) -> None:
         self.write("retryscope.toml", QUICK + self.pager.notifier())
         printed = self.retryscope("serve", "--replay", self.write("storm.log", self.generate(STORM))).stdout
         changes = [line.split() for line in printed.splitlines() if not line.startswith(" ")]
@@ -188,7 +188,7 @@ class AlertsTest(DaemonCase):
         self.assertTrue("14:01:00" < changes[0][1] <= "14:01:45", printed)
         self.assertEqual(self.pager.messages, [])
 
-    def test_check_sends_a_test_alert_and_says_who_refused_it(self):
+    def test_check_sends_a_test_alert_and_says_who_refused_it(self) -> None:
         self.write("retryscope.toml", self.pager.notifier() + Receiver(self, refusals=[404]).notifier("slack"))
         self.retryscope("check")
         self.assertEqual(self.pager.messages, [])
@@ -198,7 +198,7 @@ class AlertsTest(DaemonCase):
         self.assertEqual(self.pager.pages(), [("firing", "retryscope_test")])
         self.retryscope("check", "--test-alert")
 
-    def test_promtool_accepts_the_metrics(self):
+    def test_promtool_accepts_the_metrics(self) -> None:
         self.serve(config=self.pager.notifier())
         self.execute("promtool", "check", "metrics", stdin=self.fetch("/metrics").body.decode())
         self.post(self.storm()[0])

@@ -11,12 +11,12 @@ READING = ["/metrics"] + [f"/api/v1/{name}" for name in ("alerts", "findings", "
 ENDLESS = "SELECT count(*) FROM requests a, requests b, requests c WHERE (a.line + b.line + c.line) % 7 = 1"
 
 
-def bearer(token):
+def bearer(token: str) -> dict[str, str]:
     return {"Authorization": f"Bearer {token}"}
 
 
 class AccessTest(DaemonCase):
-    def test_reading_and_sending_have_their_own_tokens(self):
+    def test_reading_and_sending_have_their_own_tokens(self) -> None:
         self.serve(env={"RETRYSCOPE_TOKEN": "reader", "RETRYSCOPE_INGEST_TOKEN": "sender"})
         batch = lines([record(1)])
         for headers in ({}, bearer("reader"), bearer("sende")):
@@ -36,13 +36,13 @@ class AccessTest(DaemonCase):
         self.assertIn("RETRYSCOPE_TOKEN", self.retryscope(*ask, code=2).stderr)
         self.assertEqual(self.json(*ask, env={"RETRYSCOPE_TOKEN": "reader"}), [{"n": 2}])
 
-    def test_it_will_not_listen_beyond_loopback_without_a_token(self):
+    def test_it_will_not_listen_beyond_loopback_without_a_token(self) -> None:
         # Holding the port means that nothing is opened even if the check is broken.
         with socket.create_server(("127.0.0.1", self.port)):
             refused = self.retryscope("serve", "--listen", f"0.0.0.0:{self.port}", "--data-dir", "data", code=2)
         self.assertIn("RETRYSCOPE_TOKEN", refused.stderr)
 
-    def test_other_sites_are_kept_out(self):
+    def test_other_sites_are_kept_out(self) -> None:
         self.serve(config='[daemon]\npublic_url = "https://storms.example.com"')
         for headers, status in [
             ({"Host": f"localhost:{self.port}"}, 200),
@@ -58,18 +58,18 @@ class AccessTest(DaemonCase):
 
 
 class QueryTest(DaemonCase):
-    def serve_storm(self, settings=""):
+    def serve_storm(self, settings: str = "") -> None:
         log = self.generate(STORM)
         self.serve(self.write("storm.log", log), config=f"[daemon]\n{settings}")
         self.until_used(log.count("\n"))
         self.until("the log is judged", self.findings)
 
-    def refusal(self, sql):
+    def refusal(self, sql: str) -> str:
         reply = self.fetch("/api/v1/query", {"sql": sql})
         self.assertEqual(reply.status, 400, (sql, reply.body[:300]))
         return reply.body.decode()
 
-    def test_a_remote_query_gives_the_rows_of_a_local_one(self):
+    def test_a_remote_query_gives_the_rows_of_a_local_one(self) -> None:
         self.serve_storm()
         by_route = "SELECT route, count(*) AS n, max(started_at) AS last FROM requests GROUP BY 1 ORDER BY 1"
         incidents = "SELECT kind, began, seconds FROM incidents ORDER BY began"
@@ -80,7 +80,7 @@ class QueryTest(DaemonCase):
         mistake = self.retryscope("query", "SELECT cleint FROM requests", "--server", self.url, code=2)
         self.assertIn("`client`", mistake.stderr)
 
-    def test_sql_changes_nothing_and_reaches_no_file(self):
+    def test_sql_changes_nothing_and_reaches_no_file(self) -> None:
         self.serve_storm()
         private, copy = self.write("private.csv", "word\nhidden\n"), self.folder / "copy.csv"
         for sql in [
@@ -93,7 +93,7 @@ class QueryTest(DaemonCase):
             self.assertNotIn("hidden", self.refusal(sql))
         self.assertFalse(copy.exists())
 
-    def test_rows_and_memory_are_limited(self):
+    def test_rows_and_memory_are_limited(self) -> None:
         self.serve_storm('query_rows = 100\nquery_memory = "20MB"')
         answer = self.fetch("/api/v1/query", {"sql": "SELECT path FROM requests"}).json()
         self.assertEqual((len(answer["rows"]), answer["truncated"]), (100, True))
@@ -102,7 +102,7 @@ class QueryTest(DaemonCase):
         hoard = "SELECT median(a.line * 100000 + b.line) FROM requests a, requests b WHERE b.line < 500"
         self.assertRegex(self.refusal(hoard), "(?i)memory")
 
-    def test_an_endless_query_is_stopped_and_lines_are_stored_meanwhile(self):
+    def test_an_endless_query_is_stopped_and_lines_are_stored_meanwhile(self) -> None:
         self.serve_storm('query_timeout = "4s"')
         with ThreadPoolExecutor() as pool:
             refusal = pool.submit(self.refusal, ENDLESS)

@@ -9,13 +9,13 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 from daemons import DaemonCase
-from support import free_port, lines, record
+from support import Json, free_port, lines, record
 
 BY_CLIENT = "SELECT client, count(*) AS n FROM requests GROUP BY 1 ORDER BY 1"
 RETRIES = "SELECT client, sum(retries) AS retries FROM client_metrics GROUP BY 1 ORDER BY 1"
 
 
-def nested(field, *parts):
+def nested(field: int, *parts: bytes) -> bytes:
     """A protobuf field that holds a string or a message."""
     payload, length = b"".join(parts), bytearray()
     size = len(payload)
@@ -25,21 +25,21 @@ def nested(field, *parts):
     return bytes([field << 3 | 2, *length, size]) + payload
 
 
-def fixed64(field, value):
+def fixed64(field: int, value: int) -> bytes:
     return bytes([field << 3 | 1]) + struct.pack("<q", value)
 
 
-def attributes(values):
+def attributes(values: Json) -> list[Json]:
     kinds = {str: "stringValue", int: "intValue"}
     return [{"key": key, "value": {kinds[type(value)]: str(value)}} for key, value in values.items()]
 
 
 class LogsTest(DaemonCase):
-    def test_each_shape_of_batch(self):
-        def three(client):
+    def test_each_shape_of_batch(self) -> None:
+        def three(client: str) -> list[Json]:
             return [record(number, client) for number in range(3)]
 
-        def wrapped(client, key, **beside):
+        def wrapped(client: str, key: str, **beside: object) -> str:
             return json.dumps([{key: json.dumps(entry), **beside} for entry in three(client)])
 
         stamp = time.strftime("%d/%b/%Y:%H:%M:%S +0000", time.gmtime())
@@ -57,14 +57,14 @@ class LogsTest(DaemonCase):
         self.until_rows(BY_CLIENT, [{"client": client, "n": 3} for client in clients])
         self.assertEqual(self.health()["skipped"], {})
 
-    def test_a_resent_batch_counts_once_only_if_its_lines_have_request_ids(self):
+    def test_a_resent_batch_counts_once_only_if_its_lines_have_request_ids(self) -> None:
         self.serve()
         batch = lines([record(1, "with-id", request_id="7f3a9c1e5b2d4086", status=503), record(1, "without")])
         self.post(batch)
         self.post(batch)
         self.until_rows(BY_CLIENT, [{"client": "with-id", "n": 1}, {"client": "without", "n": 2}])
 
-    def test_bad_lines_are_counted_and_the_rest_is_kept(self):
+    def test_bad_lines_are_counted_and_the_rest_is_kept(self) -> None:
         self.serve()
         self.post(lines([record(1)]) + '{"time": \n' + lines([record(2)]))
         health = self.health()
@@ -83,7 +83,7 @@ class LogsTest(DaemonCase):
         self.assertEqual(self.health()["used"], sum(range(12)))
         self.assertEqual(self.fetch("/api/v1/logs", json.dumps([record(1), record(2)])).json()["used"], 2)
 
-    def test_a_batch_that_is_too_large_or_cut_short_is_refused_whole(self):
+    def test_a_batch_that_is_too_large_or_cut_short_is_refused_whole(self) -> None:
         self.serve()
         line = lines([record(1)]).encode()
         too_large = gzip.compress(line * ((65 << 20) // len(line)), compresslevel=1)
@@ -93,7 +93,7 @@ class LogsTest(DaemonCase):
 
 
 class TelemetryTest(DaemonCase):
-    def test_otlp_metrics_in_json_and_protobuf(self):
+    def test_otlp_metrics_in_json_and_protobuf(self) -> None:
         self.serve()
         now, delta = time.time_ns(), 1
         point = {"startTimeUnixNano": str(now - 10**9), "timeUnixNano": str(now), "asInt": "7"}
@@ -114,8 +114,8 @@ class TelemetryTest(DaemonCase):
         self.assertEqual(self.fetch("/v1/metrics", body[:-3], headers).status, 400)
         self.until_rows(RETRIES, [{"client": "in-json", "retries": 7}, {"client": "in-protobuf", "retries": 9}])
 
-    def test_otlp_spans(self):
-        def span(resends, status):
+    def test_otlp_spans(self) -> None:
+        def span(resends: int, status: int) -> Json:
             start = time.time_ns() - (5 - resends) * 10**9
             request = {"http.request.method": "GET", "url.full": "https://api.example.com/stock/7"}
             outcome = {"http.response.status_code": status, "http.request.resend_count": resends}
@@ -132,7 +132,7 @@ class TelemetryTest(DaemonCase):
             [{"client": "cart", "attempt": 1, "status": 429}, {"client": "cart", "attempt": 2, "status": 200}],
         )
 
-    def test_a_scrape_target_and_statsd(self):
+    def test_a_scrape_target_and_statsd(self) -> None:
         # The first value is a baseline, and the fall is a restart.
         values = itertools.chain([100, 104, 110], itertools.repeat(5))
         target = self.mock(lambda *_: (200, {}, f'http_client_retries_total{{service="cart"}} {next(values)}\n'))

@@ -6,25 +6,26 @@ import random
 import shutil
 import threading
 import time
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
 from daemons import DaemonCase
-from support import STORM, comparable, lines, record
+from support import STORM, Json, comparable, lines, record
 
 ROUNDS = 30
 TOTALS = "SELECT client, count(*) AS lines, count(DISTINCT path) AS different FROM requests GROUP BY 1 ORDER BY 1"
 
 
-def totals(**counts):
+def totals(**counts: int) -> list[Json]:
     return [{"client": name, "lines": count, "different": count} for name, count in sorted(counts.items())]
 
 
 class Log:
     """A log whose lines name it as their client, with each way to rotate it."""
 
-    def __init__(self, folder, kind):
+    def __init__(self, folder: Path, kind: str) -> None:
         self.kind, self.count, self.generation = kind, 0, 0
         self.path = self.followed = folder / kind / "access.log"
         self.path.parent.mkdir()
@@ -33,17 +34,17 @@ class Log:
             self.followed = folder / "container.log"
             self.followed.symlink_to(self.path)
 
-    def grow(self, path=None):
+    def grow(self, path: Path | None = None) -> None:
         with open(path or self.path, "a") as file:
             file.write(lines(record(self.count + offset, self.kind) for offset in range(20)))
         self.count += 20
 
-    def rotate(self):
+    def rotate(self) -> None:
         self.generation += 1
         getattr(self, self.kind)(self.path.with_name(f"access.log.{self.generation}"))
         self.grow()
 
-    def rename(self, old):
+    def rename(self, old: Path) -> None:
         self.grow()
         self.path.rename(old)
         self.path.touch()
@@ -51,23 +52,23 @@ class Log:
 
     symlink = rename
 
-    def compress(self, old):
+    def compress(self, old: Path) -> None:
         self.grow()
         self.path.rename(old)
         old.with_name(old.name + ".gz").write_bytes(gzip.compress(old.read_bytes()))
         old.unlink()
 
-    def copytruncate(self, old):
+    def copytruncate(self, old: Path) -> None:
         self.grow()
         shutil.copy(self.path, old)
         self.path.write_text("")
 
-    def delete(self, _old):
+    def delete(self, _old: Path) -> None:
         self.path.unlink()
 
 
 class FollowingTest(DaemonCase):
-    def test_thirty_rotations_of_each_kind(self):
+    def test_thirty_rotations_of_each_kind(self) -> None:
         logs = [Log(self.folder, kind) for kind in ("rename", "symlink", "compress", "copytruncate", "delete")]
         self.serve(*(log.followed for log in logs))
         for step in [Log.grow] + [Log.rotate] * ROUNDS:
@@ -77,10 +78,10 @@ class FollowingTest(DaemonCase):
         self.assertEqual(self.daemon.stop(), 0)
         self.assertEqual(self.json("query", TOTALS, "data"), totals(**{log.kind: log.count for log in logs}))
 
-    def test_thirty_kills_lose_and_repeat_nothing(self):
+    def test_thirty_kills_lose_and_repeat_nothing(self) -> None:
         chance, is_over = random.Random(9), threading.Event()
 
-        def grow_file():
+        def grow_file() -> int:
             for count in range(60_000):
                 if is_over.wait(0.005):
                     return count
@@ -89,7 +90,7 @@ class FollowingTest(DaemonCase):
                 self.append("access.log", line[40:])
             return count + 1
 
-        def send_batches():
+        def send_batches() -> set[str]:
             acknowledged = set()
             for batch in range(9_000):
                 if is_over.wait(0.03):
@@ -122,7 +123,7 @@ class FollowingTest(DaemonCase):
         self.assertEqual(acknowledged.result() - batches, set())
         self.assertEqual(stored, totals(file=written.result(), **dict.fromkeys(batches, 10)))
 
-    def test_a_rotation_while_it_is_stopped(self):
+    def test_a_rotation_while_it_is_stopped(self) -> None:
         log = Log(self.folder, "rename")
         log.grow()
         self.serve(log.path)
@@ -132,7 +133,7 @@ class FollowingTest(DaemonCase):
         self.serve(log.path)
         self.until_rows(TOTALS, totals(rename=log.count))
 
-    def test_its_findings_are_those_of_analyze(self):
+    def test_its_findings_are_those_of_analyze(self) -> None:
         log = "".join(self.storm(seconds_ago=1500))
         report = self.json("analyze", self.write("whole.log", log))
         self.serve("access.log")
@@ -147,7 +148,7 @@ class FollowingTest(DaemonCase):
 
 
 class StoreTest(DaemonCase):
-    def stored_files(self):
+    def stored_files(self) -> list[Path]:
         return list((self.folder / "data/requests").rglob("*.parquet"))
 
     def test_spilled_tables_take_few_descriptors_and_do_not_outlive_a_kill(self) -> None:
@@ -170,12 +171,12 @@ class StoreTest(DaemonCase):
         self.serve()
         self.assertEqual((self.folder / "data").stat().st_mode & 0o077, 0)
 
-    def test_one_daemon_for_a_folder(self):
+    def test_one_daemon_for_a_folder(self) -> None:
         self.serve()
         refused = self.retryscope("serve", "--listen", "127.0.0.1:0", "--data-dir", "data", code=2)
         self.assertIn("another daemon", refused.stderr)
 
-    def test_a_store_that_cannot_be_written_refuses_and_recovers(self):
+    def test_a_store_that_cannot_be_written_refuses_and_recovers(self) -> None:
         self.serve("access.log")
         self.post(lines([record(1, "sender")]))
         # Permissions would not stop root.
@@ -197,7 +198,7 @@ class StoreTest(DaemonCase):
         self.until_rows(TOTALS, totals(file=1, sender=2))
         self.until("it is ready again", lambda: self.fetch("/readyz").status == 200)
 
-    def test_a_damaged_file_is_reported_and_survived(self):
+    def test_a_damaged_file_is_reported_and_survived(self) -> None:
         self.serve()
         self.post(lines(record(number, "lost") for number in range(50)))
         self.assertEqual(self.daemon.stop(), 0)
@@ -225,7 +226,7 @@ class StoreTest(DaemonCase):
             self.assertEqual(self.stored_files(), stored)
         self.assertEqual(self.json("query", TOTALS, "data/requests")[0]["lines"], 50)
 
-    def test_the_oldest_files_go_when_the_store_is_too_large(self):
+    def test_the_oldest_files_go_when_the_store_is_too_large(self) -> None:
         self.serve(config='[daemon]\nmax_size = "60kB"')
         for batch in range(14):
             self.post(lines(record(batch * 1000 + number, f"batch-{batch}") for number in range(1000)))
@@ -236,11 +237,11 @@ class StoreTest(DaemonCase):
         self.assertIn("batch-13", kept)
         self.assertNotIn("batch-0", kept)
 
-    def test_sigterm_finishes_an_upload_that_has_begun(self):
+    def test_sigterm_finishes_an_upload_that_has_begun(self) -> None:
         self.serve()
         body = self.generate(STORM).encode()
 
-        def pieces():
+        def pieces() -> Iterator[bytes]:
             yield body[:-1000]
             self.health()
             self.daemon.terminate()

@@ -17,7 +17,7 @@ COUNT_BY_STATUS = {
 
 
 class S3Test(Case):
-    def setUp(self):
+    def setUp(self) -> None:
         super().setUp()
         self.port = free_port()
         identities = [
@@ -48,20 +48,20 @@ class S3Test(Case):
         self.log = self.generate(STORM)
         self.expected = self.json("analyze", self.write("storm.log", self.log))
 
-    def put(self, key, body):
+    def put(self, key: str, body: bytes) -> None:
         # The server answers 500 until its volumes are ready.
         path = f"/logs/{key}"
         self.server.wait_until(f"{path} is stored", lambda: fetch(self.port, path, body, method="PUT").status == 200)
 
-    def assert_same_report(self, path):
+    def assert_same_report(self, path: str) -> None:
         report = self.json("analyze", path)
         self.assertEqual(report["summary"], self.expected["summary"])
         self.assertEqual(comparable(report["findings"]), comparable(self.expected["findings"]))
 
-    def test_many_small_objects_and_a_missing_one(self):
+    def test_many_small_objects_and_a_missing_one(self) -> None:
         log = self.log.splitlines(keepends=True)
 
-        def upload(number):
+        def upload(number: int) -> None:
             self.put(f"edge/{number:04}.log.gz", gzip.compress("".join(log[number::OBJECTS]).encode()))
 
         with ThreadPoolExecutor(4) as pool:
@@ -78,7 +78,7 @@ class S3Test(Case):
         self.assertIn("s3://logs/edge", refused.stderr)
         self.assertNotIn("not-this", refused.stderr)
 
-    def test_a_dataset_counts_a_log_once_and_reports_a_lost_file(self):
+    def test_a_dataset_counts_a_log_once_and_reports_a_lost_file(self) -> None:
         for _ in range(2):
             self.retryscope("ingest", "storm.log", "--to", "s3://logs/dataset")
             self.assert_same_report("s3://logs/dataset")
@@ -90,7 +90,7 @@ class S3Test(Case):
 
 
 class OtherReadersTest(Case):
-    def test_duckdb_and_polars_read_a_dataset_as_it_is(self):
+    def test_duckdb_and_polars_read_a_dataset_as_it_is(self) -> None:
         for style, start in [("json", 1_800_000_000), ("combined", 1_800_100_000)]:
             log = self.write(f"{style}.log", self.generate(STORM, "--style", style, "--start", start))
             self.retryscope("ingest", log, "--to", "dataset")

@@ -13,26 +13,26 @@ ENDLESS = "SELECT count(*) FROM requests a, requests b, requests c WHERE (a.line
 
 
 class ShellCase(Case):
-    def setUp(self):
+    def setUp(self) -> None:
         super().setUp()
         log = self.generate(STORM)
         self.log, self.requests = self.write("storm.log", log), log.count("\n")
 
 
 class PipeTest(ShellCase):
-    def test_statements_span_lines_and_the_last_needs_no_semicolon(self):
+    def test_statements_span_lines_and_the_last_needs_no_semicolon(self) -> None:
         script = "SELECT count(*) AS n\nFROM requests;\n\\output json\nSELECT 'a;b' AS text"
         printed = self.retryscope("shell", self.log, "--output", "csv", stdin=script).stdout
         self.assertEqual(printed.split(), ["n", str(self.requests), '[{"text":"a;b"}]'])
 
-    def test_a_mistake_names_the_nearest_column_and_the_script_goes_on(self):
+    def test_a_mistake_names_the_nearest_column_and_the_script_goes_on(self) -> None:
         done = self.retryscope("shell", self.log, stdin="SELECT cleint FROM requests;\ntop_retrying_clients\n", code=2)
         self.assertIn("`client`", done.stderr)
         self.assertIn("inventory-sync", done.stdout)
 
 
 class TerminalTest(ShellCase):
-    def open_shell(self):
+    def open_shell(self) -> None:
         self.terminal, inside = pty.openpty()
         self.addCleanup(os.close, self.terminal)
         termios.tcsetwinsize(inside, (50, 200))
@@ -45,11 +45,11 @@ class TerminalTest(ShellCase):
         self.screen = ""
         self.expect("retryscope> ")
 
-    def type(self, keys):
+    def type(self, keys: str) -> None:
         os.write(self.terminal, keys.encode())
 
-    def expect(self, *texts):
-        def is_shown(text):
+    def expect(self, *texts: str) -> None:
+        def is_shown(text: str) -> bool:
             while select.select([self.terminal], [], [], 0)[0]:
                 self.screen += os.read(self.terminal, 65536).decode(errors="replace")
             return text in self.screen
@@ -58,7 +58,7 @@ class TerminalTest(ShellCase):
             eventually(f"the shell prints {text!r}", lambda text=text: is_shown(text))
             self.screen = self.screen.split(text, 1)[1]
 
-    def test_completion_several_lines_and_history(self):
+    def test_completion_several_lines_and_history(self) -> None:
         self.open_shell()
         self.type("SELECT count(user_ag\t")
         self.expect("ent")
@@ -71,7 +71,7 @@ class TerminalTest(ShellCase):
         self.type("\x1b[A\r")
         self.expect(str(self.requests))
 
-    def test_ctrl_c_drops_a_line_or_cancels_a_query_and_keeps_the_shell(self):
+    def test_ctrl_c_drops_a_line_or_cancels_a_query_and_keeps_the_shell(self) -> None:
         self.open_shell()
         self.type("SELECT unfinished\x03")
         self.expect("unfinished", "\n", "retryscope> ")
