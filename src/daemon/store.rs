@@ -1,15 +1,16 @@
 //! The daemon's dataset: one commit that it rewrites, so that files and read positions change together.
 
-use std::fs::File;
+use std::fs::{DirBuilder, File};
 use std::ops::Range;
+use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
 use parking_lot::Mutex;
 
 use super::follow::Positions;
 use crate::request::Micros;
-use crate::store::commit::{Commit, DAEMON_COMMIT, Dataset};
+use crate::store::commit::{Commit, DAEMON_COMMIT, Damaged, Dataset};
 use crate::store::place::{IfExists, Place};
 
 pub struct Store {
@@ -25,13 +26,25 @@ pub struct Store {
 impl Store {
     pub fn open(folder: &Path) -> anyhow::Result<Self> {
         let name = folder.display();
-        std::fs::create_dir_all(folder).with_context(|| format!("cannot create {name}"))?;
+        // Logs hold addresses and paths, and are seldom open to every user of the machine.
+        DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(folder)
+            .with_context(|| format!("cannot create {name}"))?;
         let lock = File::create(folder.join(".lock")).with_context(|| format!("cannot write to {name}"))?;
         if lock.try_lock().is_err() {
             bail!("another daemon is using {name}; stop it, or choose another --data-dir");
         }
         let place = Place::Folder(folder.to_owned());
-        let committed = match Dataset::open(&place)? {
+        // The commit is not rebuilt from the files: without its read positions, followed logs would be stored twice.
+        let way_out = format!(
+            "Nothing was deleted. Move {name} aside, or choose another --data-dir, and followed files are read afresh. \
+             The requests stored so far remain as Parquet in its `requests` folder"
+        );
+        let advise =
+            |error: anyhow::Error| if error.is::<Damaged>() { anyhow!("{error:#}.\n{way_out}") } else { error };
+        let committed = match Dataset::open(&place).map_err(advise)? {
             Some(dataset) => {
                 ensure!(dataset.commits == 0, "{name} was written by `retryscope ingest`; choose another --data-dir");
                 dataset.tidy(true)?;
@@ -41,7 +54,7 @@ impl Store {
                 // Later starts delete whatever no commit names, so the folders must be ours from the first.
                 ensure!(
                     place.list("requests")?.is_empty() && place.list("metrics")?.is_empty(),
-                    "{name} holds files that are not a daemon's; choose another --data-dir"
+                    "{name} holds files but no {DAEMON_COMMIT}, so it is not a daemon's or has lost that file.\n{way_out}"
                 );
                 Commit::default()
                     .write(&place, DAEMON_COMMIT, IfExists::Fail)

@@ -19,6 +19,7 @@ mod rollup;
 pub mod rules;
 mod sliced;
 mod spare_pages;
+mod spill;
 pub mod sql_file;
 pub mod tables;
 mod worker;
@@ -67,7 +68,6 @@ pub struct Engine {
     /// What was read to make the tables.
     pub input: Arc<Tally>,
     pub config: Arc<Config>,
-    /// Keeps their temporary files alive.
     pub tables: Arc<tables::Tables>,
     /// Ends when the tables that SQL defines are ready. Rules that read none of them need not wait.
     defined: Shared<BoxFuture<'static, Result<(), String>>>,
@@ -103,7 +103,10 @@ pub fn local_context(workload: Workload, memory: usize) -> anyhow::Result<Sessio
     const SMALLEST: usize = 16 << 20;
     let pool =
         GreedyMemoryPool::new(memory.max(if workload == Workload::Rules { SMALLEST_FOR_RULES } else { SMALLEST }));
-    let runtime = RuntimeEnvBuilder::new().with_memory_pool(Arc::new(pool)).build_arc()?;
+    let runtime = RuntimeEnvBuilder::new()
+        .with_disk_manager_builder(spill::disk_manager())
+        .with_memory_pool(Arc::new(pool))
+        .build_arc()?;
     let mut state = SessionStateBuilder::new()
         .with_config(session_config(workload))
         .with_runtime_env(runtime)
