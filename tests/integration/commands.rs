@@ -85,3 +85,13 @@ fn every_table_has_the_columns_that_are_described() {
         assert_eq!(found, described, "{}", table.name);
     }
 }
+
+#[test]
+fn a_backend_that_died_is_no_improvement() {
+    let answered = |status: &str| joined(json_lines(60)).replace(":200}", &format!(":{status}}}"));
+    let scratch = Scratch::with("before", answered("503"));
+    scratch.write("after", answered("502"));
+    let comparison = scratch.run(&["compare", "before", "after", "--output", "json"]).exits(0).json();
+    let verdict = comparison["verdict"].as_str().unwrap();
+    assert!(verdict.starts_with("Mixed") && verdict.contains("Other errors went from 0% to 100%"), "{verdict}");
+}

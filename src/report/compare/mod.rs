@@ -17,7 +17,8 @@ use crate::words::{self, counted, percent};
 
 const TOTALS: &str = "SELECT min(at) AS first, max(at) + INTERVAL '1 second' AS last, sum(requests) AS requests, \
     round(sum(retries), 1) AS retries, round(sum(requests) / greatest(sum(requests) - sum(retries), 1), 3) AS amplification, \
-    sum(status_429) / CAST(sum(requests) AS DOUBLE) AS ratio_429, sum(status_503) / CAST(sum(requests) AS DOUBLE) AS ratio_503 \
+    sum(status_429) / CAST(sum(requests) AS DOUBLE) AS ratio_429, sum(status_503) / CAST(sum(requests) AS DOUBLE) AS ratio_503, \
+    sum(server_errors + aborted) / CAST(sum(requests) AS DOUBLE) AS ratio_errors \
     FROM timeline HAVING sum(requests) > 0";
 const CLIENTS: &str = "SELECT client, sum(requests) AS requests, round(sum(retries), 1) AS retries, \
     sum(throttled + overloaded) AS refused, sum(server_errors + aborted) AS errors, sum(permanent_errors) AS permanent_errors \
@@ -52,6 +53,8 @@ pub struct Totals {
     pub amplification: f64,
     pub ratio_429: f64,
     pub ratio_503: f64,
+    /// Other 5xx and aborts. A dead backend refuses nothing, so the other ratios would call it an improvement.
+    pub ratio_errors: f64,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -196,7 +199,9 @@ fn trend(before: f64, after: f64, slack: f64) -> Change {
 }
 
 fn verdict(before: &Totals, after: &Totals, offenders: &[Offender]) -> String {
+    let errors = trend(before.ratio_errors, after.ratio_errors, 0.005);
     let trends = [
+        errors,
         trend(before.amplification - 1.0, after.amplification - 1.0, 0.02),
         trend(before.ratio_429, after.ratio_429, 0.005),
         trend(before.ratio_503, after.ratio_503, 0.005),
@@ -211,8 +216,18 @@ fn verdict(before: &Totals, after: &Totals, offenders: &[Offender]) -> String {
         .chunk_by(|one, other| one.change == other.change)
         .map(|alike| format!("{} {}", words::count(alike.len() as u64), alike[0].change.words()))
         .collect();
+    let errors = if errors == Change::Same {
+        String::new()
+    } else {
+        format!(
+            " Other errors went from {} to {}.",
+            percent(before.ratio_errors, 1.0),
+            percent(after.ratio_errors, 1.0)
+        )
+    };
     format!(
-        "{word}: amplification went from {:.2}x to {:.2}x, 429s from {} to {}, and 503s from {} to {}. Offenders: {}.",
+        "{word}: amplification went from {:.2}x to {:.2}x, 429s from {} to {}, and 503s from {} to {}.{errors} \
+         Offenders: {}.",
         before.amplification,
         after.amplification,
         percent(before.ratio_429, 1.0),

@@ -9,7 +9,7 @@ use crate::words::{self, count, percent, printable, rate};
 
 const OFFENDERS_SHOWN: usize = 25;
 
-fn figures(comparison: &Comparison) -> [[String; 3]; 6] {
+fn figures(comparison: &Comparison) -> [[String; 3]; 7] {
     let row = |label: &str, value: fn(&Totals) -> String| {
         [label.to_owned(), value(&comparison.before), value(&comparison.after)]
     };
@@ -22,6 +22,7 @@ fn figures(comparison: &Comparison) -> [[String; 3]; 6] {
         row("amplification", |totals| format!("{:.2}x", totals.amplification)),
         row("429 ratio", |totals| percent(totals.ratio_429, 1.0)),
         row("503 ratio", |totals| percent(totals.ratio_503, 1.0)),
+        row("other errors", |totals| percent(totals.ratio_errors, 1.0)),
     ]
 }
 
