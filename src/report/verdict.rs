@@ -1,5 +1,6 @@
 //! Puts the figures into plain words: what is happening, who is behind it, and what to do.
 
+use super::advice::{HERD, blind_to_conduct};
 use super::model::{Advice, Answer, Incident, Report, Share, State, Summary};
 use crate::engine::Engine;
 use crate::engine::rules::{Finding, Severity};
@@ -95,6 +96,11 @@ pub fn who(incident: &Incident, library: Option<&Share>) -> Option<String> {
 }
 
 impl Incident {
+    /// Errors rather than refusals, and next to no successes: a dead backend looks like this, and so do timeouts.
+    fn may_be_down(&self) -> bool {
+        self.errors > self.overloaded + self.throttled && self.goodput < 0.25 * self.demand
+    }
+
     pub fn verdict(&self) -> String {
         let place = self.host.as_ref().or(self.hosts.as_ref()).map(|host| format!(" on {host}")).unwrap_or_default();
         let failing = percent(self.overloaded + self.errors, self.requests);
@@ -110,6 +116,9 @@ impl Incident {
             _ => format!("The service failed{place}, and retries are not the cause: {failing} of requests failed"),
         };
         let advice = match self.advice {
+            Advice::Shed if self.may_be_down() => {
+                "most requests end in errors, so check that the service is up before you shed the retries"
+            }
             Advice::Shed => "real demand fits, so shed the retries",
             Advice::Scale => "real demand does not fit, so scale up or shed new work",
             Advice::Repair => "the load fits, so look at the service itself",
@@ -171,22 +180,69 @@ fn fault(throttled: f64, ours: f64, report: &Report) -> Option<String> {
 }
 
 fn herd(report: &Report) -> Option<&Finding> {
-    report.findings.iter().find(|finding| finding.rule == "synchronized_retries")
+    report.findings.iter().find(|finding| finding.rule == HERD)
 }
 
-fn next_step(report: &Report) -> Option<String> {
+/// Qualifies a claim that no client retries badly.
+fn blind_spots(report: &Report) -> String {
+    match blind_to_conduct(&report.not_judged).len() as u64 {
+        0 => String::new(),
+        blind => format!(", though {} on that could not judge", counted(blind, "rule")),
+    }
+}
+
+/// Clears those whom [`who`] names only for their size, lest they be taken for the offenders.
+fn only_large(report: &Report, incident: &Incident, who: &str) -> String {
+    let is_blameless = |name: &&str| report.findings_of(name).all(|finding| !finding.is_offence());
+    let named = incident.top_clients.iter().filter_map(|share| share.name.as_deref());
+    let blameless: Vec<&str> = named.filter(|name| who.contains(&format!(" {name}"))).filter(is_blameless).collect();
+    if blameless.is_empty() || report.accused_count() == 0 {
+        return String::new();
+    }
+    format!(" No rule accuses {}.", words::list(&blameless))
+}
+
+/// What comes before any limit on retries.
+fn first_step(incident: &Incident) -> Option<&'static str> {
+    match incident.advice {
+        Advice::Repair => Some("Repair the service first: no limit on retries will cure it."),
+        Advice::Scale => Some("Add capacity, or refuse new work: limits on retries only buy time."),
+        Advice::Shed if incident.may_be_down() => Some("Check the backend first: if it is down, no limit will help."),
+        Advice::Unknown => {
+            Some("To learn whether demand fits, include some calm from before, or set `capacity` in retryscope.toml.")
+        }
+        Advice::Shed | Advice::None => None,
+    }
+}
+
+fn step_on_retries(report: &Report) -> Option<String> {
     if report.summary.is_one_address || report.clients.iter().all(|client| !client.accused) {
-        return herd(report).map(|finding| finding.action.clone());
+        let can_shed = |incident: &Incident| {
+            incident.kind == State::RetryStorm && matches!(incident.advice, Advice::Shed | Advice::Unknown)
+        };
+        let by_route = "With no client to single out, shed by route: `retryscope query routes_to_shed` ranks them.";
+        let by_route = report.incidents.first().is_some_and(can_shed).then(|| by_route.to_owned());
+        return herd(report).map(|finding| finding.action.clone()).or(by_route);
     }
     let accused: Vec<_> = report.clients.iter().filter(|client| client.accused).take(3).collect();
     let retries: f64 = accused.iter().map(|client| client.retries).sum();
-    let which = if accused.len() == 1 { "the worst client".to_owned() } else { format!("the top {}", accused.len()) };
+    let which = if accused.len() == 1 {
+        "the worst offender".to_owned()
+    } else {
+        format!("the top {} offenders", accused.len())
+    };
     Some(format!(
         "Throttling {which} removes up to {} retries, {} of the load. `retryscope throttle` prints the gateway lines, \
              `explain CLIENT` a note for its owner, and `compare` whether it worked.",
         count(retries as u64),
         percent(retries, report.summary.requests as f64)
     ))
+}
+
+fn next_step(report: &Report) -> Option<String> {
+    let first = report.incidents.first().and_then(first_step).map(str::to_owned);
+    let steps: Vec<String> = [first, step_on_retries(report)].into_iter().flatten().collect();
+    (!steps.is_empty()).then(|| steps.join(" "))
 }
 
 fn without_incident(report: &Report, input: &Tally) -> (State, String) {
@@ -219,7 +275,10 @@ fn without_incident(report: &Report, input: &Tally) -> (State, String) {
         None if input.requests + input.events == 0 => {
             (State::Healthy, format!("No retry storm in these metrics; {load}."))
         }
-        None => (State::Healthy, format!("No retry storm, and no client seen retrying badly; {load}.")),
+        None => (
+            State::Healthy,
+            format!("No retry storm, and no client seen retrying badly{}; {load}.", blind_spots(report)),
+        ),
     }
 }
 
@@ -237,9 +296,10 @@ pub fn pronounce(report: &mut Report, input: &Tally) {
         Some(incident) => (incident.kind, incident.verdict()),
         None => without_incident(report, input),
     };
-    let [low, high] = summary.amplification_range;
+    let [low, high] = summary.amplification_range.map(|bound| format!("{bound:.2}"));
+    let range = if low == high { String::new() } else { format!(", likely {low} to {high}") };
     let retries = format!(
-        "{} of {} requests ({}): amplification {:.2}x overall, surely {low:.2} to {high:.2}.",
+        "{} of {} requests ({}): amplification {:.2}x overall{range}.",
         count(summary.retries),
         count(summary.requests),
         percent(summary.retries as f64, summary.requests as f64),
@@ -252,11 +312,14 @@ pub fn pronounce(report: &mut Report, input: &Tally) {
     let conduct = match report.accused_count() as u64 {
         0 if input.requests + input.events == 0 => "Metrics do not show how single clients retry.".to_owned(),
         0 if herd(report).is_some() => "Their retries return in waves, without jitter.".to_owned(),
-        0 => "No client is seen retrying badly.".to_owned(),
+        0 => format!("No client is seen retrying badly{}.", blind_spots(report)),
         1 => "1 client retries badly.".to_owned(),
         accused => format!("{} clients retry badly.", count(accused)),
     };
-    let who = incident.map(|incident| incident.who.as_ref().map_or(conduct.clone(), |who| format!("{who} {conduct}")));
+    let who = incident.map(|incident| match &incident.who {
+        Some(who) => format!("{who} {conduct}{}", only_large(report, incident, who)),
+        None => conduct.clone(),
+    });
     let who =
         who.map(|who| if summary.is_one_address { "This log cannot tell clients apart.".to_owned() } else { who });
     let fault = match incident {

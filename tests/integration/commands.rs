@@ -1,9 +1,21 @@
 //! Exit codes, selection, and the named reports.
 
 use retryscope::engine::{catalog, sql_file};
-use retryscope::simulate::Style;
+use retryscope::simulate::{Scenario, Style};
+use serde_json::Value;
 
-use crate::support::{Scratch, gzip, hammering_log, joined, json_lines, number};
+use crate::support::{Scratch, gzip, hammering_log, in_project, items, joined, json_lines, number, render, scenario};
+
+/// A folder whose `log` plays a scenario of the fixtures.
+fn playing(name: &str, style: Style) -> Scratch {
+    Scratch::with("log", render(&scenario(format!("fixtures/{name}.toml")), style).0)
+}
+
+/// The verdict and all the answers, as one text.
+fn in_words(report: &Value) -> String {
+    let answers = items(&report["summary"]["answers"]).iter().map(|entry| &entry["answer"]);
+    joined(answers.chain([&report["summary"]["verdict"]]).map(|text| text.as_str().unwrap()))
+}
 
 #[test]
 fn skipped_lines_are_shown_and_the_run_exits_0() {
@@ -94,4 +106,37 @@ fn a_backend_that_died_is_no_improvement() {
     let comparison = scratch.run(&["compare", "before", "after", "--output", "json"]).exits(0).json();
     let verdict = comparison["verdict"].as_str().unwrap();
     assert!(verdict.starts_with("Mixed") && verdict.contains("Other errors went from 0% to 100%"), "{verdict}");
+}
+
+#[test]
+fn a_dead_backend_comes_first_however_often_clients_retry() {
+    let text =
+        std::fs::read_to_string(in_project("fixtures/rules/self_sustaining_overload.dead-backend.toml")).unwrap();
+    for attempts in ["attempts = 3", "attempts = 6"] {
+        let log = render(&Scenario::parse(&text.replace("attempts = 3", attempts)).unwrap(), Style::Json).0;
+        let said = in_words(&Scratch::with("log", log).analyze(&["log"]));
+        assert!(said.contains("Repair the service first") || said.contains("Check the backend first"), "{said}");
+        assert!(!said.contains("so shed the retries") && !said.contains("likely"), "{said}");
+    }
+}
+
+#[test]
+fn a_storm_with_no_offender_has_a_next_step_and_admits_its_blind_rules() {
+    let said = in_words(&playing("accuracy/one-address", Style::Combined).analyze(&["log"]));
+    assert!(said.contains("routes_to_shed") && said.contains("rules on that could not judge"), "{said}");
+}
+
+#[test]
+fn a_calm_log_admits_its_blind_rules() {
+    let said = in_words(&Scratch::with("log", joined(json_lines(60))).analyze(&["log"]));
+    assert!(said.contains("no client seen retrying badly, though"), "{said}");
+}
+
+#[test]
+fn a_client_that_is_named_for_its_size_is_cleared() {
+    let text = std::fs::read_to_string(in_project("fixtures/storm.toml")).unwrap();
+    let large = "[[clients]]\nname = \"large\"\nrate = 15\nretry = { attempts = 5, wait = \"obey_plus_jitter\" }\n";
+    let log = render(&Scenario::parse(&(text + large)).unwrap(), Style::Json).0;
+    let said = in_words(&Scratch::with("log", log).analyze(&["log"]));
+    assert!(said.contains("No rule accuses large."), "{said}");
 }

@@ -38,7 +38,7 @@ function rangeTiles(summary, { from, to }) {
   const { requests, succeeded, status_429, status_503 } = summary;
   const [seconds, first] = [(to - from) / SECOND, firstAttempts(summary)];
   const [low, high] = summary.amplification_range.map(times);
-  const bounds = low === high || isZoomedFile() ? "" : `; surely ${low} to ${high}`;
+  const bounds = low === high || isZoomedFile() ? "" : `; likely ${low} to ${high}`;
   return [
     tile("Amplification", times(requests / Math.max(1, first)), `load ÷ real demand${bounds}`, "retries"),
     tile("Real demand", rate(first / seconds), counted(first, "first attempt"), "first"),
