@@ -9,7 +9,8 @@ use crate::report::throttle::{self, Gateway, Options, Reason};
 #[command(after_help = "It only prints. Nothing changes until you paste the lines and reload the gateway.
 
 Examples:
-  retryscope throttle access.log --for nginx --dry-run
+  retryscope throttle access.log --for nginx
+  retryscope throttle access.log --for envoy --dry-run
   retryscope throttle access.log --for haproxy --client inventory-sync --header X-Consumer --rate 5")]
 pub struct Args {
     /// The gateway to configure [default: the one that wrote the log, else nginx]
@@ -27,7 +28,7 @@ pub struct Args {
     /// Requests a second to allow each client [default: a little over its real demand]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
     rate: Option<u32>,
-    /// Prints a limit that records what it would refuse, and refuses nothing
+    /// Prints a limit that records what it would refuse, and refuses nothing. In nginx it suspends the block's other limits
     #[arg(long)]
     dry_run: bool,
     #[command(flatten)]

@@ -140,3 +140,18 @@ fn a_client_that_is_named_for_its_size_is_cleared() {
     let said = in_words(&Scratch::with("log", log).analyze(&["log"]));
     assert!(said.contains("No rule accuses large."), "{said}");
 }
+
+#[test]
+fn a_snippet_says_when_it_may_do_nothing_or_harm() {
+    let scratch = playing("rules/firehose.fires", Style::Json);
+    let comments = |options: &[&str]| {
+        let run = scratch.run(&[&["throttle", "log"][..], options].concat()).exits(0);
+        run.stdout.replace("\n#   ", " ")
+    };
+    assert!(comments(&[]).contains("routes_to_shed"));
+    let by_default = comments(&["--client", "price-scraper"]);
+    assert!(by_default.contains("next to nothing") && by_default.contains("a guess"), "{by_default}");
+    let chosen = comments(&["--client", "price-scraper", "--rate", "5", "--header", "X-Consumer", "--dry-run"]);
+    assert!(!chosen.contains("next to nothing") && !chosen.contains("a guess"), "{chosen}");
+    assert!(chosen.lines().next().unwrap().contains("no other limit_req"), "{chosen}");
+}

@@ -24,10 +24,15 @@ impl Plan {
         let clients = counted(self.limits.len() as u64, "client");
         let heading = match (self.limits.is_empty(), self.dry_run) {
             (true, _) if self.spared.is_empty() => {
-                "Nothing to limit: no rule accuses a client of retrying badly. --client NAME limits one anyway."
+                "Nothing to limit: no rule accuses a client of retrying badly. `retryscope query routes_to_shed` ranks \
+                 routes to refuse instead, and --client NAME --rate N limits a client anyway."
                     .to_owned()
             }
             (true, _) => "Nothing to limit.".to_owned(),
+            (false, true) if gateway == Gateway::Nginx => format!(
+                "A dry run of limits on {clients}: it refuses nothing. Take care: nginx then enforces no other \
+                 limit_req of that block either."
+            ),
             (false, true) => format!("A dry run of limits on {clients}: it refuses nothing."),
             (false, false) => format!("Limits {clients} with 429 and Retry-After. --dry-run prints a trial form."),
         };
@@ -52,6 +57,12 @@ impl Plan {
             count(good.round() as u64)
         );
         comment(&mut out, &estimate)?;
+        if self.is_header_guessed && self.limits.iter().any(|limit| matches!(limit.matcher, Matcher::Header { .. })) {
+            comment(
+                &mut out,
+                "The header's name is a guess. If clients send another, this matches nobody: pass --header.",
+            )?;
+        }
         if self.is_behind_proxy && self.limits.iter().any(|limit| matches!(limit.matcher, Matcher::Address(_))) {
             comment(&mut out, "An address matches only if the gateway takes it from your proxy's X-Forwarded-For.")?;
         }
@@ -72,6 +83,12 @@ fn describe(out: &mut String, number: u32, limit: &Limit) -> fmt::Result {
         rate(limit.estimate.rate.into()),
         rate(limit.estimate.demand)
     );
+    if limit.is_idle() {
+        text.push_str(
+            " This removes next to nothing, since the client seldom sends more than that. To refuse some of its new \
+             work, pass a lower --rate.",
+        );
+    }
     if let (Some(place), Matcher::Header { value, .. }) = (&limit.key_place, &limit.matcher) {
         write!(
             text,

@@ -95,7 +95,11 @@ fn nginx(out: &mut String, limits: &[Limit], dry_run: bool) -> fmt::Result {
     }
     writeln!(out, "map $limit_req_status $retryscope_wait {{ default \"\"; REJECTED {RETRY_AFTER_SECONDS}; }}")?;
     writeln!(out, "\n# In the location block")?;
-    comment(out, "The location then inherits no limit_req or add_header, so repeat here any that it needs.")?;
+    comment(
+        out,
+        "Put these beside the limit_req and add_header lines that apply now, even if those are in the server or http \
+         block: a block that has lines of its own inherits none.",
+    )?;
     for (number, limit) in (1..).zip(limits) {
         writeln!(out, "limit_req zone=retryscope_{number} burst={} nodelay;", burst(limit))?;
     }
@@ -189,6 +193,7 @@ mod tests {
             client: client.to_owned(),
             matcher: Matcher::Header { name: "X-Client-Id".to_owned(), value: client.to_owned() },
             offences: Vec::new(),
+            requests: 0.0,
             key_place: None,
             estimate: Estimate { rate: 3, ..Estimate::default() },
         };

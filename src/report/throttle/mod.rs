@@ -59,6 +59,8 @@ pub struct Plan {
     requests: f64,
     /// The log's addresses were read through trusted proxies.
     is_behind_proxy: bool,
+    /// No `--header` was given, and a log does not say which header holds a client's id.
+    is_header_guessed: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -66,6 +68,8 @@ pub struct Limit {
     client: String,
     matcher: Matcher,
     offences: Vec<String>,
+    /// All that the client sent.
+    requests: f64,
     /// For a fingerprint, a line of the log that has the key.
     key_place: Option<String>,
     estimate: Estimate,
@@ -86,6 +90,13 @@ struct Estimate {
     removed: f64,
     /// Those of the removed requests that succeeded.
     good_removed: f64,
+}
+
+impl Limit {
+    /// The rate is above all that the client sent, as when its load is new work and not retries.
+    fn is_idle(&self) -> bool {
+        self.estimate.removed < 0.01 * self.requests
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -149,6 +160,7 @@ pub async fn plan(engine: &Engine, findings: &[Finding], options: &Options) -> a
         dry_run: options.dry_run,
         requests: everyone.requests,
         is_behind_proxy: !engine.config.trusted_proxies.is_empty(),
+        is_header_guessed: options.header.is_none(),
         ..Plan::default()
     };
     let parameters = [engine::texts("clients", names.iter().map(String::as_str))];
@@ -234,11 +246,11 @@ async fn limit(
     } else {
         (header("X-Client-Id", client.clone()), None)
     };
-    let own = findings.iter().filter(|finding| finding.client.as_ref() == Some(&client) && finding.owner != "server");
+    let own = findings.iter().filter(|finding| finding.client.as_ref() == Some(&client) && finding.is_offence());
     let mut offences: Vec<String> = own.map(|finding| finding.rule.clone()).collect();
     offences.sort();
     offences.dedup();
-    Ok(Limit { client, matcher, offences, key_place, estimate })
+    Ok(Limit { client, matcher, offences, requests, key_place, estimate })
 }
 
 /// Replays the client's windows through the limit, which cannot tell a retry from a first attempt.
