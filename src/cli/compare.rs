@@ -5,7 +5,7 @@ use std::ops::Range;
 use anyhow::{Context, bail, ensure};
 
 use super::input::{InputArgs, parse_time};
-use super::{Exit, print};
+use super::{Exit, Output, print};
 use crate::engine::derive::ALWAYS;
 use crate::job::Job;
 use crate::job::inputs::STDIN;
@@ -32,13 +32,6 @@ pub struct Args {
     output: Output,
     #[command(flatten)]
     input: InputArgs,
-}
-
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-enum Output {
-    Text,
-    Json,
-    Markdown,
 }
 
 /// The paths and the time that make one side.

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::path::Path;
 
 use super::input::InputArgs;
-use super::{Exit, print};
+use super::{Exit, Output, print};
 use crate::engine::Workload;
 use crate::engine::derive::ALWAYS;
 use crate::engine::needs::Needs;
@@ -17,19 +17,11 @@ use crate::report::{explain, throttle};
 pub struct Args {
     /// A client id, a key's fingerprint or an address, as `analyze` shows it
     client: String,
-    /// The form of the explanation
+    /// The form of the explanation; markdown is a note to send to the client's owner
     #[arg(long, short, value_enum, default_value = "text")]
     output: Output,
     #[command(flatten)]
     input: InputArgs,
-}
-
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-enum Output {
-    Text,
-    Json,
-    /// A note to send to the client's owner
-    Markdown,
 }
 
 pub async fn run(args: &Args) -> anyhow::Result<Exit> {
@@ -39,7 +31,13 @@ pub async fn run(args: &Args) -> anyhow::Result<Exit> {
     if args.client.parse::<IpAddr>().is_err() {
         job.focus_on(&args.client);
     }
-    let (mut engine, judgement) = args.input.judge(&job, &[explain::SQL, throttle::SQL].concat()).await?;
+    let judged = args.input.judge(&job, &[explain::SQL, throttle::SQL].concat()).await;
+    anyhow::ensure!(
+        judged.is_ok() || !Path::new(&args.client).is_file(),
+        "`{}` is a file. Name the client first: retryscope explain CLIENT PATH",
+        args.client
+    );
+    let (mut engine, judgement) = judged?;
     let Some(explanation) = explain::explain(&engine, &judgement.findings, &args.client, &ALWAYS).await? else {
         // The nearest name may be in a part of a dataset that was not read. A pipe cannot be read again.
         let (paths, mut needs) = (&args.input.paths, Needs::default());

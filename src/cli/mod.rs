@@ -84,6 +84,14 @@ pub enum Exit {
     PartlyRead = 3,
 }
 
+/// The forms of an explanation or a comparison.
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Output {
+    Text,
+    Json,
+    Markdown,
+}
+
 /// Writes to stdout, with colour only on a terminal.
 fn print(text: &str) -> io::Result<()> {
     let mut out = anstream::stdout().lock();

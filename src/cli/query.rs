@@ -17,7 +17,7 @@ use crate::report::style::{BOLD, RESET, wrap};
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   retryscope query top_retrying_clients access.log
-  retryscope query \"SELECT route, count(*) FROM requests WHERE is_retry GROUP BY 1 ORDER BY 2 DESC\" access.log
+  retryscope query \"SELECT route, count(*) FROM requests WHERE is_retry GROUP BY 1\" access.log
   retryscope query --print top_retrying_clients > mine.sql; retryscope query @mine.sql access.log
   retryscope query --server http://127.0.0.1:8429 \"SELECT * FROM findings\"")]
 pub struct Args {

@@ -155,3 +155,11 @@ fn a_snippet_says_when_it_may_do_nothing_or_harm() {
     assert!(!chosen.contains("next to nothing") && !chosen.contains("a guess"), "{chosen}");
     assert!(chosen.lines().next().unwrap().contains("no other limit_req"), "{chosen}");
 }
+
+#[test]
+fn explain_says_how_to_name_a_client() {
+    let scratch = Scratch::with("log", joined(json_lines(3)));
+    scratch.run(&["explain", "log"]).exits(2).complains("Name the client first");
+    scratch.run(&["explain", "log", "shop"]).exits(2).complains("Name the client first");
+    scratch.run(&["explain", "203.0.113.7", "log"]).exits(2).complains("--client-key ip");
+}

@@ -5,6 +5,7 @@ mod note;
 mod policy;
 mod text;
 
+use std::net::IpAddr;
 use std::ops::Range;
 
 use arrow::datatypes::DataType;
@@ -221,7 +222,11 @@ pub async fn unknown_client(engine: &Engine, client: &str) -> anyhow::Result<Str
         client: String,
     }
     let names: Vec<Name> = engine.rows(NAMES, &[]).await?;
+    let is_address = |name: &str| name.parse::<IpAddr>().is_ok();
     let hint = match suggest::hint(client, names.iter().map(|name| name.client.as_str())) {
+        _ if is_address(client) && !names.is_empty() && !names.iter().any(|name| is_address(&name.client)) => {
+            " This log names clients by id; --client-key ip names them by address.".to_owned()
+        }
         hint if hint.is_empty() && !names.is_empty() => format!(" The busiest is `{}`.", names[0].client),
         hint => hint,
     };
