@@ -90,7 +90,11 @@ pub async fn render(engine: &Engine, report: &Report, judged: &[Finding]) -> any
         let (engine, name, findings) = (
             engine.clone(),
             name.clone(),
-            judged.iter().filter(|it| it.client.as_ref() == Some(name)).cloned().collect::<Vec<_>>(),
+            judged
+                .iter()
+                .filter(|it| it.client.as_ref().is_none_or(|client| client == name))
+                .cloned()
+                .collect::<Vec<_>>(),
         );
         tokio::spawn(async move {
             anyhow::Ok(

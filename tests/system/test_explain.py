@@ -1,6 +1,6 @@
 """`explain` recovers the policy that a generated client was given."""
 
-from support import Case
+from support import ROOT, STORM, Case
 
 SERVICE = """
 seed = 71
@@ -55,3 +55,22 @@ class ExplainTest(Case):
         note = self.retryscope("explain", "doubling", self.log, "--output", "markdown").stdout
         self.assertIn("doubling", note)
         self.assertNotIn("full-jitter", note)
+
+
+class FindingsTest(Case):
+    def herd(self, more=""):
+        text = (ROOT / "fixtures/rules/synchronized_retries.fires.toml").read_text() + more
+        return self.write("herd.log", self.generate(self.write("herd.toml", text)))
+
+    def test_a_member_of_a_herd_is_told_so_and_a_client_with_jitter_is_not(self):
+        log = self.herd('[[clients]]\nname = "spread"\nrate = 1\nretry = { wait = "obey_plus_jitter" }\n')
+        member = next(it["client"] for it in self.json("analyze", log)["clients"] if it["client"] != "spread")
+        found = self.json("explain", member, log)
+        self.assertEqual([it["rule"] for it in found["findings"]], ["synchronized_retries"])
+        self.assertIn("one of a herd", found["note"])
+        self.assertIsNone(found["throttle"])
+        self.assertNotIn("in waves", self.json("explain", "spread", log)["note"])
+
+    def test_a_librarys_setting_is_given_once(self):
+        log = self.write("storm.log", self.generate(STORM))
+        self.assertEqual(self.json("explain", "inventory-sync", log)["note"].count("HTTPAdapter"), 1)

@@ -4,7 +4,9 @@ mod backoff;
 mod note;
 mod policy;
 mod text;
+mod waves;
 
+use std::collections::HashSet;
 use std::net::IpAddr;
 use std::ops::Range;
 
@@ -66,12 +68,26 @@ const CHAINS: &str = "SELECT operation, method, route, attempt, started_at, ende
 const NAMES: &str = "SELECT client FROM client_totals GROUP BY client ORDER BY sum(requests) DESC, client LIMIT 100000";
 
 /// All that [`explain`] and [`unknown_client`] run, besides [`throttle::SQL`].
-pub const SQL: &[&str] =
-    &[TOTALS, TOTALS_IN_RANGE, TELEMETRY_TOTALS, POINTS, SIDE, RETRIES, DEPTHS, GAPS, LONGEST_CHAINS, CHAINS, NAMES];
+pub const SQL: &[&str] = &[
+    TOTALS,
+    TOTALS_IN_RANGE,
+    TELEMETRY_TOTALS,
+    POINTS,
+    SIDE,
+    RETRIES,
+    DEPTHS,
+    GAPS,
+    LONGEST_CHAINS,
+    CHAINS,
+    NAMES,
+    waves::SQL,
+];
 
 /// A limit on attempts is looked for below this.
 const DEEPEST: u32 = 1000;
 const MOST_CHAINS: usize = 8;
+/// Each takes a pass over `attempts`.
+const MOST_HERDS: usize = 3;
 const MOST_ATTEMPTS: usize = 20;
 const MOST_POINTS: i64 = 600;
 /// Each is twice as wide as the one before, from an eighth of a second to 64 s.
@@ -190,19 +206,26 @@ pub async fn explain(
         ("deepest", DEEPEST.into()),
     ]);
 
-    let findings = own_findings(findings, client, span);
+    let parts = parts_in_herds(engine, findings, client, span).await?;
+    let mut findings = own_findings(findings, client, span);
     let retries: Vec<policy::Retry> = engine.rows(RETRIES, &parameters).await?;
     let depths: Vec<policy::Depth> = engine.rows(DEPTHS, &parameters).await?;
     let points: Vec<Point> = engine.rows(POINTS, &parameters).await?;
     let (gaps, chains) = (gaps(engine, &parameters).await?, chains(engine, &findings, &parameters).await?);
-    let snippets = snippets(engine, &findings, client).await?;
+    let snippets = if parts.is_empty() || findings.iter().any(Finding::is_offence) {
+        snippets(engine, &findings, client).await?
+    } else {
+        Err("Its only fault is to retry in waves, which calls for jitter and not for a limit.".to_owned())
+    };
+    findings.extend(parts);
+    let is_in_waves = findings.iter().any(|finding| finding.rule == advice::HERD);
     let known = engine.config.clients.get(client).cloned().unwrap_or_default();
     let mut explanation = Explanation {
         client: client.to_owned(),
         name: known.name,
         contact: known.contact,
         totals,
-        policy: policy::infer(&retries, &depths, side.longest_chain),
+        policy: policy::infer(&retries, &depths, side.longest_chain, is_in_waves),
         findings,
         timeline: Timeline { step_seconds, points },
         gaps,
@@ -233,15 +256,39 @@ pub async fn unknown_client(engine: &Engine, client: &str) -> anyhow::Result<Str
     Ok(crate::words::printable(&format!("no request comes from a client `{client}`.{hint}")).into_owned())
 }
 
+fn overlaps(finding: &Finding, span: &Range<Micros>) -> bool {
+    finding.to.as_microsecond() >= span.start && finding.from.as_microsecond() < span.end
+}
+
 fn own_findings(findings: &[Finding], client: &str, span: &Range<Micros>) -> Vec<Finding> {
-    let is_own = |finding: &&Finding| {
-        finding.client.as_deref() == Some(client)
-            && finding.to.as_microsecond() >= span.start
-            && finding.from.as_microsecond() < span.end
-    };
+    let is_own = |finding: &&Finding| finding.client.as_deref() == Some(client) && overlaps(finding, span);
     let mut own: Vec<Finding> = findings.iter().filter(is_own).cloned().collect();
-    own.iter_mut().for_each(advice::name_the_setting);
+    // One setting often cures several findings, and is said once.
+    let mut settings = HashSet::new();
+    for finding in &mut own {
+        let general = finding.action.len();
+        advice::name_the_setting(finding);
+        if !settings.insert(finding.action[general..].to_owned()) {
+            finding.action.truncate(general);
+        }
+    }
     own
+}
+
+async fn parts_in_herds(
+    engine: &Engine,
+    findings: &[Finding],
+    client: &str,
+    span: &Range<Micros>,
+) -> anyhow::Result<Vec<Finding>> {
+    let mut herds: Vec<&Finding> =
+        findings.iter().filter(|it| it.rule == advice::HERD && it.client.is_none() && overlaps(it, span)).collect();
+    herds.truncate(MOST_HERDS);
+    let mut parts = Vec::new();
+    for herd in herds {
+        parts.extend(waves::part_in(engine, herd, client).await?);
+    }
+    Ok(parts)
 }
 
 async fn gaps(engine: &Engine, parameters: &[Parameter]) -> anyhow::Result<Vec<Gaps>> {
@@ -298,7 +345,7 @@ async fn chains(engine: &Engine, findings: &[Finding], parameters: &[Parameter])
 
 /// A limit for this client alone, or why it should have none.
 async fn snippets(engine: &Engine, own: &[Finding], client: &str) -> anyhow::Result<Result<Snippets, String>> {
-    if own.iter().all(|finding| finding.owner == "server") {
+    if !own.iter().any(Finding::is_offence) {
         return Ok(Err("No rule finds fault with this client.".to_owned()));
     }
     let options = throttle::Options { clients: vec![client.to_owned()], ..throttle::Options::default() };

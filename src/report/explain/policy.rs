@@ -44,8 +44,8 @@ pub struct Policy {
     pub obeys: Option<bool>,
 }
 
-/// `depths` are in order, and `longest_chain` may lie beyond them.
-pub fn infer(retries: &[Retry], depths: &[Depth], longest_chain: Option<u32>) -> Policy {
+/// `depths` are in order, and `longest_chain` may lie beyond them. `is_in_waves` says that a rule found no jitter.
+pub fn infer(retries: &[Retry], depths: &[Depth], longest_chain: Option<u32>, is_in_waves: bool) -> Policy {
     let mut policy = Policy { longest_chain, ..Policy::default() };
     if retries.len() < FEWEST_RETRIES {
         policy.words.push(match depths.iter().map(|depth| depth.failed).sum::<u64>() {
@@ -61,12 +61,12 @@ pub fn infer(retries: &[Retry], depths: &[Depth], longest_chain: Option<u32>) ->
     policy.words.push(match policy.max_attempts {
         Some(limit) => format!("It gives up after {} attempts.", count(limit.into())),
         None => format!(
-            "No limit on attempts shows; the longest run of repeats has {}.",
+            "Its longest run has {} attempts, and the log does not show when it would give up.",
             count(longest_chain.unwrap_or_default().into())
         ),
     });
 
-    let (obedience, follows_the_wait) = policy.judge_obedience(retries);
+    let (obedience, follows_the_wait) = policy.judge_obedience(retries, is_in_waves);
     let own = retries.iter().filter(|retry| !follows_the_wait || retry.asked.is_none());
     let own: Vec<(u32, f64)> = own.map(|retry| (retry.attempt, retry.gap)).collect();
     let whole_seconds = share(retries.iter(), |retry| retry.whole_seconds) > 0.5;
@@ -107,7 +107,7 @@ fn limit(depths: &[Depth]) -> Option<u32> {
 
 impl Policy {
     /// Returns a sentence, and whether the server's wait is what sets the gaps.
-    fn judge_obedience(&mut self, retries: &[Retry]) -> (String, bool) {
+    fn judge_obedience(&mut self, retries: &[Retry], is_in_waves: bool) -> (String, bool) {
         let advised: Vec<&Retry> = retries.iter().filter(|retry| retry.asked.is_some()).collect();
         if advised.len() < FEWEST_RETRIES {
             return ("The log shows no Retry-After for it to obey.".to_owned(), false);
@@ -125,6 +125,10 @@ impl Policy {
             self.jitter = Some(Jitter::None);
             return ("It obeys Retry-After, and waits exactly that long.".to_owned(), true);
         }
+        // Waiting for a shared moment spreads the gaps as jitter would, but not the arrivals.
+        if is_in_waves {
+            return ("It does not come back before Retry-After is over.".to_owned(), true);
+        }
         let mut extra: Vec<f64> = advised.iter().map(|retry| retry.gap - retry.asked.unwrap_or(0.0)).collect();
         extra.sort_by(f64::total_cmp);
         let own = backoff::fit(advised.iter().map(|retry| (retry.attempt, retry.gap)), advised[0].whole_seconds);
@@ -132,7 +136,12 @@ impl Policy {
         let is_on_top = quantile(&extra, 0.05) <= 0.2 * quantile(&extra, 0.95)
             && own.is_some_and(|own| own.jitter != Some(Jitter::None));
         if !is_on_top {
-            return ("It does not come back before Retry-After is over.".to_owned(), false);
+            let mut gaps: Vec<f64> = advised.iter().map(|retry| retry.gap).collect();
+            gaps.sort_by(f64::total_cmp);
+            let width = |sorted: &[f64]| quantile(sorted, 0.95) - quantile(sorted, 0.05);
+            // Gaps that rise and fall with the wait are the server's doing, and no backoff of the client's.
+            let tracks_the_wait = width(&extra) < 0.5 * width(&gaps);
+            return ("It does not come back before Retry-After is over.".to_owned(), tracks_the_wait);
         }
         self.jitter = Some(Jitter::Other);
         (format!("It obeys Retry-After, and adds up to about {} of jitter.", duration(quantile(&extra, 0.95))), true)
@@ -177,7 +186,7 @@ mod tests {
             whole_seconds: false,
         };
         let depths = [1, 2, 3].map(|attempt| Depth { attempt, reached: 50, failed: 50 });
-        infer(&(0..100).map(retry).collect::<Vec<_>>(), &depths, Some(3))
+        infer(&(0..100).map(retry).collect::<Vec<_>>(), &depths, Some(3), false)
     }
 
     #[test]
@@ -186,6 +195,21 @@ mod tests {
             (asked_for_three_seconds(|_| 3.0), asked_for_three_seconds(|index| 3.0 + f64::from(index) / 30.0));
         assert_eq!((exact.obeys, exact.first_delay, exact.jitter), (Some(true), None, Some(Jitter::None)));
         assert_eq!((jittered.obeys, jittered.first_delay, jittered.jitter), (Some(true), None, Some(Jitter::Other)));
+    }
+
+    #[test]
+    fn a_wait_that_varies_is_not_taken_for_a_backoff() {
+        let retry = |index: u32| Retry {
+            attempt: 2 + index % 2,
+            gap: f64::from(1 + index % 9) + 0.5,
+            asked: Some(f64::from(1 + index % 9)),
+            early: Some(false),
+            obeyed: Some(false),
+            nested: Some(false),
+            whole_seconds: false,
+        };
+        let policy = infer(&(0..100).map(retry).collect::<Vec<_>>(), &[], Some(3), false);
+        assert_eq!((policy.obeys, policy.first_delay), (Some(true), None));
     }
 
     #[test]
