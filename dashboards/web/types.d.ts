@@ -19,7 +19,7 @@ interface Finding {
 }
 
 interface Incident {
-  host: string | null; kind: Verdict; from: string; to: string; ongoing: boolean;
+  host: string | null; hosts: string | null; kind: Verdict; from: string; to: string; ongoing: boolean;
   requests: number; throttled: number; overloaded: number;
   offered: number; demand: number; goodput: number; capacity: number | null; amplification: number;
   advice: "shed" | "scale" | "repair" | "none" | "unknown";
@@ -48,7 +48,7 @@ interface GapBucket { from: number; to: number | null; retries: number; early: n
 
 interface Explanation extends Episode {
   client: string; name: string | null; contact: string | null; user_agent: string | null; by_address: boolean;
-  requests: number; retries: number; refused: number; policy: { words: string[] };
+  requests: number; retries: number; refused: number; caveat: string | null; policy: { words: string[] };
   findings: Finding[]; timeline: Timeline; gaps: GapBucket[]; chains: Chain[];
   note: string; throttle: Record<string, string> | null; throttle_refusal: string | null;
 }

@@ -47,8 +47,11 @@ pub async fn run(args: &Args) -> anyhow::Result<Exit> {
         }
         anyhow::bail!(explain::unknown_client(&engine, &args.client).await?);
     };
+    if let Some(caveat) = explanation.caveat.as_ref().filter(|_| args.output == Output::Markdown) {
+        eprintln!("{caveat}");
+    }
     print(&match args.output {
-        Output::Text => explain::render(&explanation)?,
+        Output::Text => explain::render(&explanation, &judgement.not_judged)?,
         Output::Json => serde_json::to_string(&explanation)? + "\n",
         Output::Markdown => explanation.note,
     })?;

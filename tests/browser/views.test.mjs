@@ -90,6 +90,7 @@ for (const [kind, url] of Object.entries({ daemon: `${daemon.url}/`, file })) {
     const page = await open(t, url);
     await region(page, "Worst clients").getByRole("link", { name: "billing-worker" }).click();
     await shows(page.locator(".policy"), "Apparent policy");
+    await shows(region(page, "Client"), "could not judge");
     const early = page.locator(".track:has(.early)").first();
     const [wait, mark] = [await early.locator(".wait").boundingBox(), await early.locator(".mark").boundingBox()];
     const middle = mark.x + mark.width / 2;

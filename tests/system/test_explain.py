@@ -1,5 +1,7 @@
 """`explain` recovers the policy that a generated client was given."""
 
+import re
+
 from support import ROOT, STORM, Case
 
 SERVICE = """
@@ -74,3 +76,14 @@ class FindingsTest(Case):
     def test_a_librarys_setting_is_given_once(self):
         log = self.write("storm.log", self.generate(STORM))
         self.assertEqual(self.json("explain", "inventory-sync", log)["note"].count("HTTPAdapter"), 1)
+
+    def test_no_finding_is_no_acquittal_where_rules_are_blind(self):
+        log = self.write("storm.log", self.generate(STORM, "--style", "combined"))
+        client = self.json("analyze", log)["clients"][-1]["client"]
+        self.assertRegex(self.retryscope("explain", client, log).stdout, r"(?s)Could not judge:.*retry_after_ignored")
+
+    def test_the_note_to_a_proxy_shows_nobodys_requests(self):
+        behind_one = re.sub(r"(?m)^\S+", "192.0.2.1", self.generate(STORM, "--style", "combined"))
+        done = self.retryscope("explain", "192.0.2.1", self.write("proxy.log", behind_one), "--output", "markdown")
+        self.assertIn("many users", done.stderr)
+        self.assertNotIn("/v1/", done.stdout)

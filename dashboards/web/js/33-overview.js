@@ -11,6 +11,12 @@ const ADVICE = {
   unknown: "Capacity unknown",
 };
 
+/** @param {NotJudged[]} rules */
+function blindRules(rules) {
+  const link = el("a", { href: viewLink({ view: "health" }) }, `${counted(rules.length, "rule")} could not judge`);
+  return rules.length > 0 && el("span", "hint aside", link);
+}
+
 /**
  * @param {Analysis} report
  * @param {boolean} isCurrent False when the data has stopped coming, so that good news may be old.
@@ -21,11 +27,6 @@ function verdictPanel({ summary, incidents: [worst], not_judged }, isCurrent, al
   const { label, tone } = isOutdated ? VERDICTS.cannot_tell : VERDICTS[summary.state];
   const when =
     worst && el("b", "", worst.ongoing ? "Still going at the last request" : `Ended at ${clock(worst.to)} UTC`);
-  const blind = el(
-    "a",
-    { href: viewLink({ view: "health" }) },
-    `${counted(not_judged.length, "rule")} could not judge`,
-  );
   return el(
     "section",
     { class: `verdict ${tone}`, "aria-label": "Verdict" },
@@ -34,7 +35,7 @@ function verdictPanel({ summary, incidents: [worst], not_judged }, isCurrent, al
       "inline",
       badge(tone, label),
       isZoomedFile() ? hint("for the whole file, not only the selected range") : when,
-      not_judged.length > 0 && el("span", "hint aside", blind),
+      blindRules(not_judged),
     ),
     el("h1", "", isOutdated && "Up to the last data seen: ", summary.verdict),
     summary.caveats.map((caveat) => el("p", "caveat", prose(caveat))),
@@ -83,7 +84,7 @@ function clientsCard({ clients, summary }, schema) {
 function incidentsCard(incidents) {
   const row = (/** @type {Incident} */ incident) => [
     badge(VERDICTS[incident.kind].tone, VERDICTS[incident.kind].label),
-    incident.host ?? "all hosts",
+    incident.host ?? incident.hosts ?? "all hosts",
     el("a", { href: rangeLink(withMargin(spanOf(incident))) }, period(incident.from, incident.to)),
     times(incident.amplification),
     ADVICE[incident.advice],

@@ -32,10 +32,12 @@ function throttleCard({ throttle, throttle_refusal }) {
 
 /**
  * @param {Explanation} client
+ * @param {Analysis} report
  * @param {Schema} schema
  */
-function clientHeading(client, schema) {
-  const own = client.findings.filter((finding) => finding.owner !== "server");
+function clientHeading(client, report, schema) {
+  // Giving up at a cap is what clients are asked to do.
+  const own = client.findings.filter(({ owner, rule }) => owner !== "server" && rule !== "retry_budget_exhausted");
   const offences = [...new Set(own.map((finding) => finding.rule))];
   const tone = own[0]?.severity ?? "unknown";
   const known = [client.name, client.contact, client.user_agent].filter(Boolean).join(" · ");
@@ -47,11 +49,13 @@ function clientHeading(client, schema) {
       "inline",
       el("h1", "", client.client),
       offences.length ? offenceChips(offences, schema) : badge("unknown", "No offence seen"),
+      blindRules(report.not_judged),
     ),
     known && hint(known),
     client.policy.words.length > 0 &&
       el("p", "policy", el("b", "", "Apparent policy: "), prose(client.policy.words.join(" "))),
-    client.by_address && el("p", "caveat", "Known only by its address, which several users may share."),
+    client.by_address &&
+      el("p", "caveat", client.caveat ?? "Known only by its address, which several users may share."),
   );
 }
 
@@ -118,7 +122,7 @@ function clientView(client, report, schema) {
   );
   return [
     back,
-    clientHeading(client, schema),
+    clientHeading(client, report, schema),
     clientTiles(client),
     client.chains.length
       ? el("div", "columns", chainsCard(client.chains), el("div", "stack", gapsCard(client.gaps), chart))

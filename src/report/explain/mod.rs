@@ -22,7 +22,7 @@ pub use text::render;
 use super::advice;
 use super::gather::within;
 use super::model::{Point, Timeline};
-use super::throttle::{self, Gateway};
+use super::throttle::{self, Gateway, Reason};
 use crate::engine::rules::Finding;
 use crate::engine::{self, Engine, Parameter};
 use crate::request::{Micros, SECOND};
@@ -83,6 +83,9 @@ pub const SQL: &[&str] = &[
     waves::SQL,
 ];
 
+const SHARED: &str = "This address seems to stand for many users, so its policy and findings blend them all. \
+    Tell them apart with --trusted-proxy or --client-key before you blame anyone.";
+
 /// A limit on attempts is looked for below this.
 const DEEPEST: u32 = 1000;
 const MOST_CHAINS: usize = 8;
@@ -101,6 +104,8 @@ pub struct Explanation {
     pub contact: Option<String>,
     #[serde(flatten)]
     pub totals: Totals,
+    /// Why the figures may be those of many users.
+    pub caveat: Option<String>,
     pub policy: Policy,
     pub findings: Vec<Finding>,
     /// Quiet stretches with no failure are left out.
@@ -212,11 +217,16 @@ pub async fn explain(
     let depths: Vec<policy::Depth> = engine.rows(DEPTHS, &parameters).await?;
     let points: Vec<Point> = engine.rows(POINTS, &parameters).await?;
     let (gaps, chains) = (gaps(engine, &parameters).await?, chains(engine, &findings, &parameters).await?);
-    let snippets = if parts.is_empty() || findings.iter().any(Finding::is_offence) {
-        snippets(engine, &findings, client).await?
-    } else {
-        Err("Its only fault is to retry in waves, which calls for jitter and not for a limit.".to_owned())
+    let options = throttle::Options { clients: vec![client.to_owned()], ..throttle::Options::default() };
+    let is_at_fault = findings.iter().any(Finding::is_offence);
+    let plan = if is_at_fault { Some(throttle::plan(engine, &findings, &options).await?) } else { None };
+    let snippets = match &plan {
+        Some(plan) => snippets(plan)?,
+        None if parts.is_empty() => Err("No rule finds fault with this client.".to_owned()),
+        None => Err("Its only fault is to retry in waves, which calls for jitter and not for a limit.".to_owned()),
     };
+    let spared = plan.as_ref().and_then(|plan| plan.spared.first()).map(|spared| spared.reason);
+    let caveat = matches!(spared, Some(Reason::Proxy | Reason::SharedAddress)).then(|| SHARED.to_owned());
     findings.extend(parts);
     let is_in_waves = findings.iter().any(|finding| finding.rule == advice::HERD);
     let known = engine.config.clients.get(client).cloned().unwrap_or_default();
@@ -225,6 +235,7 @@ pub async fn explain(
         name: known.name,
         contact: known.contact,
         totals,
+        caveat,
         policy: policy::infer(&retries, &depths, side.longest_chain, is_in_waves),
         findings,
         timeline: Timeline { step_seconds, points },
@@ -344,12 +355,7 @@ async fn chains(engine: &Engine, findings: &[Finding], parameters: &[Parameter])
 }
 
 /// A limit for this client alone, or why it should have none.
-async fn snippets(engine: &Engine, own: &[Finding], client: &str) -> anyhow::Result<Result<Snippets, String>> {
-    if !own.iter().any(Finding::is_offence) {
-        return Ok(Err("No rule finds fault with this client.".to_owned()));
-    }
-    let options = throttle::Options { clients: vec![client.to_owned()], ..throttle::Options::default() };
-    let plan = throttle::plan(engine, own, &options).await?;
+fn snippets(plan: &throttle::Plan) -> anyhow::Result<Result<Snippets, String>> {
     if let Some(spared) = plan.spared.first() {
         return Ok(Err(format!("It {}.", spared.reason)));
     }

@@ -35,7 +35,8 @@ pub fn write(explanation: &Explanation) -> Result<String, fmt::Error> {
     writeln!(out, "## How the client appears to retry\n")?;
     explanation.policy.words.iter().try_for_each(|sentence| writeln!(out, "- {}", markdown(sentence)))?;
     writeln!(out)?;
-    if let Some(chain) = explanation.chains.first() {
+    // At a shared address, the example may be somebody else's request.
+    if let Some(chain) = explanation.chains.first().filter(|_| explanation.caveat.is_none()) {
         writeln!(out, "Here is one example, for {}:\n", markdown(&chain.request()))?;
         let rows = chain.attempts.iter().take(ATTEMPTS_SHOWN).map(|attempt| {
             [
@@ -49,7 +50,7 @@ pub fn write(explanation: &Explanation) -> Result<String, fmt::Error> {
         table(&mut out, ["Attempt", "Sent", "Pause before it", "Status", "Wait we asked for"], rows)?;
     }
     if findings.is_empty() {
-        writeln!(out, "We have no change to ask for.\n")?;
+        writeln!(out, "Our logs show nothing that we would ask you to change.\n")?;
     } else {
         writeln!(out, "## What would help\n")?;
         writeln!(out, "These changes should get more of your calls through, and help us recover sooner:\n")?;

@@ -3,6 +3,8 @@
 use std::fmt::{self, Write};
 
 use super::{Chain, Explanation, Gaps};
+use crate::engine::rules::NotJudged;
+use crate::report::advice::blind_to_conduct;
 use crate::report::style::{BOLD, DIM, ORANGE, RESET, YELLOW, wrap};
 use crate::report::text::sparklines;
 use crate::words::{self, count, counted, duration, percent, printable};
@@ -12,7 +14,7 @@ const ATTEMPTS_SHOWN: usize = 8;
 const FINDINGS_SHOWN: usize = 8;
 const BAR_WIDTH: u64 = 40;
 
-pub fn render(explanation: &Explanation) -> Result<String, fmt::Error> {
+pub fn render(explanation: &Explanation, not_judged: &[NotJudged]) -> Result<String, fmt::Error> {
     let (mut out, totals) = (String::new(), &explanation.totals);
     let known = [&explanation.name, &explanation.contact, &totals.user_agent];
     let known: Vec<&str> = known.into_iter().flatten().map(String::as_str).collect();
@@ -26,7 +28,11 @@ pub fn render(explanation: &Explanation) -> Result<String, fmt::Error> {
         count(totals.refused),
         if totals.by_address { " Several users may be behind this name." } else { "" }
     );
-    writeln!(out, "{}\n\n{BOLD}Apparent policy{RESET}", wrap(&sent, 0))?;
+    writeln!(out, "{}", wrap(&sent, 0))?;
+    if let Some(caveat) = &explanation.caveat {
+        writeln!(out, "{YELLOW}{}{RESET}", wrap(caveat, 0))?;
+    }
+    writeln!(out, "\n{BOLD}Apparent policy{RESET}")?;
     explanation.policy.words.iter().try_for_each(|sentence| writeln!(out, "  {}", wrap(sentence, 2)))?;
 
     writeln!(out, "\n{BOLD}Findings{RESET}{}", if explanation.findings.is_empty() { "\n  None." } else { "" })?;
@@ -38,6 +44,11 @@ pub fn render(explanation: &Explanation) -> Result<String, fmt::Error> {
     if explanation.findings.len() > FINDINGS_SHOWN {
         let hidden = explanation.findings.len() - FINDINGS_SHOWN;
         writeln!(out, "  {DIM}and {hidden} more; --output json lists every finding{RESET}")?;
+    }
+    let blind = blind_to_conduct(not_judged);
+    if !blind.is_empty() {
+        let text = format!("Could not judge: {}. `retryscope inspect` says what to log.", words::list(&blind));
+        writeln!(out, "  {}", wrap(&text, 2))?;
     }
     sparklines(&mut out, &explanation.timeline)?;
     histogram(&mut out, &explanation.gaps)?;
