@@ -13,10 +13,10 @@ use crate::words::count;
 pub const SQL: &str = "WITH quarters AS (SELECT CAST(started_at AS BIGINT) / 250000 AS quarter, count(*) AS retries, \
     count(*) FILTER (WHERE client = $client) AS own FROM attempts \
     WHERE side = $side AND started_at >= $since AND started_at < $until AND confident AND NOT whole_seconds AND gap >= 1 GROUP BY 1), \
-    marked AS (SELECT own, retries >= 10 \
+    marked AS (SELECT own, retries, retries >= 10 \
     AND retries * 21 >= 6 * sum(retries) OVER (ORDER BY quarter RANGE BETWEEN 10 PRECEDING AND 10 FOLLOWING) AS is_wave FROM quarters) \
     SELECT coalesce(sum(own), 0) AS delayed, coalesce(sum(own) FILTER (WHERE is_wave), 0) AS in_waves, \
-    coalesce(max(own) FILTER (WHERE is_wave), 0) AS most_at_once FROM marked";
+    coalesce(max(own) FILTER (WHERE is_wave AND own * 2 >= retries), 0) AS most_at_once FROM marked";
 
 /// As for an accusation, fewer retries than this show nothing.
 const FEWEST_RETRIES: u64 = 10;
@@ -25,6 +25,7 @@ const FEWEST_RETRIES: u64 = 10;
 struct Part {
     delayed: u64,
     in_waves: u64,
+    /// Its most retries in a wave that was mainly its own.
     most_at_once: u64,
 }
 
@@ -47,7 +48,7 @@ pub async fn part_in(engine: &Engine, herd: &Finding, client: &str) -> anyhow::R
     };
     let mut evidence = Map::new();
     evidence.insert("retries".to_owned(), in_waves.into());
-    evidence.insert("most_at_once".to_owned(), most_at_once.into());
+    evidence.insert("delayed_retries".to_owned(), delayed.into());
     Ok(Some(Finding {
         client: Some(client.to_owned()),
         summary: format!("{} of its {} delayed retries came back in waves. {how}", count(in_waves), count(delayed)),
