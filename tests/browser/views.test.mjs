@@ -223,3 +223,12 @@ test("a saved report says how to see a client that it leaves out", async (t) => 
   const page = await open(t, `${file}#client=constructor`);
   await shows(page.locator(".empty"), "retryscope explain");
 });
+
+test("a member of a herd is told so, and the SQL behind that gives the herd's row", async (t) => {
+  const herd = await serve([scratchFile("herd.log", generate("rules/synchronized_retries.fires.toml"))]);
+  const page = await open(t, herd.url);
+  await region(page, "Clients that retried or were refused").locator("tbody a").first().click();
+  await shows(region(page, "Note for its owner"), "came back in waves");
+  await page.getByRole("link", { name: "SQL behind synchronized retries" }).click();
+  await shows(region(page, "Result"), "gateway");
+});

@@ -16,10 +16,11 @@ function ruleNamed(schema, name) {
 /**
  * The rule's SQL, narrowed to the finding's client.
  * @param {string} sql
- * @param {string | null} client
+ * @param {Finding} finding
  */
-function sqlBehind(sql, client) {
-  if (client === null) return sql;
+function sqlBehind(sql, { rule, client }) {
+  // A member's finding comes from the herd's row, which names nobody.
+  if (client === null || rule === "synchronized_retries") return sql;
   return `SELECT * FROM (\n${sql.trim().replace(/;$/, "")}\n) WHERE client = '${client.replaceAll("'", "''")}'`;
 }
 
@@ -82,7 +83,7 @@ function findingList(findings, schema) {
       finding.evidence.route,
       finding.from,
     ]);
-    const href = rule && viewLink({ view: "sql", sql: sqlBehind(rule.sql, finding.client) });
+    const href = rule && viewLink({ view: "sql", sql: sqlBehind(rule.sql, finding) });
     return el(
       "li",
       "",
