@@ -90,6 +90,7 @@ for (const [kind, url] of Object.entries({ daemon: `${daemon.url}/`, file })) {
     const page = await open(t, url);
     await region(page, "Worst clients").getByRole("link", { name: "billing-worker" }).click();
     await shows(page.locator(".policy"), "Apparent policy");
+    await shows(region(page, "Client"), "could not judge");
     const early = page.locator(".track:has(.early)").first();
     const [wait, mark] = [await early.locator(".wait").boundingBox(), await early.locator(".mark").boundingBox()];
     const middle = mark.x + mark.width / 2;
@@ -221,4 +222,13 @@ test("a saved report gives a finding's SQL as a command", async (t) => {
 test("a saved report says how to see a client that it leaves out", async (t) => {
   const page = await open(t, `${file}#client=constructor`);
   await shows(page.locator(".empty"), "retryscope explain");
+});
+
+test("a member of a herd is told so, and the SQL behind that gives the herd's row", async (t) => {
+  const herd = await serve([scratchFile("herd.log", generate("rules/synchronized_retries.fires.toml"))]);
+  const page = await open(t, herd.url);
+  await region(page, "Clients that retried or were refused").locator("tbody a").first().click();
+  await shows(region(page, "Note for its owner"), "came back in waves");
+  await page.getByRole("link", { name: "SQL behind synchronized retries" }).click();
+  await shows(region(page, "Result"), "gateway");
 });

@@ -1,6 +1,8 @@
 """`explain` recovers the policy that a generated client was given."""
 
-from support import Case
+import re
+
+from support import ROOT, STORM, Case
 
 SERVICE = """
 seed = 71
@@ -55,3 +57,33 @@ class ExplainTest(Case):
         note = self.retryscope("explain", "doubling", self.log, "--output", "markdown").stdout
         self.assertIn("doubling", note)
         self.assertNotIn("full-jitter", note)
+
+
+class FindingsTest(Case):
+    def herd(self, more=""):
+        text = (ROOT / "fixtures/rules/synchronized_retries.fires.toml").read_text() + more
+        return self.write("herd.log", self.generate(self.write("herd.toml", text)))
+
+    def test_a_member_of_a_herd_is_told_so_and_a_client_with_jitter_is_not(self):
+        log = self.herd('[[clients]]\nname = "spread"\nrate = 1\nretry = { wait = "obey_plus_jitter" }\n')
+        member = next(it["client"] for it in self.json("analyze", log)["clients"] if it["client"] != "spread")
+        found = self.json("explain", member, log)
+        self.assertEqual([it["rule"] for it in found["findings"]], ["synchronized_retries"])
+        self.assertIn("one of a herd", found["note"])
+        self.assertIsNone(found["throttle"])
+        self.assertNotIn("in waves", self.json("explain", "spread", log)["note"])
+
+    def test_a_librarys_setting_is_given_once(self):
+        log = self.write("storm.log", self.generate(STORM))
+        self.assertEqual(self.json("explain", "inventory-sync", log)["note"].count("HTTPAdapter"), 1)
+
+    def test_no_finding_is_no_acquittal_where_rules_are_blind(self):
+        log = self.write("storm.log", self.generate(STORM, "--style", "combined"))
+        client = self.json("analyze", log)["clients"][-1]["client"]
+        self.assertRegex(self.retryscope("explain", client, log).stdout, r"(?s)Could not judge:.*retry_after_ignored")
+
+    def test_the_note_to_a_proxy_shows_nobodys_requests(self):
+        behind_one = re.sub(r"(?m)^\S+", "192.0.2.1", self.generate(STORM, "--style", "combined"))
+        done = self.retryscope("explain", "192.0.2.1", self.write("proxy.log", behind_one), "--output", "markdown")
+        self.assertIn("many users", done.stderr)
+        self.assertNotIn("/v1/", done.stdout)
