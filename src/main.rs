@@ -7,6 +7,6 @@ const PURGE_DELAY: libmimalloc_sys::mi_option_t = 15;
 fn main() -> std::process::ExitCode {
     // Each stage frees what the one before filled. By default that stays resident for a second, and the peaks add up.
     // SAFETY: options must be set while no other thread allocates, and none has been started.
-    unsafe { libmimalloc_sys::mi_option_set(PURGE_DELAY, 10) };
+    unsafe { libmimalloc_sys::mi_option_set_default(PURGE_DELAY, 100) };
     retryscope::cli::main()
 }

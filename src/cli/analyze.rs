@@ -36,9 +36,10 @@ enum Output {
 
 pub async fn run(args: &Args) -> anyhow::Result<Exit> {
     let job = args.input.job()?;
-    let for_page =
-        if args.output == Output::Html { [report::explain::SQL, report::throttle::SQL].concat() } else { Vec::new() };
-    let (engine, judgement) = args.input.judge(&job, &for_page).await?;
+    let (engine, judgement) = match args.output {
+        Output::Html => args.input.judge(&job, &[report::explain::SQL, report::throttle::SQL].concat()).await?,
+        _ => args.input.judge_without_samples(&job, &[]).await?,
+    };
     tracing::debug!("judged");
     let judged = if args.output == Output::Html { judgement.findings.clone() } else { Vec::new() };
     let report = report::build(&engine, judgement, ALWAYS).await?;
@@ -64,6 +65,8 @@ pub async fn run(args: &Args) -> anyhow::Result<Exit> {
             out.flush()?;
         }
     }
+    // The process is about to end, which frees the tables sooner than dropping them would.
+    std::mem::forget(engine.clone());
     let Some(threshold) = args.fail_on else { return Ok(Exit::after_reading(&engine.input)) };
     if report.findings.iter().any(|finding| finding.severity >= threshold) {
         return Ok(Exit::ThresholdMet);

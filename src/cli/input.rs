@@ -157,12 +157,17 @@ impl InputArgs {
 
     /// Like [`Self::open`], and runs the rules too. `also` is SQL that will be run besides the report's own.
     pub async fn judge(&self, job: &Job, also: &[&str]) -> anyhow::Result<(Engine, Judgement)> {
+        let (engine, mut judgement) = self.judge_without_samples(job, also).await?;
+        engine.attach_samples(&mut judgement).await?;
+        Ok((engine, judgement))
+    }
+
+    pub async fn judge_without_samples(&self, job: &Job, also: &[&str]) -> anyhow::Result<(Engine, Judgement)> {
         let rules = Rules::load(&job.config)?;
         let mut needs = report::needs(&rules);
         also.iter().for_each(|sql| needs.add(sql));
         let engine = self.open(job, needs, Workload::Rules).await?;
-        let mut judgement = engine.judge(&rules).await?;
-        engine.attach_samples(&mut judgement.findings).await?;
+        let judgement = engine.judge(&rules).await?;
         for rule in judgement.not_judged.iter().filter(|rule| rule.failed) {
             // There the cause may be a lost node, and what is left would be a partial answer.
             ensure!(job.cluster.is_none(), "{} failed on the cluster: {}", rule.rule, rule.reason);

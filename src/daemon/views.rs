@@ -69,7 +69,7 @@ impl View {
     ) -> anyhow::Result<Arc<Self>> {
         let engine = settings.job.engine(derived, Workload::Rules).await?;
         let mut judgement = engine.judge(&settings.rules).await?;
-        engine.attach_samples(&mut judgement.findings).await?;
+        engine.attach_samples(&mut judgement).await?;
         Ok(Arc::new(Self { span, engine, judgement, settings, made_at: Instant::now(), cost: began.elapsed() }))
     }
 }

@@ -13,7 +13,7 @@ use crate::ingest::packing::{self, MOST_PAGES};
 use crate::link::{CONTEXT, SLICE};
 use crate::request::{Micros, RECORD_BITS, Request, Traits};
 
-const FETCHED_AHEAD: usize = 12;
+const FETCHED_AHEAD: usize = 24;
 /// Pages are joined up to this size, so that many threads' last scraps cannot use up the page numbers.
 const SCRAP_BYTES: usize = 8 << 10;
 /// A client's requests are taken in parts of at least this many, where a slice has fewer.

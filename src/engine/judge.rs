@@ -19,6 +19,8 @@ pub struct Judgement {
     /// The worst first.
     pub findings: Vec<Finding>,
     pub not_judged: Vec<NotJudged>,
+    /// The findings have their sample chains.
+    pub is_sampled: bool,
 }
 
 impl Engine {
@@ -63,10 +65,11 @@ impl Engine {
     }
 
     /// Needs the columns of [`SAMPLES_SQL`].
-    pub async fn attach_samples(&self, findings: &mut [Finding]) -> anyhow::Result<()> {
+    pub async fn attach_samples(&self, judgement: &mut Judgement) -> anyhow::Result<()> {
+        let (findings, was_sampled) = (&mut judgement.findings, std::mem::replace(&mut judgement.is_sampled, true));
         let operations: HashSet<i64> = findings.iter().filter_map(|finding| finding.sample_operation).collect();
         let count = operations.len();
-        if count == 0 {
+        if count == 0 || was_sampled {
             return Ok(());
         }
         let wanted: ArrayRef = Arc::new(Int64Array::from_iter_values(operations));

@@ -53,6 +53,29 @@ pub struct Caller {
     pub user_agent: Name,
 }
 
+/// A caller, with all worked out that does not need the name tables.
+pub struct NewCaller<'a> {
+    hash: u64,
+    identity: Identity<'a>,
+    client_name: &'a str,
+    client_hash: u64,
+    traits: Traits,
+    shard: u8,
+}
+
+impl<'a> NewCaller<'a> {
+    /// `hash` must differ whenever `identity` or `client_side` does.
+    #[inline]
+    pub fn new(hash: u64, identity: Identity<'a>, key: ClientKey, client_side: bool) -> Self {
+        let ((client_name, by_address), mut traits) = (identity.client(key), Traits::default());
+        traits.set(Traits::BY_ADDRESS, by_address);
+        traits.set(Traits::ANONYMOUS, client_name == ANONYMOUS);
+        traits.set(Traits::CLIENT_SIDE, client_side);
+        let client_hash = xxh3_64_with_seed(client_name.as_bytes(), 1 + u64::from(client_side));
+        Self { hash, identity, client_name, client_hash, traits, shard: shard_of(client_name) }
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Endpoint {
     pub method: Name,
@@ -141,28 +164,34 @@ impl NamesBuilder {
         self.strings.len() as Name - 1
     }
 
-    /// Adds a caller that `caller_index` lacks. `hash` must differ whenever `identity` or `client_side` does.
-    pub fn add_caller(&mut self, hash: u64, identity: &Identity<'_>, key: ClientKey, client_side: bool) -> CallerRef {
-        let (client_name, by_address) = identity.client(key);
+    /// Adds the caller, unless another thread has just done so.
+    pub fn caller(&mut self, new: &NewCaller<'_>) -> CallerRef {
+        let &NewCaller { hash, ref identity, client_name, client_hash, traits, shard } = new;
+        if let Some(known) = self.caller_index.get(hash) {
+            return known;
+        }
         let client = self.append(Some(client_name));
-        let [client_id, key, ip, org] = [identity.client_id, identity.key, identity.ip, identity.org]
-            .map(|text| if text == Some(client_name) { client } else { self.append(text) });
+        let mut other = |text: Option<&str>| match text {
+            Some(text) if std::ptr::eq(text, client_name) => client,
+            _ => self.append(text),
+        };
+        let (client_id, key, ip, org) =
+            (other(identity.client_id), other(identity.key), other(identity.ip), other(identity.org));
         let caller = Caller { client, client_id, key, ip, org, user_agent: self.name(identity.user_agent) };
-        let shard = shard_of(client_name);
         let next = &mut self.next_caller[usize::from(shard)];
         if next.is_multiple_of(RUN) {
             *next = self.callers.len();
+            // Room that is not used costs nothing, and each move touches fresh memory.
+            if *next == self.callers.capacity() {
+                self.callers.reserve_exact(7 * *next + RUN);
+                self.clients.reserve_exact(7 * *next + RUN);
+            }
             self.callers.resize(*next + RUN, Caller::default());
             self.clients.resize(*next + RUN, 0);
             self.shard_of_run.push(shard);
         }
         let index = std::mem::replace(next, *next + 1);
-        (self.callers[index], self.clients[index]) =
-            (caller, xxh3_64_with_seed(client_name.as_bytes(), 1 + u64::from(client_side)));
-        let mut traits = Traits::default();
-        traits.set(Traits::BY_ADDRESS, by_address);
-        traits.set(Traits::ANONYMOUS, client_name == ANONYMOUS);
-        traits.set(Traits::CLIENT_SIDE, client_side);
+        (self.callers[index], self.clients[index]) = (caller, client_hash);
         let caller = CallerRef::new(index as u32, traits, shard);
         self.caller_index.insert(hash, caller);
         caller

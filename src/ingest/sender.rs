@@ -1,5 +1,6 @@
 //! The fields of a line that say who sent it. They are hashed on every line, and read only when the hash is new.
 
+use std::borrow::Cow;
 use std::ops::Range;
 
 use xxhash_rust::xxh3::xxh3_64;
@@ -7,9 +8,9 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::callers::CallerRef;
 use super::field::Field;
 use super::identity::{self, Identity};
-use super::names::{ByHash, NamesBuilder};
-use super::scan::batch::{Line, Lines, ROWS, Spans, hash_column, pick};
-use super::scan::bytes::{first_of, mix};
+use super::names::{ByHash, NewCaller};
+use super::scan::batch::{Line, Lines, Picks, ROWS, Spans, hash_column, pick};
+use super::scan::bytes::{find, first_of, mix};
 use super::sink::Sink;
 use super::tally::Skip;
 use super::{Options, redact};
@@ -126,43 +127,59 @@ impl Senders {
             sink.callers.get(self.hashes[row]).map(|caller| callers[row] = caller).is_none() && skips[row].is_none()
         });
         if !new.is_empty() {
-            let options = sink.collector.options;
-            sink.with_names(|names| {
-                new.iter().for_each(|row| callers[row] = self.introduce(lines, row, options, names))
-            });
+            self.introduce(lines, &new, sink, callers);
         }
     }
 
-    fn introduce(&mut self, lines: Lines<'_>, row: usize, options: &Options, names: &mut NamesBuilder) -> CallerRef {
-        self.has_seen_port |= lines.text[self.peers.get(row)].contains(&b':');
-        if let Some(known) = names.caller_index.get(self.hashes[row]) {
-            return known;
-        }
-        let line = lines.line(row);
-        let forwarded = str::from_utf8(forwarded(&line, options)).unwrap_or_default();
-        let ip = identity::address(line.str(Field::Ip).unwrap_or_default(), forwarded, &options.trusted_proxies);
-        let secret = credential(&line).unwrap_or(&lines.text[self.query_keys.get(row)]);
-        let key = (!secret.is_empty()).then(|| redact::fingerprint(secret));
+    #[inline(never)]
+    fn introduce(&mut self, lines: Lines<'_>, rows: &Picks, sink: &mut Sink<'_>, callers: &mut [CallerRef; ROWS]) {
+        let options = sink.collector.options;
         if self.agents.len() > MAX_CACHED_AGENTS {
             self.agents.clear();
         }
-        let redacted = || identity::user_agent(line.str(Field::UserAgent).unwrap_or_default());
-        let agent = self.agents.entry(self.agent_hashes[row]).or_insert_with(redacted);
-        // A deployment is to telemetry what a User-Agent's version is to a gateway log.
-        let [service, version] =
-            [Field::Service, Field::Deployment].map(|field| line.str(field).filter(|_| self.client_side));
-        let deployed = version.map(|version| format!("{}/{version}", service.unwrap_or("client")));
-        let identity = Identity {
-            client_id: line
-                .str(Field::ChosenClient)
-                .or(line.str(Field::Client))
-                .filter(|id| !id.is_empty())
-                .or(service),
-            key: key.as_deref(),
-            ip: ip.as_deref(),
-            org: line.str(Field::Org),
-            user_agent: deployed.as_deref().or(Some(agent.as_str())),
+        let derived: Vec<Derived<'_>> = rows.iter().map(|row| self.derive(lines, row, options)).collect();
+        let identity = |(row, derived)| {
+            let identity = self.identity(lines.line(row), derived, &self.agents[&self.agent_hashes[row]]);
+            NewCaller::new(self.hashes[row], identity, options.client_key, self.client_side)
         };
-        names.add_caller(self.hashes[row], &identity, options.client_key, self.client_side)
+        // All that can be is done before the other threads are made to wait.
+        let new: Vec<NewCaller<'_>> = rows.iter().zip(&derived).map(identity).collect();
+        sink.with_names(|names| rows.iter().zip(&new).for_each(|(row, new)| callers[row] = names.caller(new)));
     }
+
+    fn derive<'a>(&mut self, lines: Lines<'a>, row: usize, options: &Options) -> Derived<'a> {
+        let line = lines.line(row);
+        let Range { start, end } = self.peers.get(row);
+        self.has_seen_port |= find(lines.text, start, end, [b':']) < end;
+        let redacted = || identity::user_agent(line.str(Field::UserAgent).unwrap_or_default());
+        self.agents.entry(self.agent_hashes[row]).or_insert_with(redacted);
+        let [peer, forwarded] =
+            [line.get(Field::Ip), forwarded(&line, options)].map(|text| str::from_utf8(text).unwrap_or("?"));
+        let secret = credential(&line).unwrap_or(&lines.text[self.query_keys.get(row)]);
+        // A deployment is to telemetry what a User-Agent's version is to a gateway log.
+        let deployed = |version| format!("{}/{version}", line.str(Field::Service).unwrap_or("client"));
+        Derived {
+            ip: identity::address(peer, forwarded, &options.trusted_proxies),
+            key: (!secret.is_empty()).then(|| redact::fingerprint(secret)),
+            deployed: line.str(Field::Deployment).filter(|_| self.client_side).map(deployed),
+        }
+    }
+
+    fn identity<'a>(&self, line: Line<'a>, derived: &'a Derived<'_>, agent: &'a str) -> Identity<'a> {
+        let client_id = line.str(Field::ChosenClient).or_else(|| line.str(Field::Client)).filter(|id| !id.is_empty());
+        Identity {
+            client_id: client_id.or_else(|| line.str(Field::Service).filter(|_| self.client_side)),
+            key: derived.key.as_deref(),
+            ip: derived.ip.as_deref(),
+            org: line.str(Field::Org),
+            user_agent: derived.deployed.as_deref().or(Some(agent)),
+        }
+    }
+}
+
+/// The parts of an identity that are not in its line as they stand.
+struct Derived<'a> {
+    ip: Option<Cow<'a, str>>,
+    key: Option<String>,
+    deployed: Option<String>,
 }

@@ -10,7 +10,7 @@ use super::cache::Cache;
 use super::callers::{CallerIndex, CallerRef};
 use super::hints::{prefault, prefetch};
 use super::identity::Identity;
-use super::names::{Names, NamesBuilder};
+use super::names::{Names, NamesBuilder, NewCaller};
 use super::packing::PAGE_BYTES;
 use super::shards::{SHARDS, Shards};
 use super::tally::{Example, MAX_EXAMPLES, Skip, Tally};
@@ -149,13 +149,10 @@ impl<'a> Sink<'a> {
     }
 
     /// `hash` must differ whenever the identity or `client_side` does.
-    pub fn caller(&mut self, hash: u64, identity: &Identity<'_>, client_side: bool) -> CallerRef {
+    pub fn caller(&mut self, hash: u64, identity: Identity<'_>, client_side: bool) -> CallerRef {
         let key = self.collector.options.client_key;
-        self.callers.get(hash).unwrap_or_else(|| {
-            self.with_names(|names| {
-                names.caller_index.get(hash).unwrap_or_else(|| names.add_caller(hash, identity, key, client_side))
-            })
-        })
+        let add = |names: &mut NamesBuilder| names.caller(&NewCaller::new(hash, identity, key, client_side));
+        self.callers.get(hash).unwrap_or_else(|| self.with_names(add))
     }
 
     #[inline(always)]

@@ -88,7 +88,7 @@ impl Linker {
 
         chains.clear();
         if open.has_tails() || notable::may_hold_retries(rows, notable) {
-            grouping.group(rows, older, open);
+            grouping.group(rows, notable, older, open);
             pairs.reset(rows.len());
             for series in grouping.series.iter().filter(|series| series.has_ids || series.has_stated_retries) {
                 observed::pair(rows, grouping.members(series), open.has_overflowed(), pairs);

@@ -1,6 +1,7 @@
 //! Sorts a window into series: the rows that could be attempts at one operation.
 
 use super::OpenChains;
+use super::notable::keep_rows;
 use super::pair::failed;
 use crate::request::{Micros, Outcome, Request, Traits};
 
@@ -85,9 +86,10 @@ impl Numbering {
     pub fn reset(&mut self, most: usize) {
         self.keys.clear();
         self.slots.clear();
-        self.slots.resize((2 * most).next_power_of_two(), 0);
+        self.slots.resize((4 * most).next_power_of_two(), 0);
     }
 
+    #[inline(always)]
     pub fn number(&mut self, key: u64) -> usize {
         let mask = self.slots.len() - 1;
         let mut slot = ((key ^ (key >> 32)).wrapping_mul(MIX) >> 32) as usize & mask;
@@ -110,18 +112,28 @@ pub struct Grouping {
     pub series: Vec<Series>,
     /// Rows by series, and by time within each.
     order: Vec<u32>,
-    /// Each row with the number of its series.
-    numbered: Vec<(u32, u32)>,
+    /// The rows that are grouped, and the number of each one's series.
+    kept: Vec<u32>,
+    numbered: Vec<u32>,
     numbering: Numbering,
 }
 
 impl Grouping {
     /// Groups `rows`, of which the first `older` were carried over from before the window.
-    pub fn group(&mut self, rows: &[Request], older: usize, open: &OpenChains) {
+    ///
+    /// Leaves out most endpoints that have no `notable` row, since they hold no retry and are the control for none.
+    pub fn group(&mut self, rows: &[Request], notable: &[u32], older: usize, open: &OpenChains) {
+        let bit = |row: &Request| 1_u64 << (row.endpoint % 64);
+        // A client's own id may tie requests to different endpoints.
+        let bits = |row: &Request| if row.operation_id == 0 { bit(row) } else { u64::MAX };
+        let wanted = notable.iter().fold(0, |wanted, &row| wanted | bits(&rows[row as usize]));
+        let is_wanted = |row: &Request| (wanted & bit(row) != 0) & !row.traits.has(Traits::SECOND_HOP);
+        keep_rows(rows.len(), &mut self.kept, |row| is_wanted(&rows[row]));
         self.series.clear();
         self.numbered.clear();
-        self.numbering.reset(rows.len());
-        for (index, row) in rows.iter().enumerate().filter(|(_, row)| !row.traits.has(Traits::SECOND_HOP)) {
+        self.numbering.reset(self.kept.len());
+        for &index in &self.kept {
+            let row = &rows[index as usize];
             let key = key(row);
             let number = self.numbering.number(key);
             if number == self.series.len() {
@@ -133,7 +145,7 @@ impl Grouping {
                 });
             }
             self.series[number].len += 1;
-            self.numbered.push((index as u32, number as u32));
+            self.numbered.push(number as u32);
         }
 
         let mut end = 0;
@@ -143,7 +155,7 @@ impl Grouping {
         }
         self.order.clear();
         self.order.resize(self.numbered.len(), 0);
-        for &(index, number) in self.numbered.iter().rev() {
+        for (&index, &number) in self.kept.iter().zip(&self.numbered).rev() {
             let series = &mut self.series[number as usize];
             series.start -= 1;
             self.order[series.start as usize] = index;

@@ -21,7 +21,7 @@ const HOURS: &str = "SELECT min(at) AS first, max(at) AS last, sum(requests) AS 
     sum(status_503) AS status_503, sum(throttled) AS throttled, sum(overloaded) AS overloaded \
     FROM timeline WHERE at >= $since AND at < $until GROUP BY CAST(at AS BIGINT) / 3600000000";
 const POINTS: &str = "SELECT to_timestamp_micros(CAST(at AS BIGINT) / $step * $step) AS at, sum(requests) AS requests, \
-    round(sum(retries), 1) AS retries, sum(succeeded) AS succeeded, sum(status_429) AS status_429, sum(status_503) AS status_503 \
+    round(sum(round(retries * 1000)) / 1000, 1) AS retries, sum(succeeded) AS succeeded, sum(status_429) AS status_429, sum(status_503) AS status_503 \
     FROM timeline WHERE at >= $since AND at < $until GROUP BY 1";
 const INCIDENTS: &str = "SELECT * FROM incidents WHERE ended > $since AND began < $until";
 const WORST_CLIENTS: &str = "SELECT client, round(sum(retries), 1) AS retries, sum(throttled + overloaded) AS refused FROM client_load \
@@ -29,10 +29,11 @@ const WORST_CLIENTS: &str = "SELECT client, round(sum(retries), 1) AS retries, s
     GROUP BY client ORDER BY retries DESC, refused DESC, client LIMIT 100";
 const CLIENT_DETAILS: &str = "SELECT client, max(user_agent) AS user_agent, bool_and(by_address) AS by_address, sum(requests) AS requests, \
     round(sum(retries), 1) AS retries, sum(throttled + overloaded) AS refused FROM client_totals WHERE array_has($clients, client) GROUP BY client";
-/// Totals are not cut to a range, so an address is compared with everyone over all that was read.
-const BUSIEST_ADDRESS: &str = "SELECT client, sum(requests) AS requests FROM client_totals WHERE by_address AND requests * 100 > $requests \
-    GROUP BY client ORDER BY 2 DESC LIMIT 1";
-const EVERYONE: &str = "SELECT coalesce(sum(requests), 0) AS requests FROM client_totals";
+/// Totals are not cut to a range, so an address is compared with everyone over all that was read. Only first attempts
+/// count, or one client's storm would make it a proxy. So large an address has no small row of any weight.
+const BUSIEST_ADDRESS: &str = "SELECT client, sum(requests - retries) AS demand FROM client_totals \
+    WHERE by_address AND requests >= least($demand / 100, 100) GROUP BY client ORDER BY 2 DESC LIMIT 1";
+const EVERYONE: &str = "SELECT coalesce(sum(requests - retries), 0) AS demand FROM client_totals";
 const RETRIES_BY: &str = "SELECT KEY AS name, round(sum(weight), 1) AS retries FROM attempts \
     WHERE started_at >= $since AND started_at < $until AND weight > 0 AND ($host = '' OR host = $host) AND side = $side \
     GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT 3";
@@ -71,12 +72,18 @@ pub(super) fn within(span: &Range<Micros>) -> Vec<Parameter> {
     vec![engine::time("since", span.start), engine::time("until", span.end)]
 }
 
-/// The report on `span`, which is [`ALWAYS`] for all that was read. The findings must have their samples.
-pub async fn build(engine: &Engine, judgement: Judgement, span: Range<Micros>) -> anyhow::Result<Report> {
-    let Judgement { mut findings, not_judged } = judgement;
-    findings.retain(|finding| finding.to.as_microsecond() >= span.start && finding.from.as_microsecond() < span.end);
-    findings.iter_mut().for_each(advice::name_the_setting);
+/// The report on `span`, which is [`ALWAYS`] for all that was read.
+pub async fn build(engine: &Engine, mut judgement: Judgement, span: Range<Micros>) -> anyhow::Result<Report> {
+    // Each query keeps to one core, so several run side by side.
     let incidents = tokio::spawn(incidents(engine.clone(), span.clone()));
+    let proxy = tokio::spawn(likely_proxy(engine.clone()));
+    judgement
+        .findings
+        .retain(|finding| finding.to.as_microsecond() >= span.start && finding.from.as_microsecond() < span.end);
+    let clients = tokio::spawn(worst_clients(engine.clone(), judgement.findings.clone(), span.clone()));
+    engine.attach_samples(&mut judgement).await?;
+    let Judgement { mut findings, not_judged, .. } = judgement;
+    findings.iter_mut().for_each(advice::name_the_setting);
 
     let mut hours: Vec<Hour> = engine.rows(HOURS, &within(&span)).await?;
     hours.sort_by_key(|hour| hour.first);
@@ -87,8 +94,7 @@ pub async fn build(engine: &Engine, judgement: Judgement, span: Range<Micros>) -
         Some((from, to)) => timeline(engine, from.as_microsecond()..to.as_microsecond() + SECOND).await?,
         None => Timeline::default(),
     };
-    let clients = worst_clients(engine, &findings, &span).await?;
-    let proxy = likely_proxy(engine).await?;
+    let (clients, proxy) = (clients.await??, proxy.await??);
     summary.is_one_address = proxy.is_some();
     summary.caveats = verdict::caveats(engine, &summary, strays, proxy.as_deref());
 
@@ -111,16 +117,16 @@ pub async fn build(engine: &Engine, judgement: Judgement, span: Range<Micros>) -
 }
 
 /// The address that nearly all requests come from, if there is one.
-async fn likely_proxy(engine: &Engine) -> anyhow::Result<Option<String>> {
+async fn likely_proxy(engine: Engine) -> anyhow::Result<Option<String>> {
     #[derive(Deserialize)]
     struct Sender {
         client: Option<String>,
-        requests: i64,
+        demand: f64,
     }
-    let everyone = engine.rows::<Sender>(EVERYONE, &[]).await?.pop().map_or(0, |row| row.requests);
-    let busiest = engine.rows::<Sender>(BUSIEST_ADDRESS, &[("requests", everyone.into())]).await?.pop();
+    let everyone = engine.rows::<Sender>(EVERYONE, &[]).await?.pop().map_or(0.0, |row| row.demand);
+    let busiest = engine.rows::<Sender>(BUSIEST_ADDRESS, &[("demand", (everyone as i64).into())]).await?.pop();
     Ok(busiest
-        .filter(|it| everyone >= 100 && it.requests * 10 >= everyone * 9 && !engine.tables.is_filtered)
+        .filter(|it| everyone >= 100.0 && it.demand >= 0.9 * everyone && !engine.tables.is_filtered)
         .and_then(|it| it.client))
 }
 
@@ -212,14 +218,14 @@ async fn attribute(engine: &Engine, incident: &mut Incident) -> anyhow::Result<(
     Ok(())
 }
 
-async fn worst_clients(engine: &Engine, findings: &[Finding], span: &Range<Micros>) -> anyhow::Result<Vec<Client>> {
+async fn worst_clients(engine: Engine, findings: Vec<Finding>, span: Range<Micros>) -> anyhow::Result<Vec<Client>> {
     #[derive(Deserialize)]
     struct Wasted {
         client: String,
         retries: f64,
         refused: u64,
     }
-    let wasted: Vec<Wasted> = engine.rows(WORST_CLIENTS, &within(span)).await?;
+    let wasted: Vec<Wasted> = engine.rows(WORST_CLIENTS, &within(&span)).await?;
     let mut named = HashMap::<&str, Vec<&Finding>>::new();
     for finding in findings.iter().filter(|finding| finding.is_offence()) {
         finding.client.iter().for_each(|client| named.entry(client).or_default().push(finding));
@@ -234,11 +240,12 @@ async fn worst_clients(engine: &Engine, findings: &[Finding], span: &Range<Micro
         .take(CLIENTS_LISTED)
         .map(|(.., client)| *client)
         .chain(wasted.iter().map(|row| row.client.as_str()));
-    let mut clients: Vec<Client> = engine.rows(CLIENT_DETAILS, &[engine::texts("clients", candidates)]).await?;
+    let candidates = [engine::texts("clients", candidates)];
+    let mut clients: Vec<Client> = engine.rows(CLIENT_DETAILS, &candidates).await?;
     clients.retain(|client| !engine.config.ignore_clients.contains(&client.client));
     for client in &mut clients {
         let own = named.get(client.client.as_str()).map_or(&[][..], Vec::as_slice);
-        if *span != ALWAYS {
+        if span != ALWAYS {
             let row = wasted.iter().find(|row| row.client == client.client);
             let by_findings = own
                 .iter()

@@ -166,7 +166,7 @@ impl FileReader<'_> {
                     xxh3_64_with_seed(part.unwrap_or_default().as_bytes(), hash)
                 });
                 let [client_id, key, ip, org, user_agent] = parts;
-                caller = sink.caller(hash, &Identity { client_id, key, ip, org, user_agent }, client_side);
+                caller = sink.caller(hash, Identity { client_id, key, ip, org, user_agent }, client_side);
             }
             if !self.selection.span.contains(&request.started_at)
                 || !self.selection.buckets.contains(&(caller.shard() / SHARDS_PER_BUCKET))
