@@ -8,6 +8,7 @@ pub mod cli;
 pub mod config;
 pub mod daemon;
 pub mod engine;
+mod hints;
 pub mod ingest;
 pub mod job;
 pub mod link;

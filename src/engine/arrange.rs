@@ -7,7 +7,7 @@ use std::ops::Range;
 use bytes::BytesMut;
 
 use super::sliced::slice_of;
-use crate::ingest::hints::prefetch;
+use crate::hints::prefetch;
 use crate::ingest::names::{ByHash, Names};
 use crate::ingest::packing::{self, MOST_PAGES};
 use crate::link::{CONTEXT, SLICE};
@@ -38,13 +38,22 @@ pub struct Arranged {
     pub has_ids: bool,
     /// Each request's place in `pages`, by client and roughly by time, and the places of each client that is still to come.
     places: Vec<u32>,
-    waiting: VecDeque<(Range<usize>, Range<Micros>)>,
+    waiting: VecDeque<Waiting>,
     /// The shard that is being added: as it came, and roughly by time.
     entries: Vec<(Micros, Entry)>,
     by_time: Vec<Entry>,
     time_ends: Vec<u32>,
     client_ends: Vec<u32>,
     seen: ByHash<usize>,
+}
+
+/// A client, or a part of one.
+#[derive(Clone)]
+struct Waiting {
+    places: Range<usize>,
+    run: Range<Micros>,
+    /// Its places are in the order of their starts shifted down by this.
+    shift: u32,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -100,11 +109,11 @@ impl Arranged {
             }
         }
         if !self.entries.is_empty() {
-            let (disorder, mut start) = (self.sort_by_time(seen), self.places.len());
+            let (shift, mut start) = (self.sort_by_time(seen), self.places.len());
             self.sort_by_client();
             for slot in 0..self.client_ends.len() {
                 let end = self.client_ends[slot] as usize;
-                self.enqueue(std::mem::replace(&mut start, end)..end, run.clone(), disorder);
+                self.enqueue(std::mem::replace(&mut start, end)..end, run.clone(), shift);
             }
         }
         Ok(())
@@ -125,19 +134,19 @@ impl Arranged {
         Ok(0)
     }
 
-    /// Says how far apart two starts can be and still be out of order.
-    fn sort_by_time(&mut self, (earliest, latest): (Micros, Micros)) -> Micros {
+    /// Says how many low bits of the starts it ignored.
+    fn sort_by_time(&mut self, (earliest, latest): (Micros, Micros)) -> u32 {
         let buckets = (self.entries.len() / 4).next_power_of_two().min(MOST_TIME_BUCKETS);
         let shift = ((latest - earliest).max(1).ilog2() + 1).saturating_sub(buckets.ilog2());
-        let bucket = |start: Micros| ((start - earliest) >> shift) as usize;
+        let bucket = |start: Micros| ((start >> shift) - (earliest >> shift)) as usize;
         self.time_ends.clear();
-        self.time_ends.resize(buckets, 0);
+        self.time_ends.resize(buckets + 1, 0);
         self.by_time.resize(self.entries.len(), Entry::default());
         let (ends, by_time) = (&mut self.time_ends[..], &mut self.by_time[..]);
         self.entries.iter().for_each(|&(start, _)| ends[bucket(start)] += 1);
         lay_out(ends, 0);
         self.entries.iter().for_each(|&(start, entry)| by_time[advance(&mut ends[bucket(start)])] = entry);
-        1 << shift
+        shift
     }
 
     fn sort_by_client(&mut self) {
@@ -149,7 +158,8 @@ impl Arranged {
     }
 
     /// Queues one client's places, in parts if they would not fit the processor's cache.
-    fn enqueue(&mut self, mut places: Range<usize>, mut run: Range<Micros>, disorder: Micros) {
+    fn enqueue(&mut self, mut places: Range<usize>, mut run: Range<Micros>, shift: u32) {
+        let disorder: Micros = 1 << shift;
         let start_of = |&place: &u32| packing::started_at(&self.pages, place);
         while places.len() > 2 * PART_ROWS && disorder < CONTEXT {
             let own = &self.places[places.clone()];
@@ -159,11 +169,11 @@ impl Arranged {
             if to == places.end || cut >= run.end {
                 break;
             }
-            self.waiting.push_back((places.start..to, run.start..cut));
+            self.waiting.push_back(Waiting { places: places.start..to, run: run.start..cut, shift });
             (places.start, run.start) = (next_from, cut);
         }
         if !places.is_empty() {
-            self.waiting.push_back((places, run));
+            self.waiting.push_back(Waiting { places, run, shift });
         }
     }
 
@@ -171,13 +181,15 @@ impl Arranged {
     pub fn next_piece(&mut self, fewest: usize) -> bool {
         self.clients.clear();
         self.duplicates = 0;
-        let Some((Range { start: first, .. }, run)) = self.waiting.front().cloned() else { return false };
-        let mut count = 0;
+        let Some(Waiting { places: Range { start: first, .. }, run, .. }) = self.waiting.front().cloned() else {
+            return false;
+        };
+        let (mut count, mut coarsest) = (0, 0);
         while count < fewest
-            && let Some((places, _)) = self.waiting.pop_front_if(|(_, other)| *other == run)
+            && let Some(Waiting { places, shift, .. }) = self.waiting.pop_front_if(|next| next.run == run)
         {
             self.clients.push(places.start - first..places.end - first);
-            count = places.end - first;
+            (count, coarsest) = (places.end - first, coarsest.max(shift));
         }
         self.run = run;
         self.has_ids = self.unpack(first..first + count);
@@ -186,7 +198,7 @@ impl Arranged {
         for index in 0..self.clients.len() {
             let client = self.clients[index].clone();
             let requests = &mut self.requests[client.clone()];
-            finish_sorting(requests);
+            finish_sorting(requests, coarsest);
             if self.has_ids && requests.iter().any(|request| request.request_id != 0) {
                 self.clients[index] = kept..self.settle_repeated_ids(client, kept);
             } else {
@@ -250,10 +262,10 @@ impl Arranged {
     }
 }
 
-/// Sorts requests that are mostly in order already.
+/// Sorts requests that are in the order of their starts shifted down by `shift`, and mostly in full order.
 #[inline(always)]
-fn finish_sorting(requests: &mut [Request]) {
-    let mut allowance = 4 * requests.len();
+fn finish_sorting(requests: &mut [Request], shift: u32) {
+    const FARTHEST: usize = 24;
     for index in 1..requests.len() {
         let (before, this) = (&requests[index - 1], &requests[index]);
         // Whole-second stamps tie at random, so the usual case must not branch on that.
@@ -261,9 +273,14 @@ fn finish_sorting(requests: &mut [Request]) {
             (before.ended_at <= this.ended_at) & (before.source <= this.source) & (before.line <= this.line);
         if before.started_at >= this.started_at + Micros::from(is_tie_in_order) {
             let request = *this;
-            let distance = requests[..index].iter().rev().take_while(|other| order(other) > order(&request)).count();
-            let Some(left) = allowance.checked_sub(distance) else { return requests.sort_by_cached_key(order) };
-            allowance = left;
+            let later =
+                requests[..index].iter().rev().take(FARTHEST).take_while(|other| order(other) > order(&request));
+            let distance = later.count();
+            if distance == FARTHEST {
+                let stretches =
+                    requests.chunk_by_mut(|one, other| one.started_at >> shift == other.started_at >> shift);
+                return stretches.for_each(|stretch| stretch.sort_by_key(order));
+            }
             requests.copy_within(index - distance..index, index - distance + 1);
             requests[index - distance] = request;
         }
@@ -276,6 +293,9 @@ fn count_twins(requests: &[Request], run: &Range<Micros>) -> u64 {
             && pair[0].started_at == pair[1].started_at
             && is_same_record(&pair[0], &pair[1])
     };
+    if [requests.first(), requests.last()].iter().flatten().all(|request| request.traits.has(Traits::WHOLE_SECONDS)) {
+        return 0;
+    }
     requests.windows(2).filter(|pair| is_twin(pair) && run.contains(&pair[0].started_at)).count() as u64
 }
 

@@ -7,7 +7,7 @@ use arrow::array::{ArrayRef, BooleanArray, Float64Array, Int64Array, RecordBatch
 use arrow::error::ArrowError;
 
 use super::columns::{batch, pick, timestamps};
-use super::counts::{COUNTS, Counts, Plain};
+use super::counts::{COUNTS, Counts, Plain, Trouble};
 use super::needs::Needs;
 use super::piece::Piece;
 use crate::ingest::names::{Caller, Name, Names};
@@ -38,12 +38,12 @@ impl ClientRollups {
     /// `clients` are the ranges of the piece's requests, in order.
     #[inline(never)]
     pub fn add(&mut self, piece: &Piece<'_>, clients: impl Iterator<Item = Range<usize>>) {
-        let (seconds, mut troubles) = (piece.seconds, piece.troubled.iter().copied().zip(piece.troubles).peekable());
+        let (seconds, mut next) = (piece.seconds, 0);
         let window = |row: usize| seconds[row] / WINDOW_SECONDS;
         for client in clients.filter(|client| !client.is_empty()) {
             let (mut total, mut done) = (Counts::default(), client.start);
             loop {
-                let troubled = troubles.peek().map_or(client.end, |(row, _)| client.end.min(*row));
+                let troubled = piece.troubled.get(next).map_or(client.end, |&row| client.end.min(row));
                 let last_busy = troubled.min(client.end.saturating_sub(BUSY_WINDOW - 1));
                 let is_close = |&row: &usize| seconds[row + BUSY_WINDOW - 1] - seconds[row] < WINDOW_SECONDS;
                 let is_busy = |row: &usize| is_close(row) && window(*row) == window(row + BUSY_WINDOW - 1);
@@ -55,9 +55,10 @@ impl ClientRollups {
                 let start = inside - seconds[done..inside].iter().rev().take_while(|&&second| second >= opens).count();
                 let later = seconds[inside..client.end].iter().take_while(|&&second| second - opens < WINDOW_SECONDS);
                 done = inside + later.count();
-                let mut counts = Counts::default();
-                while let Some((_, trouble)) = troubles.next_if(|(row, _)| *row < done) {
-                    counts.add_trouble(trouble);
+                let (mut counts, first) = (Counts::default(), next);
+                next += piece.troubled[first..].iter().take_while(|&&row| row < done).count();
+                for troubles in piece.troubles[first..next].chunks(Trouble::MOST_ADDED) {
+                    counts.add_trouble(&Trouble::sum(troubles));
                 }
                 total.add(&counts);
                 if counts.is_troubled() || done - start >= BUSY_WINDOW {

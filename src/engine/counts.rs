@@ -116,11 +116,22 @@ impl Trouble {
     pub fn add(&mut self, other: &Self) {
         let (ours, theirs) = (self.0[LAST_REFUSED], other.0[LAST_REFUSED]);
         let is_new = (theirs != 0) & (theirs != ours);
-        let mut sums: [i32; COUNTS.len()] =
-            bytemuck::cast(bytemuck::cast::<_, i32x16>(self.0) + bytemuck::cast::<_, i32x16>(other.0));
-        sums[Count::RefusedClients as usize] += i32::from(is_new);
-        sums[LAST_REFUSED] = std::hint::select_unpredictable(is_new, theirs, ours);
-        self.0 = sums;
+        // Writing single lanes would stall the next whole read of a cell that is hit again.
+        let mut correction = [0; COUNTS.len()];
+        correction[LAST_REFUSED] = std::hint::select_unpredictable(is_new, ours, theirs).wrapping_neg();
+        correction[Count::RefusedClients as usize] = i32::from(is_new);
+        self.0 = bytemuck::cast(self.lanes() + other.lanes() + Self(correction).lanes());
+    }
+
+    /// The sum of one client's troubles, with no count of distinct clients.
+    #[inline(always)]
+    pub fn sum(troubles: &[Self]) -> Self {
+        Self(bytemuck::cast(troubles.iter().fold(i32x16::splat(0), |sum, trouble| sum + trouble.lanes())))
+    }
+
+    #[inline(always)]
+    fn lanes(&self) -> i32x16 {
+        bytemuck::cast(self.0)
     }
 
     /// Moves its sums to where they cannot overflow.
@@ -160,9 +171,13 @@ pub struct Plain {
 
 impl Plain {
     #[inline(always)]
-    pub fn add(&mut self, request: &Request) {
-        self.requests += 1;
-        self.busy += request.ended_at - request.started_at;
+    pub fn of(request: &Request) -> Self {
+        Self { requests: 1, busy: request.ended_at - request.started_at }
+    }
+
+    #[inline(always)]
+    pub fn add(&mut self, other: Self) {
+        *self = Self { requests: self.requests + other.requests, busy: self.busy + other.busy };
     }
 }
 

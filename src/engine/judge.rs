@@ -54,9 +54,7 @@ impl Engine {
     }
 
     async fn run(self, rule: Arc<Rule>, turns: Arc<Semaphore>) -> anyhow::Result<Vec<Finding>> {
-        if !rule.tables.iter().all(|table| ["attempts", "client_events", "client_load"].contains(&table.as_str())) {
-            self.ready().await?;
-        }
+        self.wait_for(&rule.tables).await?;
         let _turn = turns.acquire().await?;
         let began = std::time::Instant::now();
         let rows = super::read_rows(self.plan(&rule.sql, &[]).await?).await?;

@@ -25,6 +25,7 @@ pub mod tables;
 mod worker;
 mod yielding;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
@@ -69,9 +70,12 @@ pub struct Engine {
     pub input: Arc<Tally>,
     pub config: Arc<Config>,
     pub tables: Arc<tables::Tables>,
-    /// Ends when the tables that SQL defines are ready. Rules that read none of them need not wait.
-    defined: Shared<BoxFuture<'static, Result<(), String>>>,
+    /// The tables that SQL defines, by name. A rule waits only for those that it reads.
+    defined: Arc<BTreeMap<String, Definition>>,
 }
+
+/// Ends when its table is ready.
+type Definition = Shared<BoxFuture<'static, Result<(), String>>>;
 
 /// How a context is going to be used.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -125,7 +129,12 @@ impl Engine {
     }
 
     pub async fn ready(&self) -> anyhow::Result<()> {
-        self.defined.clone().await.map_err(anyhow::Error::msg)
+        self.wait_for(self.defined.keys()).await
+    }
+
+    async fn wait_for(&self, tables: impl IntoIterator<Item = &String>) -> anyhow::Result<()> {
+        let definitions: Vec<_> = tables.into_iter().filter_map(|table| self.defined.get(table).cloned()).collect();
+        futures::future::try_join_all(definitions).await.map(drop).map_err(anyhow::Error::msg)
     }
 
     async fn plan(&self, sql: &str, parameters: &[Parameter]) -> anyhow::Result<DataFrame> {

@@ -18,6 +18,10 @@ const ALL: &str = "*";
 /// The tables that `queries/tables/` defines in SQL.
 pub static VIEWS: LazyLock<Vec<SqlFile>> = LazyLock::new(|| sql_file::built_in("tables"));
 
+/// For each of those, the tables that it reads.
+pub static VIEW_TABLES: LazyLock<Vec<Vec<String>>> =
+    LazyLock::new(|| VIEWS.iter().map(|view| tables_in(&view.sql)).collect());
+
 #[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub struct Needs {
     everything: bool,
@@ -37,7 +41,9 @@ impl Needs {
 
     /// Like [`Self::add`], for SQL whose tables are known.
     pub fn add_reading(&mut self, sql: &str, tables: &[String]) {
-        let (words, under_wildcards) = (words(sql), words_under_wildcards(sql));
+        let tokens = tokens(sql);
+        let (words, under_wildcards): (HashSet<_>, _) =
+            (tokens.iter().filter_map(word).collect(), words_under_wildcards(&tokens));
         if words.contains("information_schema") || words.contains("show") {
             self.everything = true;
         }
@@ -50,8 +56,8 @@ impl Needs {
                     .cloned()
                     .chain((names_no_columns || under_wildcards.contains(&table)).then(|| ALL.to_owned())),
             );
-            if let Some(view) = VIEWS.iter().find(|view| is_new && view.name == table) {
-                self.add(&view.sql);
+            if let Some(index) = VIEWS.iter().position(|view| is_new && view.name == table) {
+                self.add_reading(&VIEWS[index].sql, &VIEW_TABLES[index]);
             }
         }
     }
@@ -128,9 +134,9 @@ pub fn words(sql: &str) -> HashSet<String> {
 }
 
 /// The words from each `SELECT *` to the end of its query. A table among them must have all its columns.
-fn words_under_wildcards(sql: &str) -> HashSet<String> {
+fn words_under_wildcards(tokens: &[Token]) -> HashSet<String> {
     let (mut words, mut depth, mut wildcard_depth) = (HashSet::new(), 0, None);
-    for pair in tokens(sql).windows(2) {
+    for pair in tokens.windows(2) {
         match pair {
             [before, Token::Mul]
                 if matches!(before, Token::Comma | Token::Period)

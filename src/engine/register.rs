@@ -7,11 +7,11 @@ use arrow::array::{ArrayRef, Float64Array, RecordBatch, StringViewArray};
 use arrow::datatypes::{DataType, FieldRef, Schema, SchemaRef};
 use datafusion::catalog::{MemTable, TableProvider};
 use datafusion::prelude::{ParquetReadOptions, SessionContext, col, lit};
-use futures::{FutureExt, future};
+use futures::FutureExt;
 
 use super::counts::COUNTS;
 use super::derive::{empty_tables, shares_of};
-use super::needs::{Needs, VIEWS, tables_in};
+use super::needs::{Needs, VIEW_TABLES, VIEWS};
 use super::rollup::{DIMENSIONS, Dimension};
 use super::tables::{Table, Tables};
 use super::{Engine, columns, explain, rules, spill};
@@ -27,7 +27,7 @@ impl Engine {
         input: Arc<Tally>,
         config: Arc<Config>,
     ) -> anyhow::Result<Self> {
-        let engine = Self { context, input, config, tables: tables.clone(), defined: future::ok(()).boxed().shared() };
+        let mut engine = Self { context, input, config, tables: tables.clone(), defined: Arc::default() };
         for (name, empty) in empty_tables(needs)? {
             let provider =
                 engine.provider(empty.schema(), tables.by_name.get(&name).unwrap_or(&Table::default())).await?;
@@ -36,36 +36,33 @@ impl Engine {
         engine.put("capacities", capacities(&engine.config)?).await?;
         engine.put("findings", rules::findings_table(&[])?).await?;
 
-        let defining = tokio::spawn(engine.clone().define_all(needs.clone()));
-        let outcome =
-            defining.map(|joined| joined.map_err(anyhow::Error::from).flatten().map_err(|error| format!("{error:#}")));
-        Ok(Self { defined: outcome.boxed().shared(), ..engine })
+        for dimension in DIMENSIONS.iter().filter(|dimension| needs.table(dimension.name)) {
+            engine.begin_defining(dimension.name, sum_of_shares(dimension, needs), Vec::new(), true);
+        }
+        // A view may read another, which must have been begun before it.
+        let wanted = VIEWS.iter().zip(VIEW_TABLES.iter()).filter(|(view, _)| needs.table(&view.name));
+        let mut waiting: Vec<_> = wanted.collect();
+        while !waiting.is_empty() {
+            let is_waiting = |table: &String| waiting.iter().any(|(view, _)| view.name == *table);
+            let ready = waiting.iter().position(|(_, tables)| !tables.iter().any(is_waiting));
+            let (view, tables) =
+                waiting.remove(ready.context("the tables in queries/tables read one another in a circle")?);
+            let sql = view.with_settings(&engine.config)?;
+            engine.begin_defining(&view.name, sql, tables.clone(), view.get("materialize") == "yes");
+        }
+        Ok(engine)
     }
 
-    async fn define_all(self, needs: Needs) -> anyhow::Result<()> {
-        let (engine, needs) = (self, &needs);
-        let dimensions = DIMENSIONS.iter().filter(|dimension| needs.table(dimension.name));
-        let sums = dimensions.map(|dimension| (engine.clone(), dimension.name, sum_of_shares(dimension, needs)));
-        let sums: Vec<_> = sums
-            .map(|(engine, name, sql)| tokio::spawn(async move { engine.define(name, &sql, true).await }))
-            .collect();
-        for sum in sums {
-            sum.await??;
-        }
-        // A view may read another, so each waits for its own tables.
-        let mut waiting: Vec<_> = VIEWS.iter().filter(|view| needs.table(&view.name)).collect();
-        while !waiting.is_empty() {
-            let is_waiting = |table: &String| waiting.iter().any(|view| view.name == *table);
-            let ready =
-                waiting.iter().position(|view| waiting.len() == 1 || !tables_in(&view.sql).iter().any(is_waiting));
-            let view = waiting.remove(ready.context("the tables in queries/tables read one another in a circle")?);
-            let sql = view.with_settings(&engine.config)?;
-            engine
-                .define(&view.name, &sql, view.get("materialize") == "yes")
-                .await
-                .with_context(|| format!("table `{}`", view.name))?;
-        }
-        Ok(())
+    /// Defines a table in the background, once the `tables` that it reads are ready.
+    fn begin_defining(&mut self, name: &str, sql: String, tables: Vec<String>, materialize: bool) {
+        let (engine, own_name) = (self.clone(), name.to_owned());
+        let task = tokio::spawn(async move {
+            engine.wait_for(&tables).await?;
+            engine.define(&own_name, &sql, materialize).await.with_context(|| format!("table `{own_name}`"))
+        });
+        let outcome =
+            task.map(|joined| joined.map_err(anyhow::Error::from).flatten().map_err(|error| format!("{error:#}")));
+        Arc::make_mut(&mut self.defined).insert(name.to_owned(), outcome.boxed().shared());
     }
 
     async fn provider(&self, schema: SchemaRef, table: &Table) -> anyhow::Result<Arc<dyn TableProvider>> {
@@ -109,7 +106,7 @@ impl Engine {
 
     /// Registers a query as a table. DataFusion would compute a view again for each use, so a shared one is materialized.
     async fn define(&self, name: &str, sql: &str, materialize: bool) -> anyhow::Result<()> {
-        let frame = self.sql(sql, &[]).await?;
+        let frame = self.plan(sql, &[]).await?;
         let provider = if materialize {
             let planned = Arc::new(frame.schema().as_arrow().clone());
             let batches = frame.collect().await.map_err(explain)?;

@@ -37,6 +37,7 @@ pub const DIMENSIONS: [Dimension; 4] = [
         keys: &["side", "user_agent"],
     },
 ];
+const AGENT_LOAD: usize = 3;
 /// In the key of `agent_load`, marks a client's own telemetry.
 const CLIENT_SIDE: u32 = 1 << 31;
 
@@ -55,14 +56,13 @@ struct Cells {
     front: Box<[(u64, Sums); FRONT_SLOTS]>,
     rest: HashMap<u64, Sums>,
     troubles: Vec<Trouble>,
-    /// What was moved out of `troubles` before it could overflow, and how many have been added since.
+    /// What was moved out of `troubles` before it could overflow.
     moved: Vec<Counts>,
-    added: usize,
 }
 
 impl Default for Cells {
     fn default() -> Self {
-        Self { front: bytemuck::zeroed_box(), rest: HashMap::new(), troubles: Vec::new(), moved: Vec::new(), added: 0 }
+        Self { front: bytemuck::zeroed_box(), rest: HashMap::new(), troubles: Vec::new(), moved: Vec::new() }
     }
 }
 
@@ -102,44 +102,52 @@ impl Cells {
     fn move_troubles(&mut self) {
         self.moved.resize(self.troubles.len(), Counts::default());
         self.troubles.iter_mut().zip(&mut self.moved).for_each(|(trouble, counts)| trouble.move_to(counts));
-        self.added = 0;
     }
 
-    #[inline(never)]
-    fn add<const DIMENSION: usize>(&mut self, piece: &Piece<'_>, key: impl Fn(&Request) -> u32) {
-        let window = |second: u32| second / const { DIMENSIONS[DIMENSION].seconds as u32 };
-        for (request, &second) in piece.requests.iter().zip(piece.seconds) {
-            self.sums(window(second), key(request)).plain.add(request);
-        }
-        for (&row, trouble) in piece.troubled.iter().zip(piece.troubles) {
-            let index = self.troubled(window(piece.seconds[row]), key(&piece.requests[row]));
-            self.troubles[index].add(trouble);
-            self.added += 1;
-            if self.added == Trouble::MOST_ADDED {
-                self.move_troubles();
-            }
-        }
+    #[inline(always)]
+    fn add_trouble(&mut self, window: u32, key: u32, trouble: &Trouble) {
+        let index = self.troubled(window, key);
+        self.troubles[index].add(trouble);
     }
 }
 
 #[derive(Default)]
 pub struct Rollups {
     cells: [Cells; DIMENSIONS.len()],
+    /// How many troubles were added.
+    added: usize,
 }
 
 impl Rollups {
     /// Without `in_totals`, the requests count only towards `agent_load`.
     pub fn add(&mut self, piece: &Piece<'_>, names: &Names, in_totals: bool) {
-        let [timeline, hosts, routes, agents] = &mut self.cells;
+        if in_totals { self.add_from::<0>(piece, names) } else { self.add_from::<AGENT_LOAD>(piece, names) }
+    }
+
+    /// Adds to the dimensions from `FIRST` on.
+    #[inline(never)]
+    fn add_from<const FIRST: usize>(&mut self, piece: &Piece<'_>, names: &Names) {
         let (endpoints, callers) = (&names.endpoints[..], &names.callers[..]);
-        if in_totals {
-            timeline.add::<0>(piece, |_| 0);
-            hosts.add::<1>(piece, |request| endpoints[request.endpoint as usize].host);
-            routes.add::<2>(piece, |request| request.endpoint);
-        }
         let is_event = piece.requests.first().is_some_and(|request| request.traits.has(Traits::CLIENT_SIDE));
-        let side = CLIENT_SIDE * u32::from(is_event);
-        agents.add::<3>(piece, |request| callers[request.caller as usize].user_agent | side);
+        let cells_of = |request: &Request, second: u32| -> [(u32, u32); DIMENSIONS.len()] {
+            let agent = callers[request.caller as usize].user_agent | (CLIENT_SIDE * u32::from(is_event));
+            let keys = [0, endpoints[request.endpoint as usize].host, request.endpoint, agent];
+            std::array::from_fn(|index| (second / DIMENSIONS[index].seconds as u32, keys[index]))
+        };
+        for (request, &second) in piece.requests.iter().zip(piece.seconds) {
+            let (cells, plain) = (cells_of(request, second), Plain::of(request));
+            (FIRST..cells.len())
+                .for_each(|index| self.cells[index].sums(cells[index].0, cells[index].1).plain.add(plain));
+        }
+        for (&row, trouble) in piece.troubled.iter().zip(piece.troubles) {
+            let cells = cells_of(&piece.requests[row], piece.seconds[row]);
+            (FIRST..cells.len())
+                .for_each(|index| self.cells[index].add_trouble(cells[index].0, cells[index].1, trouble));
+            self.added += 1;
+            if self.added.is_multiple_of(Trouble::MOST_ADDED) {
+                self.cells.iter_mut().for_each(Cells::move_troubles);
+            }
+        }
     }
 
     /// Adds counts that no request stands behind, to the tables by time and by host.

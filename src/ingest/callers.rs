@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use super::hints::prefetch;
+use crate::hints::prefetch;
 use crate::request::Traits;
 
 /// What is needed to file a request under its caller.

@@ -9,7 +9,6 @@ pub mod definition;
 mod essentials;
 pub mod field;
 mod format_string;
-pub mod hints;
 pub mod identity;
 mod keys;
 mod layout;

@@ -39,6 +39,13 @@ pub struct Core {
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, packed)]
+struct Timed {
+    core: Core,
+    duration: u32,
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C, packed)]
 struct Extra {
     operation_id: u64,
     request_id: u64,
@@ -56,29 +63,32 @@ pub const MAX_PACKED: usize = size_of::<Core>() + size_of::<Extra>() + 2 * size_
 
 /// Whether the request has more than its core and a duration can hold.
 #[inline(always)]
-fn has_extra(request: &Request) -> bool {
+pub fn has_extra(request: &Request) -> bool {
     let wide = request.operation_id | request.request_id | ((request.ended_at - request.started_at) >> 32) as u64;
     let small = request.error_code | request.stated_attempt | u16::from(request.upstream_retries);
     wide | u64::from(request.length | !(request.wait_ms & request.reset_ms) | u32::from(small)) != 0
 }
 
+/// `has_extra` is what [`has_extra`] says of the request.
 #[inline(always)]
-pub fn pack(request: &Request, text: &[u8], page: &mut BytesMut) {
-    let (duration, has_extra) = (request.ended_at - request.started_at, has_extra(request));
+pub fn pack(request: &Request, has_extra: bool, text: &[u8], page: &mut BytesMut) {
+    let duration = request.ended_at - request.started_at;
     let flags = (HAS_DURATION * i64::from(duration != 0))
         | (HAS_EXTRA * i64::from(has_extra))
         | (HAS_TEXT * i64::from(!text.is_empty()));
     let response = (request.wait_signal as i64) << OUTCOME_BITS | request.outcome as i64;
     let place = u64::from(request.source) << ENDPOINT_BITS | u64::from(request.endpoint);
-    page.extend_from_slice(bytemuck::bytes_of(&Core {
+    let core = Core {
         head: request.started_at << BELOW_START | response << FLAG_BITS | flags,
         fingerprint: request.fingerprint,
         facts: (place << TRAIT_BITS | u64::from(request.traits.0)) << STATUS_BITS | u64::from(request.status),
         caller: request.caller,
         line: request.line,
-    }));
-    if duration != 0 {
-        page.extend_from_slice(&(duration as u32).to_ne_bytes());
+    };
+    if duration == 0 {
+        page.extend_from_slice(bytemuck::bytes_of(&core));
+    } else {
+        page.extend_from_slice(bytemuck::bytes_of(&Timed { core, duration: duration as u32 }));
     }
     if has_extra {
         page.extend_from_slice(bytemuck::bytes_of(&Extra {
@@ -241,7 +251,7 @@ mod tests {
                 traits: Traits(bits(16) as u16 % (2 * Traits::ANONYMOUS.0)),
             };
             let (text, mut pages, mut unpacked) = (vec![7; bits(5) as usize], [BytesMut::new()], Request::BLANK);
-            pack(&request, &text, &mut pages[0]);
+            pack(&request, has_extra(&request), &text, &mut pages[0]);
             unpack(&pages, 0, &mut unpacked);
             assert_eq!((unpacked, texts(&pages, &unpacked)), (request, &text[..]));
             assert_eq!(records(&pages[0]).map(|(_, bounds)| bounds.len()).collect::<Vec<_>>(), [pages[0].len()]);

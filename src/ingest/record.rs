@@ -7,7 +7,7 @@ use super::definition::Definition;
 use super::essentials::{Essentials, Timing};
 use super::field::Field;
 use super::routes::Routes;
-use super::scan::batch::{Line, Lines, ROWS, pick};
+use super::scan::batch::{Line, Lines, ROWS, pick, sort_by};
 use super::sender::Senders;
 use super::sink::Sink;
 use super::tally::Skip;
@@ -111,12 +111,9 @@ impl RecordReader {
     #[inline(never)]
     fn read_fingerprints(&mut self, lines: Lines<'_>) {
         let paths = &self.targets.paths;
-        for is_short in [true, false] {
-            for row in pick(lines.rows(), |row| (paths.length(row) <= SHORT_PATH) == is_short).iter() {
-                let Request { fingerprint, .. } = &mut self.requests[row];
-                *fingerprint =
-                    url::fingerprint(self.routes.of_row[row].origin, &lines.text[paths.get(row)], *fingerprint);
-            }
+        for row in sort_by(lines.rows(), |row| paths.length(row) <= SHORT_PATH).iter() {
+            let Request { fingerprint, .. } = &mut self.requests[row];
+            *fingerprint = url::fingerprint(self.routes.of_row[row].origin, &lines.text[paths.get(row)], *fingerprint);
         }
     }
 

@@ -8,7 +8,6 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::cache::Cache;
 use super::callers::{CallerIndex, CallerRef};
-use super::hints::{prefault, prefetch};
 use super::identity::Identity;
 use super::names::{Names, NamesBuilder, NewCaller};
 use super::packing::PAGE_BYTES;
@@ -16,6 +15,7 @@ use super::shards::{SHARDS, Shards};
 use super::tally::{Example, MAX_EXAMPLES, Skip, Tally};
 use super::telemetry::{Parsed, Sample};
 use super::{Options, outcome, packing, redact, url};
+use crate::hints::{prefault, prefetch};
 use crate::request::{Micros, Outcome, Request, Traits};
 
 /// Everything that was read.
@@ -211,14 +211,22 @@ impl<'a> Sink<'a> {
 
     #[inline(always)]
     pub fn file(&mut self, request: &Request, caller: CallerRef, text: &[u8]) {
-        let shard = caller.shard();
-        if self.pages[shard].capacity() - self.pages[shard].len() < packing::MAX_PACKED + text.len() {
-            self.make_room(shard, packing::MAX_PACKED + text.len());
+        let page = &mut self.pages[caller.shard()];
+        if text.is_empty() && page.capacity() - page.len() >= packing::MAX_PACKED && !packing::has_extra(request) {
+            append(request, caller, false, &[], page);
+        } else {
+            self.file_long(request, caller, text);
         }
-        let (page, traits) = (&mut self.pages[shard], Traits(request.traits.0 | caller.traits().0));
-        packing::pack(&Request { caller: caller.index(), traits, ..*request }, text, page);
-        // There are too many pages for the processor to guess which will be written next.
-        prefetch(page, page.len() + 96);
+    }
+
+    /// Kept out of line, so that the usual case has the processor's registers to itself.
+    #[inline(never)]
+    fn file_long(&mut self, request: &Request, caller: CallerRef, text: &[u8]) {
+        let (shard, needed) = (caller.shard(), packing::MAX_PACKED + text.len());
+        if self.pages[shard].capacity() - self.pages[shard].len() < needed {
+            self.make_room(shard, needed);
+        }
+        append(request, caller, packing::has_extra(request), text, &mut self.pages[shard]);
     }
 
     #[cold]
@@ -245,6 +253,14 @@ impl<'a> Sink<'a> {
             bytes.clear();
         }
     }
+}
+
+#[inline(always)]
+fn append(request: &Request, caller: CallerRef, has_extra: bool, text: &[u8], page: &mut BytesMut) {
+    let traits = Traits(request.traits.0 | caller.traits().0);
+    packing::pack(&Request { caller: caller.index(), traits, ..*request }, has_extra, text, page);
+    // There are too many pages for the processor to guess which will be written next.
+    prefetch(page, page.len() + 96);
 }
 
 impl Drop for Sink<'_> {

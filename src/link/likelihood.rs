@@ -37,19 +37,32 @@ fn count_before(events: &[Micros], mut known: usize, limit: Micros) -> usize {
     known + events[known..].iter().filter(|&&event| event < limit).count()
 }
 
+/// How many events an arrival may echo. `begun` and `over` count the echoes that had begun and ended by an earlier one.
+#[inline(always)]
+fn echoes(events: &[Micros], band: Band, arrival: Micros, (begun, over): &mut (usize, usize)) -> f64 {
+    *begun = count_before(events, *begun, arrival - band.from);
+    *over = count_before(events, *over, arrival - band.to);
+    f64::from((*begun - *over) as i32)
+}
+
 /// Writes how dense the echoes of `events` are at each arrival, where 1 is an even spread. Both lists are sorted.
 pub fn echo_density(arrivals: &[Micros], events: &[Micros], band: Band, density: &mut Vec<f64>) {
     let width = band.to - band.from;
     let end = arrivals.last().copied().unwrap_or(0);
     let seen: Micros = events.iter().map(|event| (end - band.from - event).clamp(0, width)).sum();
     let scale = span(arrivals) as f64 / seen.max(width / 2) as f64;
-    let (mut begun, mut over) = (0, 0);
-    density.clear();
-    density.extend(arrivals.iter().map(|&arrival| {
-        (begun, over) =
-            (count_before(events, begun, arrival - band.from), count_before(events, over, arrival - band.to));
-        f64::from((begun - over) as i32) * scale
-    }));
+    // Each count waits for the one before, so two halves go side by side.
+    let (early, late) = arrivals.split_at(arrivals.len() / 2);
+    let halfway = events.partition_point(|&event| event < late.first().map_or(0, |arrival| arrival - band.to));
+    let (mut of_early, mut of_late) = ((0, 0), (halfway, halfway));
+    density.resize(arrivals.len(), 0.0);
+    let (early_density, late_density) = density.split_at_mut(early.len());
+    for (index, (&arrival, value)) in late.iter().zip(late_density).enumerate() {
+        *value = scale * echoes(events, band, arrival, &mut of_late);
+        if let Some((&arrival, value)) = early.get(index).zip(early_density.get_mut(index)) {
+            *value = scale * echoes(events, band, arrival, &mut of_early);
+        }
+    }
 }
 
 /// The likelihood that each of `shares` of `events` events had an echo among the arrivals. `events` is below their count.

@@ -3,8 +3,12 @@
 use super::OpenChains;
 use super::notable::keep_rows;
 use super::pair::failed;
+use crate::hints::prefetch;
 use crate::request::{Micros, Outcome, Request, Traits};
 
+/// Up to this many rows, the table that numbers them is in the processor's cache.
+const CACHED_ROWS: usize = 8192;
+const FETCHED_AHEAD: usize = 16;
 const MIX: u64 = 0x9E37_79B9_7F4A_7C15;
 /// A series is crowded when it recurs after this many successes, has this many failures, and is either
 /// a twentieth of the client's traffic or recurs very often.
@@ -90,9 +94,18 @@ impl Numbering {
     }
 
     #[inline(always)]
+    fn home(&self, key: u64) -> usize {
+        ((key ^ (key >> 32)).wrapping_mul(MIX) >> 32) as usize & (self.slots.len() - 1)
+    }
+
+    #[inline(always)]
+    fn expect(&self, key: u64) {
+        prefetch(&self.slots, self.home(key));
+    }
+
+    #[inline(always)]
     pub fn number(&mut self, key: u64) -> usize {
-        let mask = self.slots.len() - 1;
-        let mut slot = ((key ^ (key >> 32)).wrapping_mul(MIX) >> 32) as usize & mask;
+        let (mask, mut slot) = (self.slots.len() - 1, self.home(key));
         loop {
             match self.slots[slot] as usize {
                 0 => {
@@ -132,7 +145,10 @@ impl Grouping {
         self.series.clear();
         self.numbered.clear();
         self.numbering.reset(self.kept.len());
-        for &index in &self.kept {
+        for (position, &index) in self.kept.iter().enumerate() {
+            if let Some(&later) = self.kept.get(position + FETCHED_AHEAD).filter(|_| self.kept.len() > CACHED_ROWS) {
+                self.numbering.expect(key(&rows[later as usize]));
+            }
             let row = &rows[index as usize];
             let key = key(row);
             let number = self.numbering.number(key);

@@ -56,6 +56,17 @@ pub fn pick(rows: impl Iterator<Item = usize>, mut test: impl FnMut(usize) -> bo
     Picks { rows: picked, count }
 }
 
+/// All the rows, those that pass `test` first, so that a later branch on it is easy to guess.
+#[inline(always)]
+pub fn sort_by(rows: Range<usize>, test: impl Fn(usize) -> bool) -> Picks {
+    let (mut sorted, count, mut front, mut back) = ([0; ROWS], rows.len(), 0, rows.len().wrapping_sub(1));
+    for row in rows {
+        (sorted[front % ROWS], sorted[back % ROWS]) = (row as u8, row as u8);
+        (front, back) = (front + usize::from(test(row)), back.wrapping_sub(usize::from(!test(row))));
+    }
+    Picks { rows: sorted, count }
+}
+
 impl Picks {
     #[inline(always)]
     pub fn iter(&self) -> impl Iterator<Item = usize> {

@@ -4,5 +4,7 @@ pub mod batch;
 pub mod bytes;
 pub mod json;
 pub mod lockstep;
+#[cfg(test)]
+mod tests;
 pub mod text;
 pub mod values;
