@@ -31,16 +31,18 @@
 -- column: onset_demand; First attempts a second around its start, at the least.
 -- column: onset_retries; Retries around its start.
 -- column: onset_failures; Overload and errors around its start.
+-- column: slowdown; The mean duration over that of the five minutes before; null if the log lacks either.
 -- column: best_goodput; The most successes a second over any quarter of a minute in the log.
 -- column: traffic_share; The host's share of all requests in the log.
 WITH load AS (
     SELECT coalesce(host, '') AS scope, CAST(at AS BIGINT) / 1000000 AS second,
-           requests, retries, retries_low, retries_high, succeeded, throttled, overloaded, server_errors + aborted AS errors
+           requests, retries, retries_low, retries_high, succeeded, throttled, overloaded, server_errors + aborted AS errors,
+           busy_seconds
     FROM host_load
     WHERE host <> ''
     UNION ALL
     SELECT '', CAST(at AS BIGINT) / 1000000, sum(requests), sum(retries), sum(retries_low), sum(retries_high),
-           sum(succeeded), sum(throttled), sum(overloaded), sum(server_errors + aborted)
+           sum(succeeded), sum(throttled), sum(overloaded), sum(server_errors + aborted), sum(busy_seconds)
     FROM host_load
     GROUP BY at
 ), usual AS (
@@ -72,7 +74,7 @@ WITH load AS (
 ), nearby AS (
     SELECT spans.scope, sign, best_goodput, traffic_share, since, until - since AS seconds, second - since AS age,
            second >= since AND second < until AS inside,
-           requests, retries, retries_low, retries_high, succeeded, throttled, overloaded, errors
+           requests, retries, retries_low, retries_high, succeeded, throttled, overloaded, errors, busy_seconds
     FROM spans JOIN load ON spans.scope = load.scope AND hour = second / 3600 AND second >= since - 300 AND second < until + 300
 ), measured AS (
     SELECT scope, sign, since, seconds, best_goodput, traffic_share, min(age) AS earliest, max(age) < seconds + 10 AS ongoing,
@@ -91,7 +93,9 @@ WITH load AS (
            sum(throttled) FILTER (WHERE age < -10) * 1.0 / nullif(sum(requests) FILTER (WHERE age < -10), 0) AS throttled_before,
            sum(requests - retries_high) FILTER (WHERE age BETWEEN 0 AND 10) / 15 AS onset_demand,
            sum(retries) FILTER (WHERE age BETWEEN -10 AND 5) AS onset_retries,
-           sum(overloaded + errors) FILTER (WHERE age BETWEEN -10 AND 5) AS onset_failures
+           sum(overloaded + errors) FILTER (WHERE age BETWEEN -10 AND 5) AS onset_failures,
+           sum(busy_seconds) FILTER (WHERE inside) * sum(requests) FILTER (WHERE age < -10)
+               / nullif(sum(busy_seconds) FILTER (WHERE age < -10) * sum(requests) FILTER (WHERE inside), 0) AS slowdown
     FROM nearby
     GROUP BY scope, sign, since, seconds, best_goodput, traffic_share
 ), held AS (
@@ -118,6 +122,6 @@ SELECT CASE WHEN min(scope) = max(scope) THEN min(scope) ELSE '*' END AS scope,
        sum(CASE sign WHEN 1 THEN retries WHEN 2 THEN overloaded + errors ELSE throttled END) AS harm,
        sum(CASE WHEN earliest <= -20 THEN demand_before END) AS demand_before, avg(throttled_before) AS throttled_before,
        sum(onset_demand) AS onset_demand, sum(onset_retries) AS onset_retries, sum(onset_failures) AS onset_failures,
-       sum(best_goodput) AS best_goodput, sum(traffic_share) AS traffic_share
+       max(slowdown) AS slowdown, sum(best_goodput) AS best_goodput, sum(traffic_share) AS traffic_share
 FROM (SELECT *, count(nullif(is_new, false)) OVER (PARTITION BY sign, retried ORDER BY since, scope) AS run FROM held)
 GROUP BY sign, retried, run

@@ -69,8 +69,8 @@ SELECT nullif(nullif(scope, ''), '*') AS host, hosts,
        round(requests / greatest(requests - retries_low, 1), 2) AS amplification_low,
        CASE WHEN sign = 3 THEN 'none'
             WHEN surge THEN 'scale'
-            -- Errors at level demand, with a few retries each and next to no successes: shedding revives no dead backend.
-            WHEN sign = 1 AND errors > overloaded AND goodput < 0.25 * admitted_demand AND retries < 0.75 * requests
+            -- Errors at level demand, quick or with a few retries each, and next to no successes: shedding revives no dead backend.
+            WHEN sign = 1 AND errors > overloaded AND goodput < 0.25 * admitted_demand AND (slowdown < 1.5 OR retries < 0.75 * requests)
                  AND onset_failures > 0 AND demand_rose IS NOT TRUE THEN 'repair'
             -- Where only the limiter refuses, the service is carrying all that reaches it.
             WHEN sign = 1 AND (admitted_demand <= room OR (overloaded + errors) * 10 < succeeded) THEN 'shed'

@@ -37,11 +37,19 @@ pub async fn run(args: &Args) -> anyhow::Result<Exit> {
         "`{}` is a file. Name the client first: retryscope explain CLIENT PATH",
         args.client
     );
-    let (mut engine, judgement) = judged?;
+    let (mut engine, mut judgement) = judged?;
+    // Only a dataset is read in part. A pipe cannot be read again.
+    let paths = &args.input.paths;
+    let is_partial = job.buckets != everyone.buckets
+        && paths.iter().any(|path| Path::new(path).is_dir() || path.starts_with("s3://"))
+        && paths.iter().all(|path| Path::new(path).is_dir() || Path::new(path).is_file() || path.starts_with("s3://"));
+    if is_partial && explain::may_be_in_a_herd(&engine, &args.client).await? {
+        (engine, judgement) = args.input.judge(&everyone, &[explain::SQL, throttle::SQL].concat()).await?;
+    }
     let Some(explanation) = explain::explain(&engine, &judgement.findings, &args.client, &ALWAYS).await? else {
-        // The nearest name may be in a part of a dataset that was not read. A pipe cannot be read again.
-        let (paths, mut needs) = (&args.input.paths, Needs::default());
-        if !paths.is_empty() && paths.iter().all(|path| Path::new(path).is_dir() || path.starts_with("s3://")) {
+        // The nearest name may be in a part that was not read.
+        if is_partial {
+            let mut needs = Needs::default();
             explain::SQL.iter().for_each(|sql| needs.add(sql));
             engine = args.input.open(&everyone, needs, Workload::Rules).await?;
         }

@@ -1,11 +1,13 @@
 //! `retryscope ingest`: raw logs to a Parquet dataset.
 
+use std::sync::Arc;
+
 use anyhow::ensure;
 
 use super::input::{Reading, check_read};
 use super::{Exit, print};
 use crate::ingest::Options;
-use crate::ingest::source::{Body, Source};
+use crate::ingest::source::Body;
 use crate::job::inputs::Inputs;
 use crate::job::{Job, progress_bar};
 use crate::store::append::{Appended, append};
@@ -45,9 +47,9 @@ fn ingest(args: &Args, job: &Job) -> anyhow::Result<Exit> {
         // A pipe is kept in a file, to be identified by its content like any other log.
         for source in inputs.sources.iter_mut().filter(|source| source.size == 0) {
             if let Body::Stream(pipe) = &mut source.body {
-                let file = spooled.entry(source.name.clone()).or_insert(tempfile::NamedTempFile::new()?);
+                let file = spooled.entry(source.name.clone()).or_insert(Arc::new(tempfile::tempfile()?));
                 std::io::copy(pipe, file)?;
-                *source = Source { name: source.name.clone(), ..Source::file(file.path().to_owned()) };
+                (source.size, source.body) = (file.metadata()?.len(), Body::Spooled(file.clone()));
             }
         }
         let progress = progress_bar(job.shows_progress);

@@ -31,7 +31,7 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use datafusion::common::ScalarValue;
 use datafusion::execution::SessionStateBuilder;
-use datafusion::execution::memory_pool::GreedyMemoryPool;
+use datafusion::execution::memory_pool::{FairSpillPool, GreedyMemoryPool, MemoryPool};
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::prelude::{DataFrame, SQLOptions, SessionConfig, SessionContext};
 use futures::future::{BoxFuture, Shared};
@@ -105,12 +105,13 @@ pub fn local_context(workload: Workload, memory: usize) -> anyhow::Result<Sessio
     // The rules run side by side, and every operator reserves a little even to spill.
     const SMALLEST_FOR_RULES: usize = 256 << 20;
     const SMALLEST: usize = 16 << 20;
-    let pool =
-        GreedyMemoryPool::new(memory.max(if workload == Workload::Rules { SMALLEST_FOR_RULES } else { SMALLEST }));
-    let runtime = RuntimeEnvBuilder::new()
-        .with_disk_manager_builder(spill::disk_manager())
-        .with_memory_pool(Arc::new(pool))
-        .build_arc()?;
+    let pool: Arc<dyn MemoryPool> = match workload {
+        Workload::Rules => Arc::new(GreedyMemoryPool::new(memory.max(SMALLEST_FOR_RULES))),
+        // Otherwise one core's sort may take the memory that another needs in order to spill.
+        Workload::AdHoc => Arc::new(FairSpillPool::new(memory.max(SMALLEST))),
+    };
+    let runtime =
+        RuntimeEnvBuilder::new().with_disk_manager_builder(spill::disk_manager()).with_memory_pool(pool).build_arc()?;
     let mut state = SessionStateBuilder::new()
         .with_config(session_config(workload))
         .with_runtime_env(runtime)

@@ -11,35 +11,53 @@ use crate::ingest::shards::{Page, Shards};
 use crate::link::{CONTEXT, SLICE};
 use crate::request::Micros;
 
-/// A shard's pages, by the start of their slice.
-pub struct Sliced(BTreeMap<Micros, Vec<Page>>);
+/// A shard's pages, each with the span of its starts, by the slice in which that begins. None spans more than a slice's length.
+pub struct Sliced(BTreeMap<Micros, Vec<(Range<Micros>, Page)>>);
+
+fn span_of(bytes: &[u8]) -> Range<Micros> {
+    let starts = packing::records(bytes).map(|(core, _)| core.started_at());
+    starts.fold(Micros::MAX..Micros::MIN, |span, start| span.start.min(start)..span.end.max(start + 1))
+}
 
 impl Sliced {
     pub fn new(shards: &Shards, pages: Vec<Page>) -> io::Result<Self> {
-        let mut slices = BTreeMap::<Micros, (Vec<Page>, BytesMut)>::new();
+        let (mut sliced, mut open) = (Self(BTreeMap::new()), BTreeMap::<Micros, BytesMut>::new());
         for page in pages {
+            let span = match &page {
+                Page::Resident(bytes) => span_of(bytes),
+                spilled => span_of(&shards.copy(spilled)?),
+            };
+            // In a log that is in order, a busy shard's pages are short in time already.
+            if span.end - span.start <= SLICE {
+                sliced.add(span, page);
+                continue;
+            }
             let bytes = shards.open(page)?;
             for (core, bounds) in packing::records(&bytes) {
-                let (sealed, open) = slices.entry(slice_of(core.started_at())).or_default();
-                if open.len() + bounds.len() > PAGE_BYTES {
-                    sealed.push(shards.seal(open)?);
+                let open = open.entry(slice_of(core.started_at())).or_default();
+                if !open.is_empty() && open.len() + bounds.len() > PAGE_BYTES {
+                    sliced.add(span_of(open), shards.seal(open)?);
                     open.reserve(PAGE_BYTES);
                 }
                 open.extend_from_slice(&bytes[bounds]);
             }
         }
-        let finish = |(start, (mut sealed, mut open)): (Micros, (Vec<Page>, BytesMut))| {
-            sealed.push(shards.seal(&mut open)?);
-            Ok((start, sealed))
-        };
-        slices.into_iter().map(finish).collect::<io::Result<_>>().map(Self)
+        for open in open.values_mut() {
+            sliced.add(span_of(open), shards.seal(open)?);
+        }
+        Ok(sliced)
+    }
+
+    fn add(&mut self, span: Range<Micros>, page: Page) {
+        self.0.entry(slice_of(span.end - 1)).or_default();
+        self.0.entry(slice_of(span.start)).or_default().push((span, page));
     }
 
     /// Runs of slices, in order, each with about `bytes` of requests.
     pub fn runs(&self, bytes: usize) -> Vec<Range<Micros>> {
         let (mut runs, mut size) = (Vec::<Range<Micros>>::new(), 0);
         for (&start, pages) in &self.0 {
-            let more: usize = pages.iter().map(Page::size).sum();
+            let more: usize = pages.iter().map(|(_, page)| page.size()).sum();
             match runs.last_mut() {
                 Some(run) if size + more <= bytes => (run.end, size) = (start + SLICE, size + more),
                 _ => {
@@ -53,7 +71,9 @@ impl Sliced {
 
     /// The pages of a run and of its context.
     pub fn pages(&self, run: &Range<Micros>) -> impl Iterator<Item = &Page> {
-        self.0.range(slice_of(run.start - CONTEXT)..run.end + CONTEXT).flat_map(|(_, pages)| pages)
+        let seen = run.start - CONTEXT..run.end + CONTEXT;
+        let near = self.0.range(slice_of(seen.start) - SLICE..seen.end).flat_map(|(_, pages)| pages);
+        near.filter(move |(span, _)| span.start < seen.end && span.end > seen.start).map(|(_, page)| page)
     }
 }
 

@@ -1,8 +1,9 @@
 //! A place that log bytes come from, opened to plain text.
 
 use std::fs::File;
-use std::io::{self, Cursor, Read};
+use std::io::{self, Cursor, Read, Seek};
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use encoding_rs_io::DecodeReaderBytesBuilder;
@@ -27,6 +28,8 @@ pub struct Source {
 pub enum Body {
     /// At most `limit` bytes are read.
     File { path: PathBuf, limit: u64 },
+    /// A pipe's bytes, in a temporary file that has no name. One reader at a time can have them.
+    Spooled(Arc<File>),
     /// What can be read only once.
     Stream(Reader),
     /// Lines from the middle of a file, with the start of that file to recognise them by.
@@ -65,6 +68,11 @@ fn peek(mut reader: Reader, length: u64) -> (Bytes, Reader) {
     (head.clone(), Box::new(Cursor::new(head).chain(reader)))
 }
 
+pub fn rewound(file: &File) -> io::Result<File> {
+    let mut file = file.try_clone()?;
+    file.rewind().map(|()| file)
+}
+
 /// Delivery services may compress what was compressed already.
 pub fn decompress(reader: Reader) -> io::Result<Reader> {
     decompress_once(decompress_once(reader)?)
@@ -89,6 +97,7 @@ impl Body {
     pub fn open(self, progress: &ProgressBar) -> io::Result<Content> {
         let (raw, path): (Reader, _) = match self {
             Self::File { path, limit } => (Box::new(File::open(&path)?.take(limit)), Some(path)),
+            Self::Spooled(file) => (Box::new(rewound(&file)?), None),
             Self::Stream(reader) => (reader, None),
             Self::Excerpt { head, lines, .. } => {
                 let reader = Box::new(Cursor::new(lines));

@@ -46,6 +46,8 @@ pub struct Series {
     pub has_ids: bool,
     pub has_stated_retries: bool,
     ignores_permanent: bool,
+    /// It is one permanent error, such as a 404, that was let go.
+    pub is_stray: bool,
 }
 
 impl Series {
@@ -59,22 +61,30 @@ impl Series {
         last.started_at >= slice_end - super::CONTEXT && self.draws_retry(last)
     }
 
-    fn count(&mut self, rows: &[Request], members: &[u32]) {
+    fn count(&mut self, marks: &[Mark], members: &[u32]) {
         let (mut successes, mut permanent, mut run, mut longest_run) = (0, 0, 0, 0_u32);
         for &member in members {
-            let row = &rows[member as usize];
-            let is_permanent = row.outcome == Outcome::Permanent;
-            successes += u32::from(!failed(row));
+            let Mark { is_failed, is_permanent, is_stated_retry } = marks[member as usize];
+            successes += u32::from(!is_failed);
             permanent += u32::from(is_permanent);
             run = if is_permanent { run + 1 } else { 0 };
             longest_run = longest_run.max(run);
-            self.has_stated_retries |= row.stated_attempt > 1;
+            self.has_stated_retries |= is_stated_retry;
             self.last = member;
         }
         self.ignores_permanent = successes > 0 && longest_run < PERMANENT_RUN;
         self.failures = self.len - successes - if self.ignores_permanent { permanent } else { 0 };
-        self.recurrences = successes - u32::from(!failed(&rows[self.last as usize]));
+        self.recurrences = successes - u32::from(!marks[self.last as usize].is_failed);
+        self.is_stray = self.len == 1 && permanent == 1;
     }
+}
+
+/// What counting needs of a row. The rows of a large window are too many for the processor's cache, and these are not.
+#[derive(Clone, Copy, Default)]
+struct Mark {
+    is_failed: bool,
+    is_permanent: bool,
+    is_stated_retry: bool,
 }
 
 /// Numbers keys in order of first sight. Unlike a hash map, it resets in time proportional to the window at hand.
@@ -128,6 +138,8 @@ pub struct Grouping {
     /// The rows that are grouped, and the number of each one's series.
     kept: Vec<u32>,
     numbered: Vec<u32>,
+    /// By row; only those of the grouped rows are up to date.
+    marks: Vec<Mark>,
     numbering: Numbering,
 }
 
@@ -144,12 +156,16 @@ impl Grouping {
         keep_rows(rows.len(), &mut self.kept, |row| is_wanted(&rows[row]));
         self.series.clear();
         self.numbered.clear();
+        self.marks.resize(rows.len().max(self.marks.len()), Mark::default());
         self.numbering.reset(self.kept.len());
         for (position, &index) in self.kept.iter().enumerate() {
             if let Some(&later) = self.kept.get(position + FETCHED_AHEAD).filter(|_| self.kept.len() > CACHED_ROWS) {
                 self.numbering.expect(key(&rows[later as usize]));
+                prefetch(rows, later as usize + 2 * FETCHED_AHEAD);
             }
             let row = &rows[index as usize];
+            let (is_permanent, is_stated_retry) = (row.outcome == Outcome::Permanent, row.stated_attempt > 1);
+            self.marks[index as usize] = Mark { is_failed: failed(row), is_permanent, is_stated_retry };
             let key = key(row);
             let number = self.numbering.number(key);
             if number == self.series.len() {
@@ -182,7 +198,7 @@ impl Grouping {
             if members.len() > 1 && rows[members[0] as usize].traits.has(Traits::WHOLE_SECONDS) {
                 order_ties(rows, members);
             }
-            series.count(rows, members);
+            series.count(&self.marks, members);
             let is_common = members.len() * CROWDED_SHARE >= rows.len() || series.recurrences >= VERY_OFTEN;
             let is_crowded = series.failures >= CROWDED_FAILURES
                 && series.last as usize >= older
@@ -194,6 +210,15 @@ impl Grouping {
             } else {
                 Kind::Sparse
             };
+        }
+    }
+
+    /// Has a series fetched that comes soon after the one with this number.
+    #[inline(always)]
+    pub fn expect_after(&self, number: usize, rows: &[Request]) {
+        if let Some(later) = self.series.get(number + FETCHED_AHEAD).filter(|_| rows.len() > CACHED_ROWS) {
+            prefetch(rows, later.last as usize);
+            prefetch(rows, later.last as usize + 1);
         }
     }
 

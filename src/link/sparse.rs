@@ -8,7 +8,7 @@ use super::pair::{
 use super::series::{Grouping, Kind, Numbering, Series};
 use super::share::Habit;
 use super::{OpenChains, Weight};
-use crate::request::{MILLISECOND, Micros, Outcome, Request, SECOND, Traits};
+use crate::request::{MILLISECOND, Micros, Request, SECOND, Traits};
 
 /// How many of a series' latest open failures a repeat may answer.
 const REACH: usize = 8;
@@ -95,7 +95,7 @@ impl Sparse {
         open: &mut OpenChains,
         pairs: &mut Pairs,
     ) -> Habit {
-        let failures = self.pool(rows, grouping);
+        let failures = self.pool(grouping);
         let mut retries = 0.0;
         self.contested.clear();
         for &(number, pool_number) in &self.pooled {
@@ -103,6 +103,7 @@ impl Sparse {
             if !pool.has_candidates {
                 continue;
             }
+            grouping.expect_after(number, rows);
             let members = grouping.members(series);
             let mut opportunities = 0.0;
             if pool.recurrences > 0 {
@@ -133,7 +134,7 @@ impl Sparse {
     }
 
     /// Sorts the sparse series into pools, and counts their failures.
-    fn pool(&mut self, rows: &[Request], grouping: &Grouping) -> u32 {
+    fn pool(&mut self, grouping: &Grouping) -> u32 {
         self.endpoints.reset(grouping.series.len());
         self.pools.clear();
         self.pooled.clear();
@@ -149,8 +150,7 @@ impl Sparse {
             pool.has_candidates |= series.failures > 0 && series.len > 1;
             self.pooled.push((number, pool_number));
             // A stray 404 that is let go says nothing of how the client meets refusals.
-            let is_stray = series.len == 1 && rows[grouping.members(series)[0] as usize].outcome == Outcome::Permanent;
-            failures += if is_stray { 0 } else { series.failures };
+            failures += if series.is_stray { 0 } else { series.failures };
         }
         failures
     }

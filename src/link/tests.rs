@@ -3,7 +3,7 @@
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 
-use super::{After, CONTEXT, Link, Linker, OpenChains, SLICE, Weight};
+use super::{After, CONTEXT, Link, Linker, OpenChains, SLICE, Weight, Window, find_notable};
 use crate::request::{MILLISECOND, Micros, NO_WAIT, Outcome, Request, SECOND, Traits, WaitSignal};
 
 fn micros(seconds: f64) -> Micros {

@@ -2,7 +2,6 @@
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
-use std::path::Path;
 
 use anyhow::{Context, bail};
 use hashbrown::{HashMap, HashSet};
@@ -10,7 +9,7 @@ use rayon::prelude::*;
 use xxhash_rust::xxh3::{Xxh3, xxh3_128};
 
 use super::commit::SourceEntry;
-use crate::ingest::source::{Body, Source, decompress};
+use crate::ingest::source::{Body, Source, decompress, rewound};
 
 /// Short enough that a file's earlier state most likely had this much.
 const HEAD_BYTES: u64 = 64;
@@ -39,20 +38,24 @@ pub fn unstored(
     fresh
 }
 
-fn identify(source: Source, stored: &ByHead<'_>) -> anyhow::Result<Option<(Source, SourceEntry)>> {
-    let Body::File { path, .. } = &source.body else {
-        // An object never changes, so its name and size identify it without a second download.
-        let hash = hex(xxh3_128(format!("{} {}", source.name, source.size).as_bytes()));
-        let entry = SourceEntry {
-            name: source.name.clone(),
-            head: hash.clone(),
-            length: source.size,
-            hash,
-            ..SourceEntry::default()
-        };
-        return Ok((source.size == 0 || !stored.contains_key(entry.head.as_str())).then_some((source, entry)));
+fn identify(mut source: Source, stored: &ByHead<'_>) -> anyhow::Result<Option<(Source, SourceEntry)>> {
+    let file = match &mut source.body {
+        Body::File { path, limit } => {
+            // The file may still be growing, and only what was measured may be stored.
+            *limit = source.size;
+            File::open(path)
+        }
+        Body::Spooled(file) => rewound(file),
+        Body::Stream(_) | Body::Excerpt { .. } => {
+            // An object never changes, so its name and size identify it without a second download.
+            let hash = hex(xxh3_128(format!("{} {}", source.name, source.size).as_bytes()));
+            let (name, head, length) = (source.name.clone(), hash.clone(), source.size);
+            let entry = SourceEntry { name, head, length, hash, ..SourceEntry::default() };
+            return Ok((source.size == 0 || !stored.contains_key(entry.head.as_str())).then_some((source, entry)));
+        }
     };
-    let (entry, earlier) = measure(path, source.size, stored).with_context(|| source.name.clone())?;
+    let measured = file.and_then(|file| measure(file, source.size, stored));
+    let (entry, earlier) = measured.with_context(|| source.name.clone())?;
     let entry = SourceEntry { name: source.name.clone(), ..entry };
     if earlier.is_some_and(|(earlier, _)| earlier.length == entry.length) {
         return Ok(None);
@@ -67,9 +70,7 @@ fn identify(source: Source, stored: &ByHead<'_>) -> anyhow::Result<Option<(Sourc
             longer.name
         );
     }
-    // The file may still be growing, and only what was measured may be stored.
-    let body = Body::File { path: path.clone(), limit: source.size };
-    Ok(Some((Source { body, repeated_lines: earlier.map_or(0, |(_, lines)| lines), ..source }, entry)))
+    Ok(Some((Source { repeated_lines: earlier.map_or(0, |(_, lines)| lines), ..source }, entry)))
 }
 
 fn hex(hash: u128) -> String {
@@ -78,11 +79,11 @@ fn hex(hash: u128) -> String {
 
 /// The file's entry, and the longest stored log that the file begins with, with the whole lines that they share.
 fn measure<'a>(
-    path: &Path,
+    file: File,
     size: u64,
     stored: &ByHead<'a>,
 ) -> io::Result<(SourceEntry, Option<(&'a SourceEntry, u64)>)> {
-    let mut text = decompress(Box::new(File::open(path)?.take(size)))?;
+    let mut text = decompress(Box::new(file.take(size)))?;
     let mut start = Vec::new();
     text.by_ref().take(HEAD_BYTES).read_to_end(&mut start)?;
     let mut entry = SourceEntry { head: hex(xxh3_128(&start)), ..SourceEntry::default() };

@@ -10,7 +10,8 @@ use super::json::JsonScanner;
 use super::lockstep::Lockstep;
 use super::text::Pattern;
 use super::values::{Target, Values};
-use crate::ingest::catalog::Catalog;
+use crate::ingest::catalog::{Catalog, built_in_file};
+use crate::ingest::definition::Definition;
 use crate::ingest::field::Field;
 
 /// Copies of `sample`, some of them with a few bytes changed to ones that mean something to a scanner.
@@ -71,9 +72,9 @@ fn compare_pattern(pattern: &Pattern, text: Vec<u8>) -> usize {
 fn every_format_scans_alike_in_lockstep() {
     let (mut random, mut compared) = (StdRng::seed_from_u64(1), [0, 0]);
     for format in &Catalog::new(&[], None).unwrap().0 {
-        for sample in
-            format.definition.samples.iter().filter_map(|sample| sample.text.trim().lines().last()).cycle().take(12)
-        {
+        let file = built_in_file(&format!("{}.toml", format.definition.name)).unwrap();
+        let Definition { samples, .. } = toml::from_str(file).unwrap();
+        for sample in samples.iter().filter_map(|sample| sample.text.trim().lines().last()).cycle().take(12) {
             for pattern in &format.patterns {
                 compared[0] += compare_pattern(pattern, variants(sample, &mut random));
             }

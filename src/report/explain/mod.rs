@@ -19,6 +19,7 @@ pub use backoff::Jitter;
 pub use policy::Policy;
 pub use text::render;
 
+pub use self::waves::may_be_in_a_herd;
 use super::advice;
 use super::gather::within;
 use super::model::{Point, Timeline};

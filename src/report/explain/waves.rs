@@ -29,6 +29,14 @@ struct Part {
     most_at_once: u64,
 }
 
+/// Whether the client has enough delayed retries that other clients' could show it to be part of a wave.
+pub async fn may_be_in_a_herd(engine: &Engine, client: &str) -> anyhow::Result<bool> {
+    const DELAYED: &str = "SELECT count(*) AS delayed, 0 AS in_waves, 0 AS most_at_once FROM attempts \
+        WHERE client = $client AND confident AND NOT whole_seconds AND gap >= 1";
+    let part = engine.rows::<Part>(DELAYED, &[engine::text("client", client)]).await?.pop().unwrap_or_default();
+    Ok(part.delayed >= FEWEST_RETRIES)
+}
+
 /// The herd's finding restated for one client, with nothing of the others, if most of its retries are in the waves.
 pub async fn part_in(engine: &Engine, herd: &Finding, client: &str) -> anyhow::Result<Option<Finding>> {
     // The margin holds what the first and the last wave are measured against.
