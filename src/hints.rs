@@ -1,4 +1,4 @@
-//! Hints that memory is about to be used. They change nothing that the program can see.
+//! Hints to the processor and the system about what is to come. They change nothing that the program can see.
 
 /// Asks the processor to fetch `items[index]`, so that work can go on while it comes. Any index is harmless.
 #[inline(always)]
@@ -23,4 +23,14 @@ pub fn prefault(page: &mut bytes::BytesMut) {
         unsafe { libc::madvise(aligned.as_mut_ptr().cast(), aligned.len(), libc::MADV_POPULATE_WRITE) };
     }
     let _ = room;
+}
+
+/// Lets a pipe hold more than its usual 64 KiB, so that its two ends wait less for each other. Anything else stays as it is.
+pub fn widen(pipe: &impl std::os::fd::AsRawFd) {
+    #[cfg(target_os = "linux")]
+    // SAFETY: the descriptor is open, and this command reads no memory.
+    unsafe {
+        libc::fcntl(pipe.as_raw_fd(), libc::F_SETPIPE_SZ, 1 << 20);
+    }
+    let _ = pipe;
 }

@@ -82,6 +82,12 @@ impl Verdicts {
         Ok(verdicts)
     }
 
+    /// Whether both would have the same alerts open, whatever their figures.
+    pub fn has_conditions_of(&self, other: &Self) -> bool {
+        let named = |it: &Condition| (it.rule.clone(), it.host.clone(), it.subject.clone(), it.severity.clone());
+        self.unjudged == other.unjudged && self.conditions.iter().map(named).eq(other.conditions.iter().map(named))
+    }
+
     /// Moves the alerts on to `now`, and returns what to announce. `own` are conditions about the daemon itself.
     ///
     /// Unless `is_live`, the log says nothing about the present, and alerts from rules stay as they are.

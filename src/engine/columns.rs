@@ -13,6 +13,7 @@ use bytemuck::Contiguous;
 use bytes::BytesMut;
 
 use super::chains::Linked;
+use crate::hints::prefetch;
 use crate::ingest::field::Field as LogField;
 use crate::ingest::names::{Caller, Endpoint, Name, Names};
 use crate::ingest::{own_text, packing};
@@ -127,13 +128,20 @@ impl Rows<'_> {
         pick(&pool, self.rows.iter().map(|row| value(row).map_or(0, |value| Name::from(value.into_integer()) + 1)))
     }
 
+    /// Each row's own strings, still joined.
+    pub fn texts(&self) -> impl Iterator<Item = &[u8]> {
+        const FETCHED_AHEAD: usize = 16;
+        self.rows.iter().enumerate().map(|(index, row)| {
+            if let Some(later) = self.rows.get(index + FETCHED_AHEAD).filter(|_| !self.pages.is_empty()) {
+                let (page, offset) = packing::locate(self.pages, later.request.place);
+                [0, 64].into_iter().for_each(|ahead| prefetch(page, offset + ahead));
+            }
+            packing::texts(self.pages, row.request)
+        })
+    }
+
     fn text(&self, which: LogField) -> ArrayRef {
-        Arc::new(
-            self.rows
-                .iter()
-                .map(|row| own_text::read(packing::texts(self.pages, row.request), which))
-                .collect::<StringViewArray>(),
-        )
+        Arc::new(self.texts().map(|joined| own_text::read(joined, which)).collect::<StringViewArray>())
     }
 
     fn number_in(&self, row: &Row<'_>, which: LogField) -> Option<i64> {
@@ -154,7 +162,7 @@ impl Rows<'_> {
     }
 
     /// Most columns are all values or all nulls within a batch, and then one pass is enough.
-    fn numbers<T: ArrowPrimitiveType>(&self, value: impl Fn(&Row<'_>) -> Option<T::Native>) -> ArrayRef {
+    pub fn numbers<T: ArrowPrimitiveType>(&self, value: impl Fn(&Row<'_>) -> Option<T::Native>) -> ArrayRef {
         let mut valid = 0;
         let values: Vec<T::Native> =
             self.rows.iter().map(|row| value(row).inspect(|_| valid += 1).unwrap_or_default()).collect();

@@ -7,6 +7,7 @@ use super::catalog;
 use crate::suggest;
 
 pub fn explain(error: DataFusionError) -> anyhow::Error {
+    tracing::debug!(%error);
     let tables = catalog::describe();
     let message = error.find_root().strip_backtrace();
     match error.find_root() {

@@ -10,6 +10,7 @@ pub mod derive;
 mod errors;
 pub mod filter;
 mod judge;
+mod memory;
 mod metrics;
 pub mod needs;
 mod piece;
@@ -31,7 +32,7 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use datafusion::common::ScalarValue;
 use datafusion::execution::SessionStateBuilder;
-use datafusion::execution::memory_pool::{FairSpillPool, GreedyMemoryPool, MemoryPool};
+use datafusion::execution::memory_pool::{GreedyMemoryPool, MemoryPool};
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::prelude::{DataFrame, SQLOptions, SessionConfig, SessionContext};
 use futures::future::{BoxFuture, Shared};
@@ -107,8 +108,7 @@ pub fn local_context(workload: Workload, memory: usize) -> anyhow::Result<Sessio
     const SMALLEST: usize = 16 << 20;
     let pool: Arc<dyn MemoryPool> = match workload {
         Workload::Rules => Arc::new(GreedyMemoryPool::new(memory.max(SMALLEST_FOR_RULES))),
-        // Otherwise one core's sort may take the memory that another needs in order to spill.
-        Workload::AdHoc => Arc::new(FairSpillPool::new(memory.max(SMALLEST))),
+        Workload::AdHoc => Arc::new(memory::SplitPool::new(memory.max(SMALLEST))),
     };
     let runtime =
         RuntimeEnvBuilder::new().with_disk_manager_builder(spill::disk_manager()).with_memory_pool(pool).build_arc()?;

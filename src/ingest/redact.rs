@@ -79,8 +79,12 @@ pub fn path(path: &str) -> Cow<'_, str> {
         "session",
         "webhook",
     ];
-    let is_suspect = |segment: &str| segment.len() >= 12 || segment.contains([';', '=', '@', '%']);
-    if !path.split('/').any(is_suspect) {
+    // Most paths have no long segment and no odd character, and one pass without a branch shows it.
+    let (_, is_suspect) = path.bytes().fold((0_usize, false), |(length, is_suspect), byte| {
+        let length = (length + 1) * usize::from(byte != b'/');
+        (length, is_suspect | (length >= 12) | (byte == b';') | (byte == b'=') | (byte == b'@') | (byte == b'%'))
+    });
+    if !is_suspect {
         return Cow::Borrowed(path);
     }
     let (mut masked, mut previous) = (String::with_capacity(path.len()), "");

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Cursor, Read, Seek};
+use std::os::fd::AsRawFd;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -49,6 +50,11 @@ impl Source {
     pub fn from_bytes(name: impl Into<String>, bytes: impl Into<Bytes>) -> Self {
         let bytes: Bytes = bytes.into();
         Self::new(name, bytes.len() as u64, Body::Stream(Box::new(Cursor::new(bytes))))
+    }
+
+    pub fn pipe(name: impl Into<String>, pipe: impl Read + AsRawFd + Send + 'static) -> Self {
+        crate::hints::widen(&pipe);
+        Self::new(name, 0, Body::Stream(Box::new(pipe)))
     }
 
     pub fn file(path: PathBuf) -> Self {

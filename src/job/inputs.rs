@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::ensure;
 
-use crate::ingest::source::{Body, Source};
+use crate::ingest::source::Source;
 use crate::store::commit::Dataset;
 use crate::store::identity::unstored;
 use crate::store::place::Place;
@@ -45,7 +45,7 @@ impl Inputs {
     fn add(&mut self, path: &str) -> anyhow::Result<()> {
         let is_glob = path.contains(['*', '?', '[']) && !Path::new(path).exists();
         match Place::open(path)? {
-            _ if path == STDIN => self.sources.push(Source::new("stdin", 0, Body::Stream(Box::new(std::io::stdin())))),
+            _ if path == STDIN => self.sources.push(Source::pipe("stdin", std::io::stdin())),
             ref place @ Place::S3 { ref bucket, ref prefix } => {
                 match if is_glob { None } else { Dataset::open(place)? } {
                     Some(dataset) => self.datasets.push(dataset),
@@ -95,7 +95,7 @@ impl Inputs {
         match path.is_file() {
             true => self.sources.push(Source::file(path.to_owned())),
             false => match std::fs::File::open(path) {
-                Ok(pipe) => self.sources.push(Source::new(path.display().to_string(), 0, Body::Stream(Box::new(pipe)))),
+                Ok(pipe) => self.sources.push(Source::pipe(path.display().to_string(), pipe)),
                 Err(error) => self.failures.push(format!("{}: {error}", path.display())),
             },
         }

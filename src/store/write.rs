@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringViewArray, UInt64Array};
-use arrow::datatypes::{DataType, Field, Schema};
+use arrow::array::{ArrayRef, RecordBatch, StringViewArray};
+use arrow::datatypes::{DataType, Field, Int64Type, Schema, UInt64Type};
 use parquet::arrow::ArrowWriter;
 use parquet::basic::{Compression, Encoding, ZstdLevel};
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
@@ -17,7 +17,6 @@ use crate::engine::Arranged;
 use crate::engine::columns::{self, COMMON, Column, Row, Rows};
 use crate::engine::derive::{ALWAYS, for_each_run};
 use crate::ingest::identity::ClientKey;
-use crate::ingest::packing;
 use crate::ingest::shards::SHARDS;
 use crate::ingest::sink::Log;
 use crate::ingest::telemetry::Sample;
@@ -202,16 +201,14 @@ fn facts(rows: &Rows<'_>) -> anyhow::Result<RecordBatch> {
     let shared: Vec<&Column> = COMMON.iter().filter(|column| AS_IN_REQUESTS.contains(&column.name)).collect();
     let shared = rows.batch(&shared)?;
     let requests = || rows.rows.iter().map(|row| row.request);
-    let number = |absent: i64, value: fn(&Request) -> i64| -> ArrayRef {
-        Arc::new(
-            requests().map(|request| Some(value(request)).filter(|&value| value != absent)).collect::<Int64Array>(),
-        )
+    let number = |absent: i64, value: fn(&Request) -> i64| {
+        rows.numbers::<Int64Type>(|row| Some(value(row.request)).filter(|&value| value != absent))
     };
-    let hash = |value: fn(&Request) -> u64| -> ArrayRef {
-        Arc::new(requests().map(|request| Some(value(request)).filter(|&value| value != 0)).collect::<UInt64Array>())
+    let hash = |value: fn(&Request) -> u64| {
+        rows.numbers::<UInt64Type>(|row| Some(value(row.request)).filter(|&value| value != 0))
     };
-    let details = requests().map(|request| {
-        let after_path = packing::texts(rows.pages, request).splitn(2, |&byte| byte == 0).nth(1)?;
+    let details = rows.texts().map(|joined| {
+        let after_path = &joined[memchr::memchr(0, joined)? + 1..];
         Some(str::from_utf8(after_path).ok()?.trim_end_matches('\0')).filter(|details| !details.is_empty())
     });
     let client_ids = requests().map(|request| rows.names.callers[request.caller as usize].client_id);

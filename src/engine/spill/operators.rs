@@ -13,7 +13,8 @@ use super::Spill;
 const PIECE_BYTES: u64 = 128 << 10;
 
 pub fn disk_manager() -> DiskManagerBuilder {
-    DiskManagerBuilder::default().with_temp_file_factory(Arc::new(Factory))
+    // Otherwise one merge takes all the memory there is, and the next has none.
+    DiskManagerBuilder::default().with_temp_file_factory(Arc::new(Factory)).with_max_spill_merge_fan_in(4)
 }
 
 struct Factory;
