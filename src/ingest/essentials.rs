@@ -23,9 +23,6 @@ pub struct Timing {
 }
 
 pub struct Essentials {
-    /// Every line of the batch has the same stamps, and this timing once one has been read.
-    is_uniform: bool,
-    common: Option<Timing>,
     /// For stamps in the user's zone and in UTC, each with one clock for starts and one for ends.
     clocks: [[Clock; 2]; 2],
     joined_stamp: Vec<u8>,
@@ -35,12 +32,14 @@ impl Essentials {
     pub fn new(options: &Options) -> Self {
         let zones = [options.time_zone.clone(), jiff::tz::TimeZone::UTC];
         let clocks = zones.map(|zone| [(); 2].map(|()| Clock::new(zone.clone(), options.date_order)));
-        Self { is_uniform: false, common: None, clocks, joined_stamp: Vec::new() }
+        Self { clocks, joined_stamp: Vec::new() }
     }
 
-    pub fn begin(&mut self, lines: Lines<'_>) {
-        (self.is_uniform, self.common) =
-            (!lines.may_have((TIME_FIELDS | DURATION_FIELDS) & !lines.batch.uniform), None);
+    /// The timing of every line of the batch that has a status, if that is known to be the same.
+    pub fn of_all(&mut self, lines: Lines<'_>, format: &Definition) -> Option<Timing> {
+        let deciding = TIME_FIELDS | DURATION_FIELDS | Field::Kind.bit();
+        let is_alike = lines.batch.uniform != 0 && !lines.may_have(deciding & !lines.batch.uniform);
+        is_alike.then(|| self.read(&lines.line(0), format).ok()).flatten().map(|(_, timing)| timing)
     }
 
     /// The status and the timing of a line of the batch.
@@ -51,10 +50,7 @@ impl Essentials {
         }
         // A gateway that we know by its marks may leave the status out when the client left first.
         let has_status = line.logs(Field::Status.bit()) || !format.marks.is_empty();
-        if !has_status
-            || !line.logs(URL_FIELDS)
-            || !(self.common.is_some() || line.has(Field::Time) || line.has_any(TIME_FIELDS))
-        {
+        if !has_status || !line.logs(URL_FIELDS) || !(line.has(Field::Time) || line.has_any(TIME_FIELDS)) {
             return Err(Skip::MissingField);
         }
         let status = outcome::status(line.get(Field::Status))?;
@@ -63,7 +59,7 @@ impl Essentials {
         {
             return Err(Skip::NotARequest);
         }
-        let timing = if let Some(common) = self.common { common } else { self.timing(line, format)? };
+        let timing = self.timing(line, format)?;
         Ok((if status == 0 && format.zero_status_is_success { 200 } else { status }, timing))
     }
 
@@ -87,11 +83,7 @@ impl Essentials {
             start.is_none_or(|at| at.whole_seconds) && end.is_none_or(|at| at.whole_seconds),
         );
         traits.set(Traits::HAS_DURATION, duration.is_some() || (start.is_some() && end.is_some()));
-        let timing = Timing { started_at, ended_at, traits };
-        if self.is_uniform {
-            self.common = Some(timing);
-        }
-        Ok(timing)
+        Ok(Timing { started_at, ended_at, traits })
     }
 
     #[inline(always)]

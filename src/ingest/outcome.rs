@@ -11,14 +11,17 @@ use crate::request::Outcome;
 const GRPC_RESOURCE_EXHAUSTED: u32 = 8;
 const GRPC_UNAVAILABLE: u32 = 14;
 
+#[inline(always)]
+pub fn three_digits(text: [u8; 3]) -> Option<u16> {
+    let [a @ b'1'..=b'9', b @ b'0'..=b'9', c @ b'0'..=b'9'] = text else { return None };
+    Some(u16::from(a - b'0') * 100 + u16::from(b - b'0') * 10 + u16::from(c - b'0'))
+}
+
 /// The status, or 0 where the gateway wrote that there was no response.
 #[inline(always)]
 pub fn status(text: &[u8]) -> Result<u16, Skip> {
     match *text {
-        [a @ b'1'..=b'9', b @ b'0'..=b'9', c @ b'0'..=b'9']
-        | [a @ b'1'..=b'5', b @ b'0'..=b'9', c @ b'0'..=b'9', b' ', ..] => {
-            Ok(u16::from(a - b'0') * 100 + u16::from(b - b'0') * 10 + u16::from(c - b'0'))
-        }
+        [a, b, c] | [a @ b'1'..=b'5', b, c, b' ', ..] if let Some(status) = three_digits([a, b, c]) => Ok(status),
         [] | [b'-', b'1'] | [b'0', b'0', b'9'] => Ok(0),
         _ => number::count(text)
             .filter(|&status| status == 0 || (100..1000).contains(&status))

@@ -191,10 +191,10 @@ impl Tools<'_> {
     /// When the line's request ended, or why it is none. No line may be queued.
     fn check(&mut self, line: &Scanned<'_>, format: usize) -> Result<Micros, Skip> {
         self.batch.push(line, 0, &mut self.copied);
-        self.records.check(Lines { batch: &self.batch, text: &self.copied }, &self.catalog.0[format].definition, 0);
+        self.records.check(Lines { batch: &self.batch, text: &self.copied }, &self.catalog.0[format].definition);
         self.batch.clear();
         self.copied.clear();
-        self.records.skips[0].map_or(Ok(self.records.requests[0].ended_at), Err)
+        self.records.skips[0].map_or(Ok(self.records.timings[0].ended_at), Err)
     }
 
     /// Scans through the wrappers to the request.

@@ -7,7 +7,7 @@ use super::definition::Definition;
 use super::essentials::{Essentials, Timing};
 use super::field::Field;
 use super::routes::Routes;
-use super::scan::batch::{Line, Lines, ROWS, pick, sort_by};
+use super::scan::batch::{Line, Lines, ROWS, part, pick};
 use super::sender::Senders;
 use super::sink::Sink;
 use super::tally::Skip;
@@ -20,18 +20,21 @@ pub const UPSTREAM_FIELDS: u64 =
     Field::bits(&[Field::UpstreamList, Field::UpstreamAttempts, Field::UpstreamRetries, Field::UpstreamTry]);
 const ID_FIELDS: u64 =
     Field::bits(&[Field::RequestId, Field::OperationId, Field::IdempotencyKey, Field::Attempt, Field::RetryCount]);
-/// Fields that can make a failure of any status.
-const SIGN_FIELDS: u64 = Field::bits(&[Field::GrpcStatus, Field::Flags, Field::ErrorCode]);
+/// Fields that say more of a failure, or make one of any status.
+const FAILURE_FIELDS: u64 =
+    Field::bits(&[Field::GrpcStatus, Field::Flags, Field::ErrorCode, Field::RatelimitRemaining]) | wait::WAIT_FIELDS;
 /// xxh3 reads longer texts in another way.
 const SHORT_PATH: usize = 16;
 
 pub struct RecordReader {
     essentials: Essentials,
-    pub requests: [Request; ROWS],
+    pub timings: [Timing; ROWS],
     /// Why each line is no request, if it is none.
     pub skips: [Option<Skip>; ROWS],
+    statuses: [u16; ROWS],
     targets: Targets,
     routes: Routes,
+    fingerprints: [u64; ROWS],
     senders: Senders,
     callers: [CallerRef; ROWS],
     clock: Clock,
@@ -42,10 +45,12 @@ impl RecordReader {
     pub fn new(options: &Options) -> Self {
         Self {
             essentials: Essentials::new(options),
-            requests: [Request::BLANK; ROWS],
+            timings: [Timing::default(); ROWS],
             skips: [None; ROWS],
+            statuses: [0; ROWS],
             targets: Targets::EMPTY,
             routes: Routes::default(),
+            fingerprints: [0; ROWS],
             senders: Senders::default(),
             callers: [CallerRef::default(); ROWS],
             clock: Clock::new(options.time_zone.clone(), options.date_order),
@@ -55,38 +60,47 @@ impl RecordReader {
 
     /// Checks which lines are requests, and stores nothing.
     #[inline(never)]
-    pub fn check(&mut self, lines: Lines<'_>, format: &Definition, source: u32) {
-        self.essentials.begin(lines);
-        for row in lines.rows() {
-            let read = self.essentials.read(&lines.line(row), format);
-            let (status, Timing { started_at, ended_at, traits }) = read.unwrap_or_default();
-            let (line, outcome) = (lines.batch.numbers[row], outcome::of_status(status));
-            self.requests[row] =
-                Request { started_at, ended_at, status, outcome, traits, source, line, ..Request::BLANK };
-            self.skips[row] = read.err();
+    pub fn check(&mut self, lines: Lines<'_>, format: &Definition) {
+        let statuses = lines.column(Field::Status);
+        // The usual line of a batch whose stamps are all the same differs from the first only in its status.
+        let common = self.essentials.of_all(lines, format);
+        let unusual = pick(lines.rows(), |row| match (common, lines.text.get(statuses.get(row))) {
+            (Some(timing), Some(&[a, b, c])) if let Some(status) = outcome::three_digits([a, b, c]) => {
+                (self.statuses[row], self.timings[row], self.skips[row]) = (status, timing, None);
+                false
+            }
+            _ => true,
+        });
+        for row in unusual.iter() {
+            self.skips[row] = match self.essentials.read(&lines.line(row), format) {
+                Ok(read) => {
+                    (self.statuses[row], self.timings[row]) = read;
+                    None
+                }
+                Err(reason) => Some(reason),
+            };
         }
     }
 
     /// Gives `sink` the lines that are requests.
     pub fn read(&mut self, lines: Lines<'_>, format: &Definition, source: u32, sink: &mut Sink<'_>) {
-        self.check(lines, format, source);
+        self.check(lines, format);
         self.targets.read(lines);
         self.senders.read(lines, format.client_side, sink.collector.options);
         self.read_queries(lines);
         self.senders.expect(lines, sink);
         self.routes.read(lines, &self.targets, &self.skips, sink);
-        self.read_traits(lines, format);
         self.read_fingerprints(lines);
-        self.read_details(lines, format, sink);
         self.senders.find_callers(lines, &self.skips, sink, &mut self.callers);
-        self.file(lines, format, sink);
+        self.file(lines, format, source, sink);
     }
 
     #[inline(never)]
     fn read_queries(&mut self, lines: Lines<'_>) {
+        self.fingerprints = [0; ROWS];
         for row in pick(lines.rows(), |row| self.targets.queries.length(row) > 0).iter() {
             let query = url::Query::read(lines.text, self.targets.queries.get(row));
-            self.requests[row].fingerprint = query.hash;
+            self.fingerprints[row] = query.hash;
             if let Some(key) = query.api_key {
                 self.senders.fall_back_on(lines, row, key);
             }
@@ -94,72 +108,88 @@ impl RecordReader {
     }
 
     #[inline(never)]
-    fn read_traits(&mut self, lines: Lines<'_>, format: &Definition) {
-        let (mut last_logged, mut shown) = (None, Default::default());
-        for row in lines.rows() {
-            let (logged, route, request) = (lines.batch.logged[row], &self.routes.of_row[row], &mut self.requests[row]);
-            if last_logged.replace(logged) != Some(logged) {
-                shown = what_is_shown(logged, format);
-            }
-            let mut traits = Traits(request.traits.0 | shown.0.0);
-            traits.set(Traits::TEMPLATE_ONLY, self.targets.is_template[row]);
-            traits.set(Traits::UNSAFE_METHOD, route.is_unsafe);
-            (request.traits, request.wait_signal, request.endpoint) = (traits, shown.1, route.endpoint);
-        }
-    }
-
-    #[inline(never)]
     fn read_fingerprints(&mut self, lines: Lines<'_>) {
         let paths = &self.targets.paths;
-        for row in sort_by(lines.rows(), |row| paths.length(row) <= SHORT_PATH).iter() {
-            let Request { fingerprint, .. } = &mut self.requests[row];
-            *fingerprint = url::fingerprint(self.routes.of_row[row].origin, &lines.text[paths.get(row)], *fingerprint);
+        let (short, long) = part(lines.rows(), |row| paths.length(row) <= SHORT_PATH);
+        for rows in [short, long] {
+            for row in rows.iter() {
+                let (origin, query) = (self.routes.of_row[row].origin, self.fingerprints[row]);
+                self.fingerprints[row] = url::fingerprint(origin, &lines.text[paths.get(row)], query);
+            }
         }
     }
 
-    /// Reads what few logs have, or few of their lines.
-    #[inline(never)]
-    fn read_details(&mut self, lines: Lines<'_>, format: &Definition, sink: &mut Sink<'_>) {
-        if lines.may_have(SIGN_FIELDS | wait::WAIT_FIELDS | Field::RatelimitRemaining.bit()) {
-            let signs = [Field::GrpcStatus, Field::Flags, Field::ErrorCode].map(|field| lines.column(field));
-            let has_sign = |row| signs.iter().fold(false, |any, column| any | (column.length(row) > 0));
-            let troubled = pick(lines.rows(), |row| (self.requests[row].outcome != Outcome::Success) | has_sign(row));
-            for row in troubled.iter().filter(|&row| self.skips[row].is_none()) {
-                read_failure(&lines.line(row), format, &mut self.requests[row], sink);
-            }
-        }
-        if lines.may_have(Field::RequestLength.bit()) {
-            for row in lines.rows() {
-                self.requests[row].length = number::count(lines.line(row).get(Field::RequestLength)).unwrap_or(0);
-            }
-        }
-        if lines.may_have(ID_FIELDS | UPSTREAM_FIELDS) {
-            lines.rows().for_each(|row| read_ids(&lines.line(row), &mut self.requests[row]));
+    /// The request as far as every log has it.
+    #[inline(always)]
+    fn request(
+        &self,
+        lines: Lines<'_>,
+        row: usize,
+        source: u32,
+        (shown, wait_signal): (Traits, WaitSignal),
+    ) -> Request {
+        let (Timing { started_at, ended_at, traits }, route) = (self.timings[row], &self.routes.of_row[row]);
+        let mut traits = Traits(traits.0 | shown.0);
+        traits.set(Traits::TEMPLATE_ONLY, self.targets.is_template[row]);
+        traits.set(Traits::UNSAFE_METHOD, route.is_unsafe);
+        Request {
+            started_at,
+            ended_at,
+            fingerprint: self.fingerprints[row],
+            endpoint: route.endpoint,
+            source,
+            line: lines.batch.numbers[row],
+            status: self.statuses[row],
+            outcome: outcome::of_status(self.statuses[row]),
+            wait_signal,
+            traits,
+            ..Request::BLANK
         }
     }
 
     #[inline(never)]
-    fn file(&mut self, lines: Lines<'_>, format: &Definition, sink: &mut Sink<'_>) {
-        sink.count(
-            lines.rows().filter(|&row| self.skips[row].is_none()).map(|row| &self.requests[row]),
-            format.client_side,
-        );
+    fn file(&mut self, lines: Lines<'_>, format: &Definition, source: u32, sink: &mut Sink<'_>) {
+        let (logged, is_request) = (&lines.batch.logged, |row: &usize| self.skips[*row].is_none());
+        sink.count(lines.rows().filter(is_request).map(|row| self.timings[row]), format.client_side);
         let keeps_text = sink.collector.options.keep_text || format.client_side;
-        for row in lines.rows().filter(|&row| self.skips[row].is_none()) {
+        let all_have_details = keeps_text || lines.may_have(ID_FIELDS | UPSTREAM_FIELDS | Field::RequestLength.bit());
+        let (may_fail, shown) = (lines.may_have(FAILURE_FIELDS), what_is_shown(logged[0], format));
+        let signs = [Field::GrpcStatus, Field::Flags, Field::ErrorCode].map(|field| lines.column(field));
+        let is_troubled = |row: usize| {
+            let has_failed = outcome::of_status(self.statuses[row]) != Outcome::Success;
+            signs.iter().fold(has_failed, |any, column| any | (column.length(row) > 0))
+        };
+        let mut is_detailed = [all_have_details; ROWS];
+        if may_fail && !all_have_details {
+            lines.rows().for_each(|row| is_detailed[row] = is_troubled(row));
+        }
+        let is_plain = |row: usize| !is_detailed[row] & (logged[row] == logged[0]) & is_request(&row);
+        let (plain, others) = part(lines.rows(), is_plain);
+        for row in plain.iter() {
+            sink.file(&self.request(lines, row, source, shown), self.callers[row], &[]);
+        }
+        for row in others.iter().filter(is_request) {
+            let (line, mut request) =
+                (lines.line(row), self.request(lines, row, source, what_is_shown(logged[row], format)));
+            if may_fail && is_troubled(row) {
+                read_failure(&line, format, &mut request, sink);
+            }
+            request.length = line.value(Field::RequestLength).and_then(number::count).unwrap_or(0);
+            if lines.may_have(ID_FIELDS | UPSTREAM_FIELDS) {
+                read_ids(&line, &mut request);
+            }
+            self.text.clear();
             if keeps_text {
                 let path = &lines.text[self.targets.paths.get(row)];
-                self.text.clear();
-                own_text::write(&lines.line(row), path, format.client_side, &mut self.clock, &mut self.text);
-                sink.file(&self.requests[row], self.callers[row], &self.text);
-            } else {
-                sink.file(&self.requests[row], self.callers[row], &[]);
+                own_text::write(&line, path, format.client_side, &mut self.clock, &mut self.text);
             }
+            sink.file(&request, self.callers[row], &self.text);
         }
     }
 }
 
 /// What a line with a place for the fields in `logged` would show, if it had been sent.
-#[cold]
+#[inline(always)]
 fn what_is_shown(logged: u64, format: &Definition) -> (Traits, WaitSignal) {
     let (mut traits, logs_header) = (Traits::default(), |fields| logged & fields != 0 || format.logs_all_headers);
     traits.set(Traits::LOGS_IDEMPOTENCY_KEY, logs_header(Field::IdempotencyKey.bit()));

@@ -8,6 +8,7 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::cache::Cache;
 use super::callers::{CallerIndex, CallerRef};
+pub use super::essentials::Timing;
 use super::identity::Identity;
 use super::names::{Names, NamesBuilder, NewCaller};
 use super::packing::PAGE_BYTES;
@@ -199,7 +200,7 @@ impl<'a> Sink<'a> {
 
     /// Counts requests that [`Self::file`] is given too.
     #[inline(always)]
-    pub fn count<'r>(&mut self, requests: impl Iterator<Item = &'r Request>, client_side: bool) {
+    pub fn count(&mut self, requests: impl Iterator<Item = Timing>, client_side: bool) {
         let ((mut first, mut last), mut common, mut count) = (self.span, self.common_traits, 0);
         for request in requests {
             (first, last) = (first.min(request.started_at), last.max(request.ended_at));
@@ -215,18 +216,18 @@ impl<'a> Sink<'a> {
         if text.is_empty() && page.capacity() - page.len() >= packing::MAX_PACKED && !packing::has_extra(request) {
             append(request, caller, false, &[], page);
         } else {
-            self.file_long(request, caller, text);
+            self.file_long(*request, caller, text);
         }
     }
 
     /// Kept out of line, so that the usual case has the processor's registers to itself.
     #[inline(never)]
-    fn file_long(&mut self, request: &Request, caller: CallerRef, text: &[u8]) {
+    fn file_long(&mut self, request: Request, caller: CallerRef, text: &[u8]) {
         let (shard, needed) = (caller.shard(), packing::MAX_PACKED + text.len());
         if self.pages[shard].capacity() - self.pages[shard].len() < needed {
             self.make_room(shard, needed);
         }
-        append(request, caller, packing::has_extra(request), text, &mut self.pages[shard]);
+        append(&request, caller, packing::has_extra(&request), text, &mut self.pages[shard]);
     }
 
     #[cold]

@@ -25,7 +25,7 @@ use crate::ingest::callers::CallerRef;
 use crate::ingest::container::unless_damaged;
 use crate::ingest::identity::Identity;
 use crate::ingest::names::ByHash;
-use crate::ingest::sink::{Collector, Origin, Sink};
+use crate::ingest::sink::{Collector, Origin, Sink, Timing};
 use crate::ingest::telemetry::Sample;
 use crate::request::{Micros, Outcome, Request, Traits, WaitSignal};
 
@@ -194,7 +194,8 @@ impl FileReader<'_> {
                     .iter()
                     .for_each(|part| self.text.extend_from_slice(part));
             }
-            sink.count(std::iter::once(&*request), client_side);
+            let Request { started_at, ended_at, traits, .. } = *request;
+            sink.count(std::iter::once(Timing { started_at, ended_at, traits }), client_side);
             sink.file(request, caller, &self.text);
         }
         Ok(())

@@ -56,15 +56,15 @@ pub fn pick(rows: impl Iterator<Item = usize>, mut test: impl FnMut(usize) -> bo
     Picks { rows: picked, count }
 }
 
-/// All the rows, those that pass `test` first, so that a later branch on it is easy to guess.
+/// The rows that pass `test`, and those that do not.
 #[inline(always)]
-pub fn sort_by(rows: Range<usize>, test: impl Fn(usize) -> bool) -> Picks {
-    let (mut sorted, count, mut front, mut back) = ([0; ROWS], rows.len(), 0, rows.len().wrapping_sub(1));
-    for row in rows {
-        (sorted[front % ROWS], sorted[back % ROWS]) = (row as u8, row as u8);
-        (front, back) = (front + usize::from(test(row)), back.wrapping_sub(usize::from(!test(row))));
+pub fn part(rows: Range<usize>, test: impl Fn(usize) -> bool) -> (Picks, Picks) {
+    let (mut passing, mut failing, mut count, all) = ([0; ROWS], [0; ROWS], 0, rows.len());
+    for (seen, row) in rows.enumerate() {
+        (passing[count % ROWS], failing[(seen - count) % ROWS]) = (row as u8, row as u8);
+        count += usize::from(test(row));
     }
-    Picks { rows: sorted, count }
+    (Picks { rows: passing, count }, Picks { rows: failing, count: all - count })
 }
 
 impl Picks {
