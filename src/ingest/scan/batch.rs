@@ -11,8 +11,8 @@ use super::bytes::{first_of, hash_of_short};
 use super::values::Scanned;
 use crate::ingest::field::Field;
 
-/// Few enough that a batch and its text stay in the first-level cache.
-pub const ROWS: usize = 128;
+/// A row's number fits a byte.
+pub const ROWS: usize = 256;
 
 #[derive(Clone, Copy, bytemuck::Zeroable)]
 pub struct Spans {
