@@ -7,7 +7,7 @@ WITH routes AS (
     FROM route_load
     GROUP BY host, method, route
 )
-SELECT host, method, route, requests, round(100.0 * requests / all_requests, 1) AS percent_of_load, round(retries) AS retries,
+SELECT host, method, route, requests, round(100.0 * requests / all_requests, 1) AS percent_of_load, CAST(round(retries) AS BIGINT) AS retries,
        succeeded, round(retries / greatest(succeeded, 1), 2) AS retries_per_success, round(busy_seconds, 1) AS busy_seconds
 FROM routes
 ORDER BY minor, retries_per_success DESC, requests DESC, host, route, method

@@ -95,6 +95,7 @@ impl Arranged {
         self.entries.clear();
         self.client_ends.clear();
         let (span, mut seen) = (run.start - CONTEXT..run.end + CONTEXT, (Micros::MAX, Micros::MIN));
+        let mut has_extras = false;
         for page in pages {
             let from = self.keep(page?)?;
             let (number, page) = (self.pages.len() - 1, &self.pages[self.pages.len() - 1][from..]);
@@ -104,6 +105,7 @@ impl Arranged {
                     self.client_ends.resize(slot as usize + 1, 0);
                 }
                 self.client_ends[slot as usize] += 1;
+                has_extras |= core.has_extra();
                 seen = (seen.0.min(start), seen.1.max(start));
                 self.entries.push((start, Entry { slot, place: packing::place(number, from + bounds.start) }));
             }
@@ -113,7 +115,7 @@ impl Arranged {
             self.sort_by_client();
             for slot in 0..self.client_ends.len() {
                 let end = self.client_ends[slot] as usize;
-                self.enqueue(std::mem::replace(&mut start, end)..end, run.clone(), shift);
+                self.enqueue(std::mem::replace(&mut start, end)..end, run.clone(), shift, has_extras);
             }
         }
         Ok(())
@@ -158,10 +160,18 @@ impl Arranged {
     }
 
     /// Queues one client's places, in parts if they would not fit the processor's cache.
-    fn enqueue(&mut self, mut places: Range<usize>, mut run: Range<Micros>, shift: u32) {
+    fn enqueue(&mut self, mut places: Range<usize>, mut run: Range<Micros>, shift: u32, has_extras: bool) {
         let disorder: Micros = 1 << shift;
         let start_of = |&place: &u32| packing::started_at(&self.pages, place);
-        while places.len() > 2 * PART_ROWS && disorder < CONTEXT {
+        // A second hop is known by the request around it, which must be in the same part.
+        let may_enclose_far = |&place: &u32| {
+            let mut request = Request::BLANK;
+            packing::unpack(&self.pages, place, &mut request);
+            request.request_id != 0 && request.ended_at - request.started_at > CONTEXT / 2
+        };
+        let is_large = places.len() > 2 * PART_ROWS && disorder < CONTEXT;
+        let can_part = is_large && !(has_extras && self.places[places.clone()].iter().any(may_enclose_far));
+        while can_part && places.len() > 2 * PART_ROWS {
             let own = &self.places[places.clone()];
             let cut = slice_of(start_of(&own[PART_ROWS]).max(run.start)) + SLICE;
             let count_before = |time: Micros| places.start + own.partition_point(|place| start_of(place) < time);

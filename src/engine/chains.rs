@@ -47,7 +47,6 @@ impl Clone for Carry {
 #[derive(Default)]
 pub struct Chains {
     linker: Linker,
-    fresh: Vec<Link>,
     /// The arranged requests that call for linking, and the first of them that is still to come.
     notable: Vec<u32>,
     next_notable: usize,
@@ -92,19 +91,17 @@ impl Chains {
             if seen.is_empty() && state.open.is_empty() {
                 continue;
             }
-            self.fresh.clear();
             let window = Window { requests, seen: seen_from..seen_to, own: start..end, notable: seen };
-            self.linker.link(&window, slice, &mut state.open, &mut self.fresh);
-            for link in &self.fresh {
-                let index = link.index as usize;
+            let ClientState { open, episode, last_retry } = state;
+            self.linker.link(&window, slice, open, |link| {
                 if link.after.is_some_and(|after| after.confident) {
-                    let now = requests[index].started_at;
-                    if now - std::mem::replace(&mut state.last_retry, now) > EPISODE_LULL {
-                        state.episode = now;
+                    let now = requests[link.index as usize].started_at;
+                    if now - std::mem::replace(last_retry, now) > EPISODE_LULL {
+                        *episode = now;
                     }
                 }
-                self.links.push(Linked { link: *link, episode: state.episode });
-            }
+                self.links.push(Linked { link, episode: *episode });
+            });
         }
     }
 }

@@ -96,11 +96,11 @@ pub fn derive(log: &Log, plan: &Plan, carry: &Carry, room: &AtomicUsize) -> anyh
     Ok((tables, all))
 }
 
-/// The shards in loads of a good size. The very large go first, so that no thread ends on one.
+/// The shards in loads of a good size. The largest go first, so that no thread ends on one.
 pub fn group_shards(shards: &Shards) -> Vec<Vec<usize>> {
     let mut sized: Vec<(usize, usize)> =
         (0..SHARDS).map(|shard| (shards.size(shard), shard)).filter(|(size, _)| *size > 0).collect();
-    sized.sort_by_key(|(size, _)| *size <= LARGEST_LOAD);
+    sized.sort_by_key(|(size, _)| std::cmp::Reverse(*size));
     let (mut loads, mut size) = (Vec::<Vec<usize>>::new(), 0);
     for (more, shard) in sized {
         match loads.last_mut() {
@@ -175,8 +175,9 @@ pub fn empty_tables(needs: &Needs) -> anyhow::Result<Vec<(String, arrow::array::
     for table in ["client_load", "client_totals"].into_iter().filter(|table| needs.table(table)) {
         tables.push((table.to_owned(), ClientCounts::batch(&[], table, &names, needs)?));
     }
+    let mut rollups = Rollups::default();
     for (index, dimension) in DIMENSIONS.iter().enumerate().filter(|(_, dimension)| needs.table(dimension.name)) {
-        tables.push((shares_of(dimension.name), Rollups::default().share(index, &names, needs)?));
+        tables.push((shares_of(dimension.name), rollups.share(index, &names, needs)?));
     }
     Ok(tables)
 }

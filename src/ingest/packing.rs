@@ -121,6 +121,11 @@ impl Core {
     }
 
     #[inline(always)]
+    pub fn has_extra(&self) -> bool {
+        self.has(HAS_EXTRA)
+    }
+
+    #[inline(always)]
     fn has(&self, flag: i64) -> bool {
         self.head & flag != 0
     }

@@ -10,7 +10,7 @@ use super::field::Field;
 use super::identity::{self, Identity};
 use super::names::{ByHash, NewCaller};
 use super::scan::batch::{Line, Lines, Picks, ROWS, Spans, hash_column, pick};
-use super::scan::bytes::{find, first_of, mix};
+use super::scan::bytes::{first_of, mix};
 use super::sink::Sink;
 use super::tally::Skip;
 use super::{Options, redact};
@@ -25,8 +25,6 @@ pub struct Senders {
     /// Keys from the query strings of lines that have no other credential.
     query_keys: Spans,
     client_side: bool,
-    /// Until then, no line is searched for a port. One that is left in only makes its caller seem new.
-    has_seen_port: bool,
     /// Redacted User-Agents, of which there are far fewer than callers.
     agents: ByHash<String>,
 }
@@ -39,7 +37,6 @@ impl Default for Senders {
             peers: Spans::EMPTY,
             query_keys: Spans::EMPTY,
             client_side: false,
-            has_seen_port: false,
             agents: ByHash::default(),
         }
     }
@@ -84,9 +81,6 @@ impl Senders {
     fn read_peers(&mut self, lines: Lines<'_>) {
         let (text, peers) = (lines.text, &mut self.peers);
         *peers = *lines.column(Field::Ip);
-        if !self.has_seen_port {
-            return;
-        }
         let may_have_port = |row| (first_of::<16, 1>(text, peers.starts[row], [b':']).0 as usize) < peers.length(row);
         for row in pick(lines.rows(), may_have_port).iter() {
             let peer = &text[peers.get(row)];
@@ -149,12 +143,10 @@ impl Senders {
 
     fn derive<'a>(&mut self, lines: Lines<'a>, row: usize, options: &Options) -> Derived<'a> {
         let line = lines.line(row);
-        let Range { start, end } = self.peers.get(row);
-        self.has_seen_port |= find(lines.text, start, end, [b':']) < end;
         let redacted = || identity::user_agent(line.str(Field::UserAgent).unwrap_or_default());
         self.agents.entry(self.agent_hashes[row]).or_insert_with(redacted);
-        let [peer, forwarded] =
-            [line.get(Field::Ip), forwarded(&line, options)].map(|text| str::from_utf8(text).unwrap_or("?"));
+        let [peer, forwarded] = [&lines.text[self.peers.get(row)], forwarded(&line, options)]
+            .map(|text| str::from_utf8(text).unwrap_or("?"));
         let secret = credential(&line).unwrap_or(&lines.text[self.query_keys.get(row)]);
         // A deployment is to telemetry what a User-Agent's version is to a gateway log.
         let deployed = |version| format!("{}/{version}", line.str(Field::Service).unwrap_or("client"));

@@ -84,7 +84,8 @@ impl Fitter {
         let strongest_control = self.score_candidates(arrivals, setting, null);
 
         let lead = log_mean(self.candidates.iter().map(|candidate| candidate.lead));
-        let rank = |candidate: &Candidate| candidate.lead + 0.1 * candidate.likelihood;
+        // Delays that explain the same arrivals tie, and rounding errors must not choose among them.
+        let rank = |candidate: &Candidate| ((candidate.lead + 0.1 * candidate.likelihood) * 1e6).round();
         let chosen = self.candidates.iter().copied().max_by(|a, b| rank(a).total_cmp(&rank(b))).unwrap_or_default();
         let likeliest = self.candidates.iter().map(|candidate| candidate.likelihood).fold(f64::MIN, f64::max);
         let is_delay_clear = chosen.delay.anchor == Anchor::End

@@ -65,10 +65,16 @@ pub struct Linker {
 }
 
 impl Linker {
-    /// Appends a link, in index order, for each of the window's own requests that failed or may be a retry.
+    /// Emits a link, in index order, for each of the window's own requests that failed or may be a retry.
     ///
     /// `open` carries what earlier slices left, and is updated for later ones.
-    pub fn link(&mut self, window: &Window<'_>, slice_start: Micros, open: &mut OpenChains, links: &mut Vec<Link>) {
+    pub fn link(
+        &mut self,
+        window: &Window<'_>,
+        slice_start: Micros,
+        open: &mut OpenChains,
+        mut emit: impl FnMut(Link),
+    ) {
         let Self { extended, notable, grouping, pairs, sparse, crowded, chains } = self;
         let (first, seen) = (window.seen.start, &window.requests[window.seen.clone()]);
         open.expire(slice_start);
@@ -115,7 +121,7 @@ impl Linker {
             }
             let step = found.copied().unwrap_or_else(|| chain::Step::first(row));
             if index >= own.start && (row.outcome.draws_retries() || step.weight.high > 0.0) {
-                links.push(step.link((index - older + first) as u32));
+                emit(step.link((index - older + first) as u32));
             }
             if (index >= own.start || step.carried) && !chains.is_continued(index) {
                 open.offer_tail(row, step.chain, slice_end);

@@ -57,7 +57,7 @@ fn link_with(linker: &mut Linker, requests: &[Request]) -> Vec<Link> {
             &Window { requests: &rows[..], seen, own: next..end, notable: &notable },
             start,
             &mut open,
-            &mut links,
+            |link| links.push(link),
         );
         next = end;
     }

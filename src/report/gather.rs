@@ -27,7 +27,7 @@ const INCIDENTS: &str = "SELECT * FROM incidents WHERE ended > $since AND began 
 const WORST_CLIENTS: &str = "SELECT client, round(sum(retries), 1) AS retries, sum(throttled + overloaded) AS refused FROM client_load \
     WHERE at > $since - INTERVAL '10 seconds' AND at < $until AND (retries > 0 OR throttled + overloaded > 0) \
     GROUP BY client ORDER BY retries DESC, refused DESC, client LIMIT 100";
-const CLIENT_DETAILS: &str = "SELECT client, max(user_agent) AS user_agent, bool_and(by_address) AS by_address, sum(requests) AS requests, \
+const CLIENT_DETAILS: &str = "SELECT client, last_value(user_agent ORDER BY last_seen) AS user_agent, bool_and(by_address) AS by_address, sum(requests) AS requests, \
     round(sum(retries), 1) AS retries, sum(throttled + overloaded) AS refused FROM client_totals WHERE array_has($clients, client) GROUP BY client";
 /// Totals are not cut to a range, so an address is compared with everyone over all that was read. Only first attempts
 /// count, or one client's storm would make it a proxy. So large an address has no small row of any weight.

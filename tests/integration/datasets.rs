@@ -1,6 +1,8 @@
-//! `ingest` stores each line once.
+//! `ingest` stores each line once, and a dataset answers as its logs do.
 
-use crate::support::{Scratch, has_ending, joined, json_lines};
+use retryscope::simulate::Style;
+
+use crate::support::{Scratch, has_ending, in_project, items, joined, json_lines, render, scenario};
 
 fn ingest(scratch: &Scratch, paths: &[&str]) {
     scratch.run(&[&["ingest", "--to", "dataset"][..], paths].concat()).exits(0);
@@ -61,4 +63,27 @@ fn a_damaged_file_is_named_and_the_rest_is_read() {
     std::fs::write(&damaged, "junk").unwrap();
     let run = scratch.run(&["query", "SELECT count(*) AS n FROM requests", "dataset", "--output", "json"]);
     assert_eq!(run.exits(3).complains(damaged.file_name().unwrap().to_str().unwrap()).json()[0]["n"], 50);
+}
+
+#[test]
+fn a_dataset_of_format_1_reads_as_the_log_that_it_came_from() {
+    const SQL: &str = "SELECT * EXCLUDE (source) FROM requests ORDER BY line";
+    let scratch = Scratch::new();
+    let [stored, raw] = ["format-1", "access.log"]
+        .map(|name| scratch.query(SQL, &[in_project("fixtures/stored").join(name).to_str().unwrap()]));
+    assert_eq!(items(&stored).iter().filter(|row| row["is_retry"] == true).count(), 16);
+    // `operation` comes from the stored fingerprint, so this also pins that.
+    assert_eq!(stored, raw);
+}
+
+#[test]
+fn a_dataset_shows_a_client_to_be_one_of_a_herd() {
+    let scratch =
+        Scratch::with("log", render(&scenario("fixtures/rules/synchronized_retries.fires.toml"), Style::Json).0);
+    ingest(&scratch, &["log"]);
+    let busiest = scratch.query("SELECT client FROM clients ORDER BY retries DESC, client LIMIT 1", &["log"]);
+    let explain = |path| scratch.run(&["explain", busiest[0]["client"].as_str().unwrap(), path, "-o", "json"]).json();
+    let [raw, stored] = ["log", "dataset"].map(|path| explain(path)["findings"].clone());
+    assert!(items(&raw).iter().any(|finding| finding["rule"] == "synchronized_retries"));
+    assert_eq!(stored, raw);
 }

@@ -72,3 +72,47 @@ fn identical_lines_all_count() {
     let line = r#"192.0.2.1 - - [05/Jan/2027:10:00:00 +0000] "GET /a HTTP/1.1" 429 0 "-" "-""#;
     assert_eq!(Scratch::with("log", joined([line; 40])).count_requests(&["log"]), 40);
 }
+
+#[test]
+fn one_clients_storm_does_not_make_it_a_proxy() {
+    let line = |ip: usize, id: usize, status: u16| {
+        let time = format!("05/Jan/2027:10:{:02}:{:02} +0000", id / 60, id % 60);
+        format!(r#"192.0.2.{ip} - - [{time}] "GET /stock/{id} HTTP/1.1" {status} 0 "-" "-""#)
+    };
+    let calm = || (0..120).map(|id| line(2 + id % 9, id, 200));
+    let storm = (0..60).flat_map(|id| (0..40).map(move |_| line(1, id, 429)));
+    let proxied = (0..2400).map(|id| line(1, id, 200));
+    let is_one_address = |lines: Vec<String>| {
+        Scratch::with("log", joined(lines)).analyze(&["log"])["summary"]["caveats"]
+            .to_string()
+            .contains("probably a proxy")
+    };
+    assert!(!is_one_address(calm().chain(storm).collect()));
+    assert!(is_one_address(calm().chain(proxied).collect()));
+}
+
+#[test]
+fn a_record_delivered_twice_counts_once_whatever_its_port() {
+    let record = |id: usize| {
+        let (time, peer) = (1_799_143_200 + id, format!("192.0.2.{}:{}", id % 7, 40_000 + id));
+        format!(r#"{{"time":"{time}.5","remote_addr":"{peer}","uri":"/a/{id}","status":200,"request_id":"r{id}"}}"#)
+    };
+    assert_eq!(Scratch::with("log", joined((0..600).chain(0..600).map(record))).count_requests(&["log"]), 600);
+}
+
+#[test]
+fn a_second_hop_is_found_inside_a_long_request_of_a_large_client() {
+    let record = |id: &str, millis: usize, seconds: f64| {
+        let time = 1_799_143_200_000 + millis;
+        format!(
+            r#"{{"time":{time},"request_time":{seconds},"client_id":"big","uri":"/{id}","status":200,"request_id":"{id}"}}"#
+        )
+    };
+    let steady = (0..30_000).map(|index| record(&format!("r{index}"), index * 25, 0.01));
+    // The inner request starts after each cut that could be made, and the outer one long before it.
+    let pairs = [300_000, 600_000].map(|cut| {
+        [(100.0, 20_500), (10.0, 20_400)].map(|(seconds, end)| record(&format!("x{cut}"), cut + end, seconds))
+    });
+    let scratch = Scratch::with("log", joined(steady.chain(pairs.into_iter().flatten())));
+    assert_eq!(scratch.query("SELECT count(*) AS n FROM requests WHERE second_hop", &["log"])[0]["n"], 2);
+}

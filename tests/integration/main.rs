@@ -9,6 +9,7 @@ mod docs;
 mod formats;
 mod fuzz;
 mod invariance;
+mod rollups;
 mod rules;
 mod safety;
 mod saved_files;
