@@ -16,7 +16,8 @@ pub struct Sliced(BTreeMap<Micros, Vec<(Range<Micros>, Page)>>);
 
 fn span_of(bytes: &[u8]) -> Range<Micros> {
     let starts = packing::records(bytes).map(|(core, _)| core.started_at());
-    starts.fold(Micros::MAX..Micros::MIN, |span, start| span.start.min(start)..span.end.max(start + 1))
+    let (first, last) = starts.fold((Micros::MAX, Micros::MIN), |(first, last), at| (first.min(at), last.max(at)));
+    first..last + 1
 }
 
 impl Sliced {
