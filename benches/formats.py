@@ -26,12 +26,16 @@ VARIED = {
 
 def write_log(definition: Path, lines: int, path: Path) -> None:
     """Repeats the format's first sample from 5,000 clients. One line in twenty fails, and the rest succeed."""
-    sample = tomllib.loads(definition.read_text())["samples"][0]
+    keys = tomllib.loads(definition.read_text())
+    sample = keys["samples"][0]
     *headings, failure = sample["text"].strip().splitlines()
     failure = failure.replace("{", "{{").replace("}", "}}")
     for pattern, replacement in VARIED.items():
         failure = re.sub(pattern, replacement, failure)
     success = re.sub(r"\b(403|429|460|503)\b", "200", failure)
+    # A gateway's own sign of a refusal outranks the status.
+    for sign in keys.get("signs", []):
+        success = re.sub(rf"\b{re.escape(sign['flag'])}\w*", "-", success)
     draw, size = random.Random(1), min(lines, BLOCK_LINES)
     block = bytearray()
     for index in range(size):

@@ -79,6 +79,8 @@ def time_inputs(log: Path, data: Path, lines: int, style: str, scratch: Path) ->
 
 def time_commands(log: Path, scratch: Path) -> None:
     client, middle = first_value(WORST_CLIENT, log), first_value(MIDDLE, log)
+    # A log of a single second has no middle, and is compared with itself.
+    before: Command = ["--at", middle] if int(first_value("SELECT count(*) FROM timeline", log)) > 2 else [log]
     refusals = "SELECT started_at, client, path, status FROM requests WHERE status = 429"
     commands: dict[str, Command] = {
         **{f"analyze -o {form}": ["analyze", "-o", form] for form in ("text", "json", "markdown", "html")},
@@ -94,7 +96,7 @@ def time_commands(log: Path, scratch: Path) -> None:
             f"throttle --for {gateway}": ["throttle", "--client", client, "--for", gateway]
             for gateway in ("nginx", "haproxy", "envoy")
         },
-        **{f"compare -o {form}": ["compare", "--at", middle, "-o", form] for form in ("text", "json", "markdown")},
+        **{f"compare -o {form}": ["compare", "-o", form, *before] for form in ("text", "json", "markdown")},
         **{f"inspect -o {form}": ["inspect", "-o", form] for form in ("text", "json")},
         "ingest": ["ingest", "--to", scratch / "dataset"],
         "ingest, again": ["ingest", "--to", scratch / "dataset"],

@@ -40,11 +40,21 @@ pub struct Plan {
     pub stated_wait: Option<Micros>,
     /// There is no gateway log, so client events give the totals.
     pub totals_from_events: bool,
+    /// Build tables in the emptied pages. That is quicker, but tables that are kept would hold the memory around them too.
+    pub reuses_pages: bool,
 }
 
 impl Plan {
     pub fn new(needs: Needs) -> Self {
-        Self { needs, slices: ALWAYS, window: ALWAYS, filter: None, stated_wait: None, totals_from_events: false }
+        Self {
+            needs,
+            slices: ALWAYS,
+            window: ALWAYS,
+            filter: None,
+            stated_wait: None,
+            totals_from_events: false,
+            reuses_pages: false,
+        }
     }
 
     pub fn needs_links(&self) -> bool {

@@ -101,7 +101,7 @@ impl<'a> Worker<'a> {
         if self.plan.needs_text() || !self.held[EVENTS].requests.is_empty() {
             (0..HELD.len()).try_for_each(|table| self.write_rows(table, &arranged.pages))?;
         }
-        arranged.pages.drain(..).for_each(|page| self.output.spare.add(page));
+        arranged.pages.drain(..).filter(|_| self.plan.reuses_pages).for_each(|page| self.output.spare.add(page));
         Ok(())
     }
 

@@ -133,7 +133,8 @@ impl Job {
             Some(_) => anyhow::bail!("this build has no --cluster; build it with `cargo install --features cluster`"),
             None => {}
         }
-        let job = self.clone();
+        let mut job = self.clone();
+        job.plan.reuses_pages = true;
         let derived = tokio::task::spawn_blocking(move || job.derive(inputs, &Carry::default())).await??;
         self.engine(derived, workload).await
     }
