@@ -4,6 +4,7 @@ mod accuracy;
 mod bad_input;
 mod commands;
 mod configuration;
+mod daemon;
 mod datasets;
 mod docs;
 mod formats;

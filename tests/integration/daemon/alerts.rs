@@ -1,0 +1,1 @@
+//! One storm is one page, and nothing else is.

@@ -1,0 +1,1 @@
+//! What log shippers and telemetry SDKs send.

@@ -1,0 +1,41 @@
+//! Waits for other processes, and signals them.
+
+use std::process::{Child, ExitStatus};
+use std::time::{Duration, Instant};
+use std::{io, thread};
+
+/// How long a test waits for something that must happen. An unoptimised build on a busy machine has to fit.
+pub const PATIENCE: Duration = Duration::from_secs(120);
+
+/// Calls `check` until it holds, and returns false if [`PATIENCE`] runs out first.
+pub fn comes_true(mut check: impl FnMut() -> bool) -> bool {
+    let deadline = Instant::now() + PATIENCE;
+    let mut pause = Duration::from_millis(5);
+    while !check() {
+        if Instant::now() > deadline {
+            return false;
+        }
+        thread::sleep(pause);
+        // The pause grows so that a long wait does not take the processor from the work that it waits for.
+        pause = (2 * pause).min(Duration::from_millis(100));
+    }
+    true
+}
+
+#[track_caller]
+pub fn eventually(what: &str, check: impl FnMut() -> bool) {
+    assert!(comes_true(check), "gave up waiting until {what}");
+}
+
+#[track_caller]
+pub fn wait_for_exit(child: &mut Child) -> ExitStatus {
+    eventually("the process exits", || child.try_wait().unwrap().is_some());
+    child.wait().unwrap()
+}
+
+/// Signals a child. It must not have been waited for, or its id may by now belong to another process.
+pub fn send_signal(pid: u32, signal: libc::c_int) {
+    // SAFETY: `kill` takes no pointers.
+    let result = unsafe { libc::kill(pid as libc::pid_t, signal) };
+    assert_eq!(result, 0, "{}", io::Error::last_os_error());
+}

@@ -1,0 +1,65 @@
+//! Reads the JSON that the binary prints, above all its report.
+
+use std::collections::BTreeSet;
+
+use retryscope::engine::rules::ACCUSATIONS;
+use retryscope::simulate::{Scenario, Style};
+use serde_json::Value;
+
+use super::render;
+
+#[track_caller]
+pub fn number(value: &Value) -> f64 {
+    value.as_f64().unwrap()
+}
+
+#[track_caller]
+pub fn text(value: &Value) -> &str {
+    value.as_str().unwrap()
+}
+
+#[track_caller]
+pub fn items(value: &Value) -> &[Value] {
+    value.as_array().unwrap()
+}
+
+/// Each finding's rule and client, which is empty for a finding about nobody.
+pub fn findings(report: &Value) -> BTreeSet<(&str, &str)> {
+    let found = items(&report["findings"]).iter();
+    found.map(|finding| (finding["rule"].as_str().unwrap(), finding["client"].as_str().unwrap_or_default())).collect()
+}
+
+pub fn accusations(report: &Value) -> BTreeSet<(&str, &str)> {
+    findings(report).into_iter().filter(|(rule, _)| ACCUSATIONS.contains(rule)).collect()
+}
+
+/// What a report concludes, less the files and lines that it points to.
+pub fn conclusions(report: &Value) -> BTreeSet<String> {
+    let finding = |finding: &Value| {
+        ["rule", "client", "severity", "from", "to", "summary"].map(|key| finding[key].to_string()).join(" ")
+    };
+    let total = |key: &str| format!("{key} {}", report["summary"][key]);
+    let totals = ["requests", "retries", "amplification", "amplification_range", "verdict"].map(total);
+    items(&report["findings"]).iter().map(finding).chain(totals).collect()
+}
+
+/// The id of a client in a scenario. The combined format shows only its address.
+pub fn client_id(scenario: &Scenario, client: &str) -> String {
+    if client.parse::<std::net::IpAddr>().is_err() {
+        return client.to_owned();
+    }
+    let (log, _) = render(scenario, Style::Json);
+    let quoted = format!("\"{client}\"");
+    let line: Value = serde_json::from_str(log.lines().find(|line| line.contains(&quoted)).unwrap()).unwrap();
+    line["client_id"].as_str().unwrap_or(client).to_owned()
+}
+
+/// A complaint for each accusation of a client that the scenario does not suspect.
+pub fn false_accusations(scenario: &Scenario, report: &Value) -> Vec<String> {
+    let is_innocent = |client: &str| {
+        let id = client_id(scenario, client);
+        !scenario.expect.suspects.iter().any(|suspect| id.starts_with(suspect.as_str()))
+    };
+    let wrong = accusations(report).into_iter().filter(|(_, client)| is_innocent(client));
+    wrong.map(|(rule, client)| format!("{rule} accuses {client}")).collect()
+}
