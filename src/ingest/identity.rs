@@ -55,7 +55,10 @@ pub fn user_agent(logged: &str) -> String {
     } else {
         percent_encoding::percent_decode_str(logged).decode_utf8_lossy()
     };
-    redact::text(&decoded[..decoded.floor_char_boundary(MAX_AGENT_LENGTH)])
+    // It is masked before it is cut to length, since half of an address or a token would not be recognised.
+    let mut agent = redact::text(&decoded[..decoded.floor_char_boundary(4 * MAX_AGENT_LENGTH)]);
+    agent.truncate(agent.floor_char_boundary(MAX_AGENT_LENGTH));
+    agent
 }
 
 /// Drops the port from `1.2.3.4:80` and `[::1]:80`. A bare IPv6 address keeps all its groups unless it has one too many.
@@ -86,7 +89,7 @@ pub fn address<'a>(peer: &'a str, forwarded_for: &str, trusted: &[IpNet]) -> Opt
     for hop in hops.rev() {
         let hop = str::from_utf8(strip_port(hop.as_bytes())).unwrap_or(hop);
         let Ok(ip) = hop.parse::<IpAddr>().map(|ip| ip.to_canonical()) else {
-            return client.or_else(|| Some(hop.to_owned().into()));
+            return client.or_else(|| Some(redact::name(hop).into_owned().into()));
         };
         client = Some(ip.to_string().into());
         if !trusted.iter().any(|network| network.contains(&ip)) {

@@ -33,8 +33,13 @@ pub fn write(line: &Line<'_>, path: &[u8], client_side: bool, clock: &mut Clock,
         let mut append = |part: &str| text.extend_from_slice(part.as_bytes());
         match field {
             Field::Url => append(&redact::path(&String::from_utf8_lossy(path))),
-            Field::TraceId => append(value().strip_prefix("00-").and_then(|rest| rest.get(..32)).unwrap_or(value())),
+            Field::TraceId => {
+                let in_traceparent = value().strip_prefix("00-").and_then(|rest| rest.get(..32));
+                append(&redact::trace_id(in_traceparent.unwrap_or(value())));
+            }
             _ if !line.has(field) => {}
+            Field::Service => append(&redact::name(value())),
+            Field::Deployment => append(&redact::deployment(value())),
             Field::NextAttemptAt => _ = clock.read(line.get(field)).map(|instant| write!(text, "{}", instant.micros)),
             Field::Delay => {
                 _ = number::duration(line.get(field), SECOND * NANOS_PER_MICRO).map(|micros| write!(text, "{micros}"));

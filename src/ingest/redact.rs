@@ -1,16 +1,31 @@
-//! Keeps credentials out of everything that is stored or shown.
+//! Keeps credentials and personal data out of everything that is stored or shown.
 
 use std::borrow::Cow;
 use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
 
+use super::personal;
+use super::tokens::{is_credential, is_declared_credential, is_token};
+
 pub const MASK: &str = "***";
 pub const FINGERPRINT_PREFIX: &str = "key-";
-const EXAMPLE_LENGTH: usize = 200;
 
-fn regex(pattern: &str) -> Regex {
+pub(super) fn regex(pattern: &str) -> Regex {
     Regex::new(pattern).expect("a valid regex")
+}
+
+/// Masks until nothing changes, so that text which is stored and read again stays the same.
+///
+/// `mask` must never bring back what it has masked, or this would not end.
+pub(super) fn until_stable(text: &str, mask: impl Fn(&str) -> Cow<'_, str>) -> Cow<'_, str> {
+    let mut text = Cow::Borrowed(text);
+    loop {
+        match mask(&text) {
+            Cow::Owned(masked) if masked != text => text = Cow::Owned(masked),
+            _ => return text,
+        }
+    }
 }
 
 /// The credential in a header or field, less its scheme and anything that changes with each request.
@@ -43,17 +58,35 @@ pub fn is_secret_name(name: &str) -> bool {
     ["key", "token", "secret", "auth", "cookie", "password", "session"].iter().any(|word| name.contains(word))
 }
 
-/// Whether a word looks generated rather than chosen: a JWT, a vendor's key, or a long random string.
-fn is_token(word: &str) -> bool {
-    const PREFIXES: [&str; 10] = ["eyJ", "sk_", "sk-", "rk_", "ghp_", "gho_", "github_pat_", "xox", "AKIA", "glpat-"];
-    let has = |class: fn(&u8) -> bool| word.as_bytes().iter().any(class);
-    let longest_run = word.split(['-', '_', '.', ':']).map(str::len).max().unwrap_or(0);
-    let is_mixed = has(u8::is_ascii_uppercase) && has(u8::is_ascii_lowercase) && has(u8::is_ascii_digit);
-    word.len() >= 12
-        && (PREFIXES.iter().any(|prefix| word.starts_with(prefix))
-            || (word.starts_with("bot") && word.contains(':'))
-            || (is_mixed && (longest_run >= 20 || word.len() >= 32))
-            || (longest_run >= 32 && has(u8::is_ascii_digit)))
+/// The name of a client, a service or an org: as logged, or its fingerprint if it looks like a credential.
+pub fn name(value: &str) -> Cow<'_, str> {
+    if is_credential(value) { fingerprinted(value) } else { Cow::Borrowed(value) }
+}
+
+/// Like [`name`], but a Git commit stays, since many deployments are known by nothing else.
+pub fn deployment(value: &str) -> Cow<'_, str> {
+    let is_commit = value.len() == 40 && value.bytes().all(|byte| byte.is_ascii_hexdigit());
+    if is_commit { Cow::Borrowed(value) } else { name(value) }
+}
+
+/// A trace id is random by design, so only other signs can show that a caller sent something else in its place.
+pub fn trace_id(value: &str) -> Cow<'_, str> {
+    if value.len() >= 32 && value.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'-') {
+        return Cow::Borrowed(value);
+    }
+    let is_personal = value.contains(['@', '%']) && personal::mask(value) != value;
+    if is_personal || is_declared_credential(value) { fingerprinted(value) } else { Cow::Borrowed(value) }
+}
+
+/// The name that `retryscope fingerprint` prints for the value. One that the gateway has masked stays as it is.
+fn fingerprinted(value: &str) -> Cow<'_, str> {
+    credential(value.as_bytes()).map_or(Cow::Borrowed(value), |key| Cow::Owned(fingerprint(key)))
+}
+
+/// A host with no user or password before it. It must be given as logged, since a token is known partly by its case.
+pub fn host(host: &str) -> &str {
+    let host = host.rsplit('@').next().unwrap_or_default();
+    if is_credential(host) { MASK } else { host }
 }
 
 /// Whether text is like `user:password@host`.
@@ -61,8 +94,26 @@ fn has_password(text: &str) -> bool {
     text.split_once('@').is_some_and(|(user, _)| user.contains(':'))
 }
 
-/// A path with its tokens masked.
+/// A path with its tokens, e-mail addresses and card numbers masked.
 pub fn path(path: &str) -> Cow<'_, str> {
+    // Most paths have no long segment and no odd character, and one pass without a branch shows it.
+    let (_, is_suspect) = path.bytes().fold((0_usize, false), |(length, is_suspect), byte| {
+        let length = (length + 1) * usize::from(byte != b'/');
+        (length, is_suspect | (length >= 12) | (byte == b';') | (byte == b'=') | (byte == b'@') | (byte == b'%'))
+    });
+    if !is_suspect {
+        return Cow::Borrowed(path);
+    }
+    until_stable(path, |path| {
+        let masked = mask_segments(path);
+        match personal::mask(&masked) {
+            Cow::Owned(masked) => masked.into(),
+            Cow::Borrowed(_) => masked.into(),
+        }
+    })
+}
+
+fn mask_segments(path: &str) -> String {
     const HOLDS_A_SECRET: [&str; 14] = [
         "token",
         "tokens",
@@ -79,15 +130,8 @@ pub fn path(path: &str) -> Cow<'_, str> {
         "session",
         "webhook",
     ];
-    // Most paths have no long segment and no odd character, and one pass without a branch shows it.
-    let (_, is_suspect) = path.bytes().fold((0_usize, false), |(length, is_suspect), byte| {
-        let length = (length + 1) * usize::from(byte != b'/');
-        (length, is_suspect | (length >= 12) | (byte == b';') | (byte == b'=') | (byte == b'@') | (byte == b'%'))
-    });
-    if !is_suspect {
-        return Cow::Borrowed(path);
-    }
-    let (mut masked, mut previous) = (String::with_capacity(path.len()), "");
+    let mut masked = String::with_capacity(path.len());
+    let mut previous = "";
     for segment in path.split('/') {
         // Matrix parameters carry session ids, and an encoded `?` carries a query string.
         let value = [";", "=", "%3F", "%3f"].iter().filter_map(|mark| Some(segment.find(mark)? + mark.len())).min();
@@ -106,71 +150,34 @@ pub fn path(path: &str) -> Cow<'_, str> {
         previous = segment;
     }
     masked.pop();
-    Cow::Owned(masked)
+    masked
 }
 
-/// Free text, such as a User-Agent, with its tokens and `name=value` values masked.
+/// Free text, such as a User-Agent, with its tokens, `name=value` values, e-mail addresses and card numbers masked.
 pub fn text(text: &str) -> String {
-    static NAMED: LazyLock<Regex> =
-        LazyLock::new(|| regex(r#"(?i-u)(=|\b(?:bearer|basic|token) +)[!#-%'*-+\--:<-~]+|(://)[!#-.0-~]*(@)"#));
-    let text = if text.contains('=')
-        || text.contains('@')
-        || is_secret_name(text)
-        || text.contains("earer")
-        || text.contains("asic ")
-    {
-        NAMED.replace_all(text, format!("${{1}}${{2}}{MASK}${{3}}"))
-    } else {
-        Cow::Borrowed(text)
-    };
+    until_stable(text, |text| mask_text(text).into()).into_owned()
+}
+
+fn mask_text(text: &str) -> String {
+    static USER: LazyLock<Regex> = LazyLock::new(|| regex("://[!#-.0-~]*@"));
+    static NAMED: LazyLock<Regex> = LazyLock::new(|| {
+        regex(r"(?i-u)(=|\b(?:bearer|basic|token) +|(?:token|secret|password|api[-_]?key): *)[!#-%'*-+\--:<-~]+")
+    });
+    // The order matters: `password@host` looks like an address, and a named value would end inside a spaced card number.
+    let text = USER.replace_all(text, |_: &Captures<'_>| format!("://{MASK}@"));
+    let text = personal::mask(&text);
+    let text = NAMED.replace_all(&text, |named: &Captures<'_>| format!("{}{MASK}", &named[1]));
     let is_edge = |character: char| !(character.is_ascii_alphanumeric() || matches!(character, '-' | '_' | '.' | ':'));
     let pieces = text.split_inclusive(is_edge).map(|piece| piece.split_at(piece.trim_end_matches(is_edge).len()));
     pieces.flat_map(|(word, edge)| [if is_token(word) { MASK } else { word }, edge]).collect()
 }
 
-/// The start of a line that could not be parsed. Its fields are unknown, so whatever might be a secret is masked.
-pub fn example(line: &[u8]) -> String {
-    static PAIR: LazyLock<Regex> = LazyLock::new(|| regex(r#"\\*"([^"\\]+)\\*"\s*:\s*\[?\s*\\*"((?:[^"\\]|\\[^"])*)"#));
-    static HARMLESS: LazyLock<Regex> =
-        LazyLock::new(|| regex(r"(?i-u)(time|date|stamp|method|status|uri|url|path|level|addr|agent|duration)$"));
-    static USER: LazyLock<Regex> = LazyLock::new(|| regex(r#"( - )[^ \["-](?:[^\["]*[^ \["])?"#));
-    static SECRET: LazyLock<Regex> = LazyLock::new(|| {
-        let name = r#"(?i-u:key|token|secret|auth|cookie|passw|session)[A-Za-z_-]*\\*["']? *[:=] *"#;
-        regex(&format!(r#"({name})(?:(\[)[^\]]*|(")(?:[^"\\]|\\.)*|(')[^']*|(\\+")[^"]*|[^"]+)"#))
-    });
-    // A query string or fragment, a quoted value, a password before a host, and the headers that HAProxy captures.
-    static UNNAMED: LazyLock<Regex> =
-        LazyLock::new(|| regex(r#"([?#])[^ "]+|(=")[^"]+|[^ /"@:]+:[^ /"@]+(@)|( \{)[^"'{}]+"#));
-    static LATE_FIELD: LazyLock<Regex> = LazyLock::new(|| regex(r#"[^\s",;|{}\[\]:]*[A-Za-z][^\s",;|{}\[\]:]*"#));
-
-    let line = String::from_utf8_lossy(&line[..line.len().min(4 * EXAMPLE_LENGTH)]);
-    let line = SECRET.replace_all(&line, format!("${{1}}${{2}}${{3}}${{4}}${{5}}{MASK}"));
-    let line = PAIR.replace_all(&line, |pair: &Captures<'_>| {
-        let kept = if HARMLESS.is_match(&pair[1]) { &pair[2] } else { MASK };
-        format!("\"{}\":\"{kept}", &pair[1])
-    });
-    let line = USER.replace_all(&line, format!("${{1}}{MASK}"));
-    let line = text(&UNNAMED.replace_all(&line, format!("${{1}}${{2}}${{4}}{MASK}${{3}}")));
-    // In a row of columns, and after a request line, any word may be a key that no name gives away.
-    let is_row = !line.contains('{')
-        && line.matches([',', ';', '\t', '|']).count() >= 3
-        && line.contains(|c: char| c.is_ascii_digit());
-    let unnamed_from = match line.find("HTTP/") {
-        _ if line.contains("\":") => line.len(),
-        Some(at) if !is_row => line[at..].find([' ', '"']).map_or(line.len(), |length| at + length),
-        _ if is_row => 0,
-        _ => line.find(" /").and_then(|at| Some(at + 1 + line[at + 1..].find(' ')?)).unwrap_or(line.len()),
-    };
-    let (named, unnamed) = line.split_at(unnamed_from);
-    let unnamed = LATE_FIELD.replace_all(unnamed, |word: &Captures<'_>| {
-        let is_date = word[0].chars().filter(char::is_ascii_alphabetic).count() == 1;
-        if word[0].len() <= 4 || is_date { word[0].to_owned() } else { MASK.to_owned() }
-    });
-    format!("{named}{unnamed}").chars().take(EXAMPLE_LENGTH).collect()
-}
-
 #[cfg(test)]
 mod tests {
+    use rand::rngs::StdRng;
+    use rand::seq::IndexedRandom;
+    use rand::{Rng, SeedableRng};
+
     use super::*;
 
     #[test]
@@ -182,18 +189,87 @@ mod tests {
     }
 
     #[test]
-    fn a_skipped_line_keeps_its_shape_and_loses_its_secrets() {
-        let line = r#"192.0.2.1 - - [05/Jan/2027:10:00:00 +0000] "GET /a?b=(hunter2)&hunter2 HTTP/1.1" oops"#;
-        assert_eq!(example(line.as_bytes()), line.replace("b=(hunter2)&hunter2", MASK));
-        for line in [
-            r#"192.0.2.1 - ann hunter2 [05/Jan/2027] "CONNECT hunter2:hunter2@proxy:443 HTTP/1.1""#,
-            r#"{"password": "a\"hunter2", "headers": {"Cookie": ["a", "hunter2"]}}"#,
-            r#"{"log":"{\"key\":\"hunter2\"}"}"#,
-            r#"level=info user="hunter2" {'authorization': 'hunter2'}"#,
-            r#"0/0 {hunter2|x} "GET /a HTTP/1.1""#,
-            "2027-01-05 10:00:00 GET /a hunter2 443 hunter2",
+    fn a_name_that_is_a_credential_becomes_its_fingerprint() {
+        for key in [
+            "Bearer opensesame",
+            "Basic ZmFrZTpmYWtl",
+            "sk_live_fake",
+            "tenant:ghp_fakefakefake",
+            "eyJmYWtlIjoxfQ.e30.fake",
+            "AKIAFAKEFAKEFAKEFAKE",
+            "fAk3Zq9XvB7tLm2RwK8pYc4N",
+            "fAk3Zq9X-vB7tLm2R_wK8pYc4N+d5Gh/1Js=",
+            "0123456789abcdef0123456789abcdef",
+            "4242 4242 4242 4242",
+            "https://ann:opensesame@shop.test",
+            "app?access_token=fake",
         ] {
-            assert!(!example(line.as_bytes()).contains("hunter2"), "{line}");
+            let named = name(key);
+            assert_eq!(named, fingerprint(credential(key.as_bytes()).unwrap()), "{key}");
+            assert_eq!(name(&named), named);
+        }
+    }
+
+    #[test]
+    fn ordinary_names_stay() {
+        for ordinary in [
+            "3f2b8c1e-7a55-4a0e-9d7c-0c1f2e3d4a5b",
+            "Prod-EU-3F2B8C1E-7A55-4A0E-9D7C-0C1F2E3D4A5B",
+            "billing-worker",
+            "customer-12345",
+            "key_beefb2a3",
+            "PaymentReconciliationWorkerV2",
+            "AWSLambdaS3ToRDSImporterV2",
+            "Billing-Reconciliation-Worker-EU-West-2",
+            "checkout-api-canary-7d9f8b6c5d-x2k4q",
+            "spiffe://cluster.local/ns/payments/sa/billing-worker",
+            "arn:aws:sts::123456789012:assumed-role/Deploy/ann@example.com",
+            "ann.lee+ci@example.com",
+            "sk-telecom-gateway",
+            "bottle-service:prod",
+            "Basic Plan",
+            "CN=billing,O=Example",
+            "Bearer [REDACTED]",
+        ] {
+            assert_eq!(name(ordinary), ordinary);
+        }
+    }
+
+    #[test]
+    fn fields_that_are_random_by_design_keep_their_usual_values() {
+        let commit = "0123456789abcdef0123456789abcdef01234567";
+        assert_eq!(deployment(commit), commit);
+        for id in [&commit[..32], "Root=1-5759e988-bd862e3fe1be46a994272793"] {
+            assert_eq!(trace_id(id), id);
+        }
+        let balancer = format!("{}-1.elb.example.com:8443", &commit[..32]);
+        assert_eq!(host(&balancer), balancer);
+        assert_eq!(host("sk_live_fake"), MASK);
+        assert_eq!(trace_id("sk_live_fake"), name("sk_live_fake"));
+    }
+
+    #[test]
+    fn personal_data_leaves_paths_and_text() {
+        assert_eq!(path("/u/a@b.co/cards/4242-4242-4242-4242"), "/u/***/cards/***");
+        assert_eq!(text("bot/1.0 (+mailto:ann@example.com)"), "bot/1.0 (+mailto:***)");
+        assert_eq!(text("pos card=4242 4242 4242 4242"), "pos card=***");
+        assert_eq!(
+            text("https://ann:sesame@shop.test BEARER a api-key: b"),
+            "https://***@shop.test BEARER *** api-key: ***"
+        );
+    }
+
+    #[test]
+    fn masking_twice_changes_nothing() {
+        let pieces: Vec<&str> =
+            "/|/|@|%40|%|%3F|=|;|:|://|.| |-|*|&|é|%C3|ann|b.co|token|4242|4242424242424242|Ab1".split('|').collect();
+        let mut random = StdRng::seed_from_u64(1);
+        for _ in 0..5000 {
+            let logged: String =
+                (0..random.random_range(0..16)).map(|_| *pieces.choose(&mut random).unwrap()).collect();
+            assert_eq!(path(&path(&logged)), path(&logged));
+            assert_eq!(text(&text(&logged)), text(&logged));
+            assert_eq!(name(&name(&logged)), name(&logged));
         }
     }
 

@@ -7,7 +7,7 @@ use retryscope::ingest::container;
 use retryscope::simulate::Style;
 use serde_json::{Value, json};
 
-use crate::support::{Scratch, hammering_log, has_ending, joined, json_lines, read};
+use crate::support::{Scratch, accusations, hammering_log, has_ending, joined, json_lines, read};
 
 /// Too plain to be masked for its looks, so only its place can give it away.
 const SECRET: &str = "opensesamenow";
@@ -58,8 +58,7 @@ fn no_secret_is_in_the_sample_of_a_skipped_line() {
     for (whole, broken) in planted("429").iter().zip(planted("oops")) {
         assert_eq!(read(whole).used, 1, "{whole}");
         assert_no_secret(&broken, &read(&broken).examples[0].text);
-        // Cut before its `@`, a URL's user cannot be told from a host.
-        for length in (1..whole.len()).step_by(5).filter(|_| !whole.contains('@')) {
+        for length in (1..whole.len()).step_by(5) {
             read(&whole[..length]).examples.iter().for_each(|example| assert_no_secret(whole, &example.text));
         }
     }
@@ -100,6 +99,81 @@ fn no_secret_is_in_a_dataset() {
     let rows: String = files.iter().filter(|path| has_ending(path, "parquet")).map(decode).collect();
     assert!(rows.contains("sendMessage"));
     assert_no_secret("the stored rows", &rows);
+}
+
+#[test]
+fn a_skipped_line_is_shown_as_its_shape() {
+    let line =
+        r#"2027-01-05T10:00:00Z PUT status=503 {"password"=>"open sesame", "to"=>"ann@example.com", "cvv"=>404}"#;
+    let shape = r#"2027-01-05T10:00:00Z PUT status=503 {"password"=>"***", "to"=>"***@***", "cvv"=>###}"#;
+    let scratch = Scratch::with("log", joined(json_lines(20)) + line + "\n");
+    assert_eq!(scratch.analyze(&["log"])["input"]["skipped_examples"][0]["text"], shape);
+}
+
+#[test]
+fn a_client_id_that_is_a_credential_is_named_and_throttled_as_a_key() {
+    let key = format!("Bearer {SECRET}");
+    let scratch = Scratch::with("log", hammering_log(Style::Json).replace("\"stock-sync\"", &format!("{key:?}")));
+    scratch.write("key", &key);
+    let fingerprint = scratch.pipe("key", &["fingerprint"]).exits(0).stdout;
+    let report = scratch.analyze(&["log"]);
+    assert!(accusations(&report).iter().any(|(_, client)| *client == fingerprint.trim()));
+    assert_no_secret("the report", &report.to_string());
+    let limits = scratch.run(&["throttle", "log"]).exits(0).stdout;
+    assert!(limits.contains(&fingerprint.trim().replace("key-", "REPLACE_WITH_KEY_")), "{limits}");
+}
+
+/// Every table of the logs, as CSV in lower case, since hosts and methods change theirs.
+fn all_tables(scratch: &Scratch) -> String {
+    let mut rows = String::new();
+    for table in catalog::describe() {
+        let sql = format!("SELECT * FROM {}", table.name);
+        rows += &scratch.run(&["query", &sql, "logs", "--output", "csv"]).exits(0).stdout;
+    }
+    rows.to_lowercase()
+}
+
+#[test]
+fn a_token_is_in_no_table_whichever_field_holds_it() {
+    let token = format!("sk_live_{SECRET}");
+    let request = json!({"time": 1_800_000_000, "method": "GET", "uri": "/a", "status": 503});
+    let event = json!({"time": 1_800_000_000, "operation": "GET /a", "attempt": 1, "status": 503});
+    let request_fields =
+        ["client_id", "org", "method", "host", "route_template", "trace_id", "error_code", "remote_addr"];
+    let scratch = Scratch::new();
+    for (record, fields) in [(request, &request_fields[..]), (event, &["service", "deployment"][..])] {
+        for &field in fields {
+            let mut record = record.clone();
+            record[field] = json!(token);
+            if field == "route_template" {
+                // A template is read only where there is no URL.
+                record.as_object_mut().unwrap().remove("uri");
+            }
+            assert_eq!(read(record.to_string()).used, 1, "{record}");
+            scratch.write(&format!("logs/{field}"), format!("{record}\n"));
+        }
+    }
+    let labels = format!(r#"service="{token}",version="{token}",uri="/users/{SECRET}@example.com""#);
+    scratch.write("logs/metrics", format!("http_client_requests_total{{{labels}}} 5 1800000000000\n"));
+    assert_no_secret("the tables", &all_tables(&scratch));
+}
+
+#[test]
+fn personal_data_is_masked_except_as_a_client_id() {
+    let record = json!({
+        "time": 1_800_000_000,
+        "client_id": "ops@example.com",
+        "uri": "/users/ann%40example.com/cards/4242-4242-4242-4242/logo@2x.png",
+        "user_agent": "bot/1.0 (+mailto:ann@example.com)",
+        "status": 200,
+    });
+    let scratch = Scratch::with("log", format!("{record}\n"));
+    let expected = json!([{
+        "client": "ops@example.com",
+        "path": "/users/***/cards/***/logo@2x.png",
+        "user_agent": "bot/1.0 (+mailto:***)",
+    }]);
+    assert_eq!(scratch.query("SELECT client, path, user_agent FROM requests", &["log"]), expected);
 }
 
 #[test]

@@ -2,10 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use crate::ingest::redact;
+
 pub type Labels = BTreeMap<String, String>;
 
 const SECRET_PARTS: &[&str] = &["token", "secret", "passw", "cookie", "authorization", "credential", "signature"];
 const SECRET_WORDS: &[&str] = &["auth", "session", "sessionid", "jwt", "query", "body"];
+const DEPLOYMENT_NAMES: &[&str] = &["deployment", "service_version", "app_version", "version", "release"];
 
 /// Lower case, with `_` for all punctuation, so that OpenTelemetry's names and Prometheus's agree.
 pub fn normalise(name: &str) -> String {
@@ -23,7 +26,7 @@ pub fn client(labels: &Labels) -> Option<&str> {
 }
 
 pub fn deployment(labels: &Labels) -> Option<&str> {
-    first(labels, &["deployment", "service_version", "app_version", "version", "release"])
+    first(labels, DEPLOYMENT_NAMES)
 }
 
 /// The process, among those of one service.
@@ -34,16 +37,32 @@ pub fn instance(labels: &Labels) -> Option<&str> {
 /// Secrets become fingerprints rather than blanks: two series merged into one would read as endless resets.
 pub fn redact(labels: &mut Labels) {
     for (name, value) in labels.iter_mut().filter(|(_, value)| !value.is_empty()) {
-        *value = if names_a_secret(name) { fingerprint(value) } else { redact_value(value) };
+        *value = if names_a_secret(name) {
+            fingerprint(value)
+        } else if DEPLOYMENT_NAMES.contains(&name.as_str()) {
+            without_url_secrets(&redact::deployment(value))
+        } else {
+            redact_value(value)
+        };
     }
 }
 
-/// Hides an Authorization value, and a URL's user, password, parameters and fragment.
+/// Hides a credential, and whatever in a URL may be secret or personal.
 pub fn redact_value(value: &str) -> String {
-    let scheme = value.split_once(' ').map_or("", |(scheme, _)| scheme);
-    if scheme.eq_ignore_ascii_case("bearer") || scheme.eq_ignore_ascii_case("basic") {
-        return fingerprint(value);
+    let is_url = ["/", "http://", "https://"].iter().any(|start| value.starts_with(start));
+    if !is_url {
+        return without_url_secrets(&redact::name(value));
     }
+    let url = without_url_secrets(value);
+    let path = url.split('?').next().unwrap_or_default();
+    match redact::path(path) {
+        masked if masked == path => url.clone(),
+        masked => format!("{masked}?{}", fingerprint(&url)),
+    }
+}
+
+/// Hides a URL's user, password, parameters and fragment.
+pub fn without_url_secrets(value: &str) -> String {
     let value = without_userinfo(value);
     match value.find(['?', '#', ';']).filter(|&at| value[at..].contains(['?', '='])) {
         Some(at) => format!("{}?{}", &value[..at], fingerprint(&value[at..])),
@@ -82,6 +101,10 @@ mod tests {
             ("url", "https://shop.test/cart?sig=SECRET"),
             ("url", "/cart;jsessionid=SECRET"),
             ("header", "Bearer SECRET"),
+            ("client_id", "sk_live_SECRET"),
+            ("version", "sk_live_SECRET"),
+            ("uri", "/users/SECRET@example.com"),
+            ("url", "https://shop.test/keys/sk_live_SECRET"),
         ] {
             let [one, other] = ["hunter2", "hunter3"].map(|secret| {
                 let mut labels = Labels::from([(name.to_owned(), shape.replace("SECRET", secret))]);

@@ -47,7 +47,8 @@ impl ClientSpan {
         let url =
             first(attributes, &["url_full", "http_url", "http_target", "url_path", "url_template"]).unwrap_or("/");
         let (authority, path) = split_url(url);
-        let host = first(attributes, &["server_address", "net_peer_name"]).map(labels::redact_value).or(authority);
+        let host =
+            first(attributes, &["server_address", "net_peer_name"]).map(labels::without_url_secrets).or(authority);
         let service = first(resource, &["service_name"]).unwrap_or("unknown");
         // A root span's resend starts a trace of its own.
         let trace = if ids.parent.is_empty() { "" } else { ids.trace.as_str() };
