@@ -34,7 +34,7 @@ ACCUSATIONS = {
 
 T = TypeVar("T")
 Json = dict[str, Any]
-Body = str | bytes | Json | Iterable[bytes]
+Body = str | bytes
 # A mock server's status, headers and body.
 Answer = tuple[int, dict[str, Any], str]
 
@@ -78,26 +78,13 @@ class Reply(NamedTuple):
 def fetch(
     port: int, path: str, body: Body | None = None, headers: dict[str, str] | None = None, method: str | None = None
 ) -> Reply:
-    headers = dict(headers or {})
-    if isinstance(body, dict):
-        body, headers["Content-Type"] = json.dumps(body), "application/json"
     connection = http.client.HTTPConnection("127.0.0.1", port, timeout=PATIENCE)
     try:
-        connection.request(method or ("GET" if body is None else "POST"), path, body, headers)
+        connection.request(method or ("GET" if body is None else "POST"), path, body, headers or {})
         response = connection.getresponse()
         return Reply(response.status, response.headers, response.read())
     finally:
         connection.close()
-
-
-def record(number: int, client: str = "shop", **fields: object) -> Json:
-    """One successful request, just now, that `number` tells from all others."""
-    request = {"method": "GET", "host": "api.example.com", "uri": f"/items/{number}", "status": 200}
-    return {"time": round(time.time(), 3), "client_id": client, **request, **fields}
-
-
-def lines(records: Iterable[Json]) -> str:
-    return "".join(json.dumps(entry) + "\n" for entry in records)
 
 
 def offences(findings: list[Json]) -> dict[str, set[str]]:
@@ -138,11 +125,6 @@ class Program(subprocess.Popen):
         fields = Path(f"/proc/{self.pid}/stat").read_text().rsplit(")", 1)[1].split()
         return int(fields[11]) + int(fields[12])
 
-    def is_idle(self) -> bool:
-        before = self.cpu_ticks()
-        time.sleep(1)
-        return self.cpu_ticks() - before < 10
-
     def stop(self) -> int:
         self.terminate()
         return self.wait(PATIENCE)
@@ -166,10 +148,6 @@ class Case(unittest.TestCase):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text)
         return path
-
-    def append(self, name: str, text: str) -> None:
-        with open(self.folder / name, "a") as file:
-            file.write(text)
 
     def execute(
         self, *command: object, code: int = 0, stdin: str = "", env: dict[str, str] | None = None
@@ -196,9 +174,9 @@ class Case(unittest.TestCase):
     def generate(self, scenario: Path, *options: object) -> str:
         return self.retryscope("generate", scenario, *options).stdout
 
-    def start(self, *command: object, port: int | None = None, env: dict[str, str] | None = None) -> Program:
+    def start(self, *command: object, port: int | None = None) -> Program:
         """Starts a program that ends with the test, and waits for it to listen on `port`."""
-        program = Program(command, self.folder, self.env | (env or {}))
+        program = Program(command, self.folder, self.env)
         self.addCleanup(program.destroy)
         if port:
             program.wait_until(f"{command[0]} listens", lambda: is_listening(port))

@@ -1,6 +1,5 @@
 //! Who may use the API, and how much.
 
-use std::fs;
 use std::net::TcpListener;
 use std::thread;
 use std::time::Duration;
@@ -8,7 +7,9 @@ use std::time::Duration;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::json;
 
-use crate::support::{Daemon, STORM, Scratch, assert_contains, assert_lacks, assert_matches, items, live_lines};
+use crate::support::{
+    Daemon, STORM, Scratch, assert_contains, assert_lacks, assert_matches, cpu_ticks, items, live_lines,
+};
 
 #[test]
 fn reading_and_sending_have_their_own_tokens() {
@@ -139,14 +140,6 @@ fn rows_and_memory_are_limited() {
 
     let hoard = "SELECT median(a.line * 100000 + b.line) FROM requests a, requests b WHERE b.line < 500";
     assert_matches(&refusal_of(&daemon, hoard), "(?i)memory");
-}
-
-/// The processor time that a process has used, in hundredths of a second.
-fn cpu_ticks(pid: u32) -> u64 {
-    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap();
-    // The fields `utime` and `stime` are counted from the end of the program's name, which may hold spaces.
-    let (_, fields) = stat.rsplit_once(')').unwrap();
-    fields.split_whitespace().skip(11).take(2).map(|field| field.parse::<u64>().unwrap()).sum()
 }
 
 #[test]

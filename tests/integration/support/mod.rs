@@ -7,6 +7,7 @@ mod mock;
 mod process;
 mod report;
 mod scratch;
+mod terminal;
 
 pub use daemon::*;
 pub use http::*;
@@ -15,6 +16,7 @@ pub use mock::*;
 pub use process::*;
 pub use report::*;
 pub use scratch::*;
+pub use terminal::*;
 
 #[track_caller]
 pub fn assert_none(faults: &[String]) {

@@ -2,7 +2,7 @@
 
 use std::process::{Child, ExitStatus};
 use std::time::{Duration, Instant};
-use std::{io, thread};
+use std::{fs, io, thread};
 
 /// How long a test waits for something that must happen. An unoptimised build on a busy machine has to fit.
 pub const PATIENCE: Duration = Duration::from_secs(120);
@@ -38,4 +38,12 @@ pub fn send_signal(pid: u32, signal: libc::c_int) {
     // SAFETY: `kill` takes no pointers.
     let result = unsafe { libc::kill(pid as libc::pid_t, signal) };
     assert_eq!(result, 0, "{}", io::Error::last_os_error());
+}
+
+/// The processor time that a process has used, in hundredths of a second.
+pub fn cpu_ticks(pid: u32) -> u64 {
+    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap();
+    // The fields `utime` and `stime` are counted from the end of the program's name, which may hold spaces.
+    let (_, fields) = stat.rsplit_once(')').unwrap();
+    fields.split_whitespace().skip(11).take(2).map(|field| field.parse::<u64>().unwrap()).sum()
 }
