@@ -57,20 +57,27 @@ interface Explanation extends Episode {
 interface Alert {
   state: "firing" | "pending" | "resolved"; silenced: boolean; rule: string; host: string | null;
   subject: string | null; severity: Severity; summary: string; action: string; clients: string[];
-  began: number; resolved_at: number | null;
+  began: number; resolved_at: number | null; labels: Record<string, string>;
 }
-interface Silence { id: number; matcher: { rule: string | null; host: string | null }; until: number; comment: string }
+interface Silence {
+  id: number; matcher: { rule: string | null; host: string | null; subject: string | null };
+  until: number; comment: string;
+}
 interface Alerts { alerts: Alert[]; silences: Silence[] }
 
+/** `clock_offset_seconds` is how far its stamps are behind the daemon's clock. Ahead is negative. */
+interface Source {
+  name: string; kind: string; status: "live" | "silent" | "unreadable" | "behind" | "idle";
+  lines: number; bytes_behind: number; silent_seconds: number | null;
+  unreadable_share: number | null; clock_offset_seconds: number | null; error: string | null;
+}
+
 interface Health extends Lines {
-  state: "no_data" | "loading" | "live" | "stale" | "finished";
+  state: "no_data" | "loading" | "live" | "degraded" | "stale" | "finished";
   now: string; first_at: string | null; last_at: string | null;
   lag_seconds: number | null; evaluated_seconds_ago: number | null;
   late_lines: number; stored_bytes: number;
-  sources: {
-    name: string; kind: string; lines: number; bytes_behind: number; silent_seconds: number | null;
-    error: string | null;
-  }[];
+  sources: Source[];
   notifiers: { name: string; sent: number; failed: number; dropped: number; queued: number; last_error: string | null }[];
   not_judged: NotJudged[]; problems: string[];
 }
@@ -94,7 +101,11 @@ type Tone = Severity | "good" | "unknown";
 /** In epoch milliseconds. */
 interface Span { from: number; to: number }
 interface Label { label: string; tone: Tone }
-interface Notice { tone: Tone; title: string; text: string }
+interface Notice { tone: Tone; title: string; text: string; problems?: string[] }
+
+/** Why good news is no all-clear: the label to give it instead, and the words to put before it. */
+interface Doubt extends Label { preface: string }
+
 interface Level { label: string; value: number }
 interface LegendEntry { name: string; shape?: string; label: string }
 

@@ -96,7 +96,10 @@ export async function serve(args = [], { token = "", listen = "127.0.0.1:0", dat
     "the daemon to load",
     async () => (await call("/readyz")).ok && (await health()).state !== "loading",
   );
-  const post = async (body) => assert.ok((await call("/api/v1/logs", { method: "POST", body })).ok);
+  const post = async (body, source) => {
+    const path = source ? `/api/v1/logs?source=${source}` : "/api/v1/logs";
+    assert.ok((await call(path, { method: "POST", body })).ok);
+  };
   return { ...server, data, health, post };
 }
 

@@ -20,7 +20,7 @@ class ApiError extends Error {
 }
 
 /**
- * Returns the response's text. The address is relative, so that the page works behind a proxy's prefix.
+ * Returns the response's text and headers. The address is relative, so that the page works behind a proxy's prefix.
  * @param {string} method
  * @param {string} path
  * @param {object} [body]
@@ -45,7 +45,7 @@ async function request(method, path, body) {
   } catch {
     throw new ApiError(0, "The daemon does not answer.");
   }
-  if (response.ok) return text;
+  if (response.ok) return { text, headers: response.headers };
   if (response.headers.get("Content-Type")?.includes("json"))
     throw new ApiError(response.status, JSON.parse(text).error);
   // A 5xx that is not JSON comes from a proxy that cannot reach the daemon.
@@ -58,7 +58,8 @@ async function request(method, path, body) {
  */
 async function read(path, parameters = {}) {
   const query = new URLSearchParams(Object.entries(parameters).map(([name, value]) => [name, String(value)]));
-  return JSON.parse(await request("GET", query.size ? `${path}?${query}` : path));
+  const { text } = await request("GET", query.size ? `${path}?${query}` : path);
+  return JSON.parse(text);
 }
 
 /**

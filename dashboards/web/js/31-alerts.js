@@ -34,18 +34,25 @@ function actionForm(send, ...fields) {
 }
 
 /** @param {Alert} alert */
-function silenceForm({ rule, host }) {
+function silenceForm({ rule, host, subject }) {
   const options = Object.entries(SILENCE_LENGTHS).map(([value, label]) => el("option", { value }, label));
   const length = el("select", { "aria-label": "Silence for" }, options);
   length.value = "1h";
   const comment = el("input", { "aria-label": "Reason", placeholder: "Reason", maxlength: 200 });
-  const send = () => request("POST", "silences", { rule, host, duration: length.value, comment: comment.value });
+  const send = () =>
+    request("POST", "silences", { rule, host, subject, duration: length.value, comment: comment.value });
   return actionForm(send, length, comment, el("button", "", "Silence"));
 }
 
 /** @param {Alert} alert */
 function alertTitle({ rule, host, subject }) {
   return [spaced(rule), host && `on ${host}`, subject && `(${subject})`].filter(Boolean).join(" ");
+}
+
+/** @param {Alert} alert */
+function labelList({ labels }) {
+  const items = Object.entries(labels).map(([name, value]) => el("li", "chip label", `${name}=${value}`));
+  return items.length > 0 && el("ul", { class: "chips", "aria-label": "Labels" }, items);
 }
 
 /** @param {Alert} alert */
@@ -64,6 +71,7 @@ function alertItem(alert) {
       el("a", { href }, to ? period(from, to) : `since ${moment(from)}`),
       alert.silenced && el("span", "chip", "silenced"),
     ),
+    labelList(alert),
     el("p", "", alert.summary),
     alert.clients.length > 0 &&
       el(
@@ -79,7 +87,14 @@ function alertItem(alert) {
 /** @param {Silence} silence */
 function silenceRow({ id, matcher, until, comment }) {
   const end = actionForm(() => request("DELETE", `silences/${id}`), el("button", "", "End silence"));
-  return [spaced(matcher.rule ?? "every rule"), matcher.host ?? "every host", moment(fromMicros(until)), comment, end];
+  return [
+    spaced(matcher.rule ?? "every rule"),
+    matcher.host ?? "every host",
+    matcher.subject ? el("code", "", matcher.subject) : "every subject",
+    moment(fromMicros(until)),
+    comment,
+    end,
+  ];
 }
 
 /** @param {Alerts} state */
@@ -90,7 +105,7 @@ function alertsView({ alerts, silences }) {
   return [
     card("Open alerts", null, open.length ? list(open) : hint("No alert is firing or pending.")),
     silences.length > 0 &&
-      card("Silences", null, table(["Rule", "Host", "Until", "Reason", ""], silences.map(silenceRow))),
+      card("Silences", null, table(["Rule", "Host", "Subject", "Until", "Reason", ""], silences.map(silenceRow))),
     resolved.length > 0 && card("Resolved", null, firstFew("alert", resolved, 10, list)),
   ];
 }

@@ -18,13 +18,27 @@ function blindRules(rules) {
 }
 
 /**
+ * Why "Healthy" would mislead, if it would. A range that has an end is history, which a present lapse does not change.
+ * @param {Health | null} health
+ * @returns {Doubt | null}
+ */
+function doubtOf(health) {
+  if (!health) return null;
+  if (currentRoute().to === null) {
+    if (health.state === "stale") return { ...VERDICTS.cannot_tell, preface: "Up to the last data seen: " };
+    if (health.state === "degraded") return { ...VERDICTS.cannot_tell, preface: "In what can be seen: " };
+  }
+  return hasUndeliveredAlerts(health) ? { label: "No storm, but alerts fail", tone: "warning", preface: "" } : null;
+}
+
+/**
  * @param {Analysis} report
- * @param {boolean} isCurrent False when the data has stopped coming, so that good news may be old.
+ * @param {Doubt | null} doubt
  * @param {Alerts | null} alerts
  */
-function verdictPanel({ summary, incidents: [worst], not_judged }, isCurrent, alerts) {
-  const isOutdated = summary.state === "healthy" && !isCurrent;
-  const { label, tone } = isOutdated ? VERDICTS.cannot_tell : VERDICTS[summary.state];
+function verdictPanel({ summary, incidents: [worst], not_judged }, doubt, alerts) {
+  const correction = summary.state === "healthy" ? doubt : null;
+  const { label, tone } = correction ?? VERDICTS[summary.state];
   const when =
     worst && el("b", "", worst.ongoing ? "Still going at the last request" : `Ended at ${clock(worst.to)} UTC`);
   return el(
@@ -37,7 +51,7 @@ function verdictPanel({ summary, incidents: [worst], not_judged }, isCurrent, al
       isZoomedFile() ? hint("for the whole file, not only the selected range") : when,
       blindRules(not_judged),
     ),
-    el("h1", "", isOutdated && "Up to the last data seen: ", summary.verdict),
+    el("h1", "", correction?.preface, summary.verdict),
     summary.caveats.map((caveat) => el("p", "caveat", prose(caveat))),
     firingStrip(alerts),
   );
@@ -111,14 +125,14 @@ function emptyRange() {
  * @param {Analysis} report
  * @param {Schema} schema
  * @param {Alerts | null} alerts
- * @param {boolean} isCurrent
+ * @param {Doubt | null} doubt
  */
-function overviewView(report, schema, alerts, isCurrent) {
+function overviewView(report, schema, alerts, doubt) {
   const span = extentOf(report);
   if (!span) return [firingStrip(alerts), emptyRange()];
   const { findings, incidents } = report;
   return [
-    verdictPanel(report, isCurrent, alerts),
+    verdictPanel(report, doubt, alerts),
     figures(report, span),
     el(
       "div",

@@ -46,6 +46,18 @@ function downloadCsv(text) {
   setTimeout(() => URL.revokeObjectURL(href), MINUTE);
 }
 
+function cutDownloadNotice() {
+  const remedy =
+    "The daemon stops at 64 MiB, or at `query_rows` rows if that is set. To get them all, download shorter time " +
+    "ranges one by one, or run `retryscope query SQL DATA_DIR --output csv` on the daemon's machine.";
+  return el(
+    "div",
+    { class: "verdict warning", role: "alert" },
+    el("b", "", "The download is cut: it has only the first rows."),
+    el("p", "", prose(remedy)),
+  );
+}
+
 /**
  * A query with no range would read the whole store, where the rest of the page shows a live log's last hour.
  * @param {Health | null} health
@@ -59,6 +71,7 @@ function queryRange(health) {
 /** @param {HTMLTextAreaElement} editor */
 function queryControls(editor) {
   const output = el("div", { class: "stack", "aria-live": "polite" });
+  const downloadOutcome = el("div", { hidden: "" });
   const failure = (/** @type {unknown} */ error) => el("pre", { class: "error", role: "alert" }, messageOf(error));
   const ask = (/** @type {object} */ more) =>
     request("POST", "query", { sql: editor.value, ...queryRange(shared.health), ...more });
@@ -69,12 +82,21 @@ function queryControls(editor) {
     draft = { of: "", text: "" };
     history.replaceState(null, "", linkWith({ sql: editor.value }));
     drawHeader();
+    downloadOutcome.hidden = true;
     repaint(output, hint("Running…"));
-    const content = await ask({}).then((text) => resultTable(JSON.parse(text)), failure);
+    const content = await ask({}).then(({ text }) => resultTable(JSON.parse(text)), failure);
     if (turn === latest) repaint(output, content);
   };
 
-  const download = () => ask({ format: "csv" }).then(downloadCsv, (error) => repaint(output, failure(error)));
+  const download = async () => {
+    downloadOutcome.hidden = true;
+    const problem = await ask({ format: "csv" }).then(({ text, headers }) => {
+      downloadCsv(text);
+      return headers.get("x-truncated") === "true" && cutDownloadNotice();
+    }, failure);
+    repaint(downloadOutcome, problem);
+    downloadOutcome.hidden = !problem;
+  };
   editor.addEventListener("keydown", (event) => {
     if (event.key !== "Enter" || !(event.ctrlKey || event.metaKey)) return;
     event.preventDefault();
@@ -87,6 +109,7 @@ function queryControls(editor) {
   ];
   return [
     el("div", "inline", buttons, hint("Ctrl+Enter runs it. Queries only read, and cover the selected time range.")),
+    downloadOutcome,
     output,
   ];
 }

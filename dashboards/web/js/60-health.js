@@ -3,6 +3,11 @@
 /** @type {Record<Health["state"], Label & { about: string }>} */
 const DATA_STATES = {
   live: { label: "Live", tone: "good", about: "Log lines are arriving." },
+  degraded: {
+    label: "Partly blind",
+    tone: "warning",
+    about: "Some lines are arriving, but not all the traffic is being judged, so a storm could be missed.",
+  },
   finished: {
     label: "Finished export",
     tone: "info",
@@ -16,6 +21,30 @@ const DATA_STATES = {
   },
   no_data: { label: "No data", tone: "unknown", about: "No request has been read, so nothing can be judged." },
 };
+
+/** @type {Record<Source["status"], Tone>} */
+const SOURCE_TONES = { live: "good", silent: "warning", unreadable: "warning", behind: "warning", idle: "unknown" };
+
+/** @param {Health} health */
+function hasUndeliveredAlerts({ notifiers }) {
+  return notifiers.some((notifier) => notifier.last_error !== null);
+}
+
+/**
+ * The daemon's state in a word. It is good only while there is no problem at all.
+ * @param {Health} health
+ * @returns {Label & { about: string }}
+ */
+function stateOf(health) {
+  const state = DATA_STATES[health.state];
+  if (health.state !== "live") return state;
+  if (hasUndeliveredAlerts(health)) {
+    const about = "Log lines are arriving, but alerts are not reaching a receiver.";
+    return { label: "Alerts undelivered", tone: "warning", about };
+  }
+  if (health.problems.length === 0) return state;
+  return { label: "Needs attention", tone: "warning", about: "Log lines are arriving, but something is wrong." };
+}
 
 /** @param {Lines} input */
 function lineTiles({ lines, used, skipped }) {
@@ -60,16 +89,30 @@ function notJudgedCard(rules, hasData) {
   return card(title, null, table(["Rule", "Why"], rows), advice);
 }
 
-/** @param {Health["sources"]} sources */
+/** @param {Source} source */
+function sourceStatus({ status, unreadable_share, clock_offset_seconds: offset }) {
+  return [
+    badge(SOURCE_TONES[status], status),
+    unreadable_share !== null && hint(`${percent(unreadable_share)} of its latest lines`),
+    offset !== null && hint(`Stamps ${duration(Math.abs(offset))} ${offset < 0 ? "ahead" : "behind"}`),
+  ];
+}
+
+/** @param {Source[]} sources */
 function sourcesCard(sources) {
-  const rows = sources.map(({ name, kind, lines, bytes_behind, silent_seconds, error }) => [
-    [el("code", "", name), error && el("div", "error", error)],
-    kind,
-    count(lines),
-    bytes(bytes_behind),
-    silent_seconds === null ? "–" : duration(Math.round(silent_seconds)),
+  // Those in trouble come first, so that none is folded away.
+  const isInTrouble = (/** @type {Source} */ source) =>
+    SOURCE_TONES[source.status] === "warning" || source.error !== null;
+  const ordered = [...sources.filter(isInTrouble), ...sources.filter((source) => !isInTrouble(source))];
+  const rows = ordered.map((source) => [
+    [el("code", "", source.name), source.error && el("div", "error", source.error)],
+    sourceStatus(source),
+    source.kind,
+    count(source.lines),
+    bytes(source.bytes_behind),
+    source.silent_seconds === null ? "–" : duration(Math.round(source.silent_seconds)),
   ]);
-  const headings = ["Source", "Kind", "#Lines", "#Left to read", "#Silent for"];
+  const headings = ["Source", "Status", "Kind", "#Lines", "#Left to read", "#Silent for"];
   const draw = (/** @type {Child[][]} */ some) => table(headings, some);
   return card("Sources", null, rows.length ? firstFew("source", rows, 20, draw) : hint("No source has sent anything."));
 }
@@ -109,7 +152,7 @@ function healthView(health) {
   const age = (/** @type {number | null} */ seconds) =>
     seconds === null ? "–" : duration(Math.max(0, Math.round(seconds)));
   return [
-    healthHeading(DATA_STATES[health.state], health.first_at, health.last_at, health.problems),
+    healthHeading(stateOf(health), health.first_at, health.last_at, health.problems),
     el(
       "dl",
       "tiles",

@@ -1,5 +1,7 @@
 // What surrounds every view: the tabs, the time range, the state of the data and the theme.
 
+const PROBLEMS_IN_BANNER = 3;
+
 /**
  * @param {string} view
  * @param {Child[]} label
@@ -76,7 +78,7 @@ function dataState() {
   if (embedded) return { label: "Saved report", tone: "info" };
   if (shared.failure?.status === 401) return { label: "Signed out", tone: "unknown" };
   if (shared.failure?.status === 0) return { label: "Connection lost", tone: "critical" };
-  return DATA_STATES[shared.health?.state ?? "loading"];
+  return shared.health ? stateOf(shared.health) : DATA_STATES.loading;
 }
 
 function themeSwitch() {
@@ -110,15 +112,29 @@ function warning() {
     return { tone: "critical", title, text: `${failure.message}${age} Trying again.` };
   }
   if (!health || currentRoute().view === "health") return null;
+  const { problems } = health;
   if (health.state === "stale") {
     const text = `The newest request is from ${moment(health.last_at ?? health.now)}. A storm since then would not show here.`;
-    return { tone: "warning", title: "Stale data.", text };
+    return { tone: "warning", title: "Stale data.", text, problems };
+  }
+  if (health.state === "degraded") {
+    return { tone: "warning", title: "Partly blind.", text: "A storm could be missed.", problems };
   }
   if (health.state === "loading") {
-    return { tone: "info", title: "Still loading.", text: `${counted(health.lines, "line")} read so far.` };
+    const text = `${counted(health.lines, "line")} read so far.`;
+    return { tone: problems.length ? "warning" : "info", title: "Still loading.", text, problems };
   }
-  const isProblem = health.problems.length > 0 && health.state !== "no_data";
-  return isProblem ? { tone: "warning", title: "Data problem.", text: health.problems[0] } : null;
+  if (problems.length === 0) return null;
+  const title = hasUndeliveredAlerts(health) ? "Alerts undelivered." : "Needs attention.";
+  return { tone: "warning", title, text: "", problems };
+}
+
+/** @param {Notice} notice */
+function banner({ tone, title, text, problems = [] }) {
+  const items = problems.slice(0, PROBLEMS_IN_BANNER).map((problem) => el("li", "", prose(problem)));
+  const unlisted = problems.length - items.length;
+  const more = unlisted > 0 && el("a", { href: viewLink({ view: "health" }) }, counted(unlisted, "more problem"));
+  return el("div", tone, el("p", "", el("b", "", title), " ", text), items.length > 0 && el("ul", "", items), more);
 }
 
 /**
@@ -147,6 +163,6 @@ function drawHeader() {
   document.title = `${firing ? `(${firing} firing) ` : ""}retryscope`;
 
   const notice = warning();
-  repaintChanged("banner", notice && el("p", notice.tone, el("b", "", notice.title), " ", notice.text));
+  repaintChanged("banner", notice && banner(notice));
   byId("view").classList.toggle("outdated", notice?.tone === "critical");
 }

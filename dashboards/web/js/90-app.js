@@ -47,8 +47,8 @@ async function loadView() {
   const [report, client] = await Promise.all([loadReport(health), view === "client" ? loadClient(name, health) : null]);
   shared.extent = extentOf(report);
   if (view === "client") return { data: [client, shared.extent], draw: () => clientView(client, report, schema) };
-  const isCurrent = health?.state !== "stale" || currentRoute().to !== null;
-  return { data: [report, alerts, isCurrent], draw: () => overviewView(report, schema, alerts, isCurrent) };
+  const doubt = doubtOf(health);
+  return { data: [report, alerts, doubt], draw: () => overviewView(report, schema, alerts, doubt) };
 }
 
 /** @returns {View} */
