@@ -21,6 +21,7 @@ pub struct Config {
     pub trusted_proxies: Vec<Network>,
     pub time_zone: Option<String>,
     pub date_order: Option<DateOrder>,
+    pub decimal_mark: Option<crate::ingest::number::DecimalMark>,
     /// The wait to assume for a refusal that shows none.
     pub stated_wait: Option<Span>,
     /// Requests a second that all hosts together can serve.
@@ -40,13 +41,38 @@ pub struct Config {
     pub notifiers: Vec<NotifierConfig>,
     /// The file's name and text, to say where a mistake is.
     #[serde(skip)]
-    origin: (String, String),
+    pub origin: (String, String),
 }
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Host {
-    pub capacity: f64,
+    pub capacity: Option<f64>,
+    /// Added to this host's alerts, over those of `[daemon]`.
+    #[serde(default)]
+    pub labels: Labels,
+}
+
+/// Labels for alerts, whose names Alertmanager accepts and retryscope does not set itself.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(try_from = "BTreeMap<String, String>")]
+pub struct Labels(pub BTreeMap<String, String>);
+
+impl TryFrom<BTreeMap<String, String>> for Labels {
+    type Error = String;
+
+    fn try_from(labels: BTreeMap<String, String>) -> Result<Self, String> {
+        for name in labels.keys() {
+            if ["alertname", "severity", "host", "subject"].contains(&name.as_str()) {
+                return Err(format!("retryscope sets the label `{name}` itself"));
+            }
+            let begins_well = name.starts_with(|first: char| !first.is_ascii_digit());
+            if !begins_well || !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_') {
+                return Err(format!("the label `{name}` may have only letters, digits and _, and no digit first"));
+            }
+        }
+        Ok(Self(labels))
+    }
 }
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
@@ -71,11 +97,13 @@ pub struct Daemon {
     pub silence_after: Span,
     /// Further rules whose findings are alerts.
     pub alert_on: Vec<String>,
+    /// Added to every alert.
+    pub labels: Labels,
     pub scrape: Vec<url::Url>,
     pub scrape_interval: Span,
     pub statsd: Option<std::net::SocketAddr>,
     pub query_timeout: Span,
-    pub query_rows: usize,
+    pub query_rows: Option<usize>,
     pub query_memory: Size,
 }
 
@@ -90,11 +118,12 @@ impl Default for Daemon {
             keep_firing: seconds(120),
             silence_after: seconds(600),
             alert_on: Vec::new(),
+            labels: Labels::default(),
             scrape: Vec::new(),
             scrape_interval: seconds(15),
             statsd: None,
             query_timeout: seconds(30),
-            query_rows: 10_000,
+            query_rows: None,
             query_memory: Size(256_000_000),
         }
     }
@@ -193,6 +222,17 @@ impl Config {
             anyhow!("{}: {}", position(name, text, at), suggest::improve_serde_message(error.message()))
         })?;
         Ok(Self { origin: (name.to_owned(), text.to_owned()), ..config })
+    }
+
+    /// The labels of an alert about `host`, or about no host.
+    pub fn labels_of(&self, host: Option<&str>) -> BTreeMap<String, String> {
+        let mut labels = self.daemon.labels.0.clone();
+        for (_, settings) in
+            self.hosts.iter().filter(|(name, _)| host.is_some_and(|host| host.eq_ignore_ascii_case(name)))
+        {
+            labels.extend(settings.labels.0.clone());
+        }
+        labels
     }
 
     /// Where the last of `words` stands, each being looked for after the one before.

@@ -34,89 +34,16 @@
 -- column: slowdown; The mean duration over that of the five minutes before; null if the log lacks either.
 -- column: best_goodput; The most successes a second over any quarter of a minute in the log.
 -- column: traffic_share; The host's share of all requests in the log.
-WITH load AS (
-    SELECT coalesce(host, '') AS scope, CAST(at AS BIGINT) / 1000000 AS second,
-           requests, retries, retries_low, retries_high, succeeded, throttled, overloaded, server_errors + aborted AS errors,
-           busy_seconds
-    FROM host_load
-    WHERE host <> ''
-    UNION ALL
-    SELECT '', CAST(at AS BIGINT) / 1000000, sum(requests), sum(retries), sum(retries_low), sum(retries_high),
-           sum(succeeded), sum(throttled), sum(overloaded), sum(server_errors + aborted), sum(busy_seconds)
-    FROM host_load
-    GROUP BY at
-), usual AS (
-    SELECT scope, max(succeeded) / 15.0 AS best_goodput, percentile_cont(throttled_share, 0.25) AS throttled_share,
-           sum(requests) * 1.0 / max(sum(requests)) OVER () AS traffic_share
-    FROM (SELECT scope, sum(requests) AS requests, sum(succeeded) AS succeeded,
-                 sum(throttled) * 1.0 / greatest(sum(requests), 1) AS throttled_share
-          FROM load GROUP BY scope, second / 15)
-    GROUP BY scope
-), marked AS (
-    SELECT scope, second, best_goodput, traffic_share,
-           CASE WHEN retries_low >= 3 AND requests >= $storm_amplification * (requests - retries_low) THEN 1 END AS retrying,
-           CASE WHEN overloaded + errors >= greatest(2, $failing_share * (requests - throttled)) THEN 2 END AS failing,
-           CASE WHEN throttled >= greatest(2, requests * (throttled_share + greatest($throttling_rise, least(throttled_share, 0.25))))
-                THEN 3 END AS limited
-    FROM usual JOIN load USING (scope)
-), troubled AS (
-    SELECT *, second - lag(second) OVER (PARTITION BY scope, sign ORDER BY second) AS step
-    FROM (SELECT scope, second, best_goodput, traffic_share, unnest([retrying, failing, limited]) AS sign
-          FROM marked WHERE retrying = 1 OR failing = 2 OR limited = 3)
-    WHERE sign > 0
-), spans AS (
-    -- The hours are a join key, so that a span meets only the load near it.
-    SELECT scope, sign, best_goodput, traffic_share, min(second) AS since, max(second) + 5 AS until,
-           unnest(range((min(second) - 300) / 3600, (max(second) + 300) / 3600 + 1)) AS hour
-    FROM (SELECT *, count(CASE WHEN step > $lull + 5 THEN 1 END) OVER (PARTITION BY scope, sign ORDER BY second) AS run FROM troubled)
-    GROUP BY scope, sign, run, best_goodput, traffic_share
-    HAVING count(*) >= 3
-), nearby AS (
-    SELECT spans.scope, sign, best_goodput, traffic_share, since, until - since AS seconds, second - since AS age,
-           second >= since AND second < until AS inside,
-           requests, retries, retries_low, retries_high, succeeded, throttled, overloaded, errors, busy_seconds
-    FROM spans JOIN load ON spans.scope = load.scope AND hour = second / 3600 AND second >= since - 300 AND second < until + 300
-), measured AS (
-    SELECT scope, sign, since, seconds, best_goodput, traffic_share, min(age) AS earliest, max(age) < seconds + 10 AS ongoing,
-           -- A host that draws retries never shares a row with one that does not, lest its storm stand for both.
-           CASE WHEN scope <> '' THEN sum(retries_low) FILTER (WHERE inside) * 3 >= sum(requests) FILTER (WHERE inside) END AS retried,
-           5 * count(*) FILTER (WHERE inside AND requests >= $critical_amplification * (requests - retries_low)) >= $storm_seconds AS critical,
-           sum(requests) FILTER (WHERE inside) AS requests,
-           sum(retries) FILTER (WHERE inside) AS retries,
-           sum(retries_low) FILTER (WHERE inside) AS retries_low,
-           sum(retries_high) FILTER (WHERE inside) AS retries_high,
-           sum(succeeded) FILTER (WHERE inside) AS succeeded,
-           sum(throttled) FILTER (WHERE inside) AS throttled,
-           sum(overloaded) FILTER (WHERE inside) AS overloaded,
-           sum(errors) FILTER (WHERE inside) AS errors,
-           sum(requests - retries) FILTER (WHERE age < -10) / nullif(-10 - min(age), 0) AS demand_before,
-           sum(throttled) FILTER (WHERE age < -10) * 1.0 / nullif(sum(requests) FILTER (WHERE age < -10), 0) AS throttled_before,
-           sum(requests - retries_high) FILTER (WHERE age BETWEEN 0 AND 10) / 15 AS onset_demand,
-           sum(retries) FILTER (WHERE age BETWEEN -10 AND 5) AS onset_retries,
-           sum(overloaded + errors) FILTER (WHERE age BETWEEN -10 AND 5) AS onset_failures,
-           sum(busy_seconds) FILTER (WHERE inside) * sum(requests) FILTER (WHERE age < -10)
-               / nullif(sum(busy_seconds) FILTER (WHERE age < -10) * sum(requests) FILTER (WHERE inside), 0) AS slowdown
-    FROM nearby
-    GROUP BY scope, sign, since, seconds, best_goodput, traffic_share
-), held AS (
+WITH held AS (
     SELECT *, since - lag(since) OVER alike > 30 OR abs(seconds - lag(seconds) OVER alike) > greatest(60, seconds / 2) AS is_new
-    FROM measured
-    WHERE CASE sign
-        WHEN 1 THEN seconds >= $storm_seconds AND retries_low >= $min_retry_rate * seconds
-            AND requests >= $storm_amplification * (requests - retries_low)
-            -- A backlog that drains, or polite clients that meet a limiter in a burst, look like a storm for a moment.
-            AND (seconds >= 2 * $storm_seconds OR (succeeded <= 0.8 * requests AND (critical OR (overloaded + errors) * 4 >= throttled)))
-        WHEN 2 THEN seconds >= $failing_seconds AND overloaded + errors >= greatest($min_failures, $failing_share * (requests - throttled))
-        ELSE seconds >= $throttling_seconds AND earliest <= -60
-            AND throttled >= greatest($min_failures, requests * (throttled_before + greatest($throttling_rise, least(throttled_before, 0.25))))
-    END
+    FROM host_episodes
     WINDOW alike AS (PARTITION BY sign, retried ORDER BY since, scope)
 )
 -- Hosts whose trouble begins and ends together share a row.
 SELECT CASE WHEN min(scope) = max(scope) THEN min(scope) ELSE '*' END AS scope,
        CASE WHEN count(*) > 3 THEN count(*) || ' hosts' ELSE nullif(string_agg(scope, ', ' ORDER BY scope), '') END AS hosts,
        sign, min(since) AS since, max(since + seconds) - min(since) AS seconds, bool_or(ongoing) AS ongoing,
-       bool_or(critical OR requests >= $critical_amplification * (requests - retries_low)) AS critical,
+       bool_or(critical) AS critical,
        sum(requests) AS requests, sum(retries) AS retries, sum(retries_low) AS retries_low, sum(retries_high) AS retries_high,
        sum(succeeded) AS succeeded, sum(throttled) AS throttled, sum(overloaded) AS overloaded, sum(errors) AS errors,
        sum(CASE sign WHEN 1 THEN retries WHEN 2 THEN overloaded + errors ELSE throttled END) AS harm,

@@ -55,11 +55,9 @@ pub async fn run(args: &Args) -> anyhow::Result<Exit> {
     match args.output {
         Output::Text => print(&report::text::render(&report)?)?,
         Output::Markdown => print(&report::markdown::render(&report)?)?,
-        Output::Html => {
-            std::io::stdout().write_all(report::html::render(&engine, &report, &judged).await?.as_bytes())?
-        }
+        Output::Html => super::Stdout.write_all(report::html::render(&engine, &report, &judged).await?.as_bytes())?,
         Output::Json => {
-            let mut out = BufWriter::with_capacity(1 << 16, std::io::stdout().lock());
+            let mut out = BufWriter::with_capacity(1 << 16, super::Stdout);
             serde_json::to_writer(&mut out, &report).map_err(std::io::Error::from)?;
             writeln!(out)?;
             out.flush()?;

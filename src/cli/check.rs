@@ -45,7 +45,7 @@ pub async fn run(args: &Args) -> anyhow::Result<Exit> {
         return Ok(Exit::Done);
     }
     ensure!(!config.notifiers.is_empty(), "there is no [[notifiers]] table to send a test alert to");
-    let results = send_test(&config.notifiers, url).await;
+    let results = send_test(&config.notifiers, config.labels_of(None), url).await;
     for (name, result) in &results {
         print(&format!("{name}: {}\n", result.as_ref().map_or_else(String::as_str, |()| "delivered")))?;
     }

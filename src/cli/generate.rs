@@ -46,7 +46,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
 
     let style = args.style.unwrap_or(scenario.expect.style);
     let mut simulation = Simulation::new(&scenario);
-    let mut stdout = std::io::stdout().lock();
+    let mut stdout = super::Stdout;
     let (mut chunk, mut truth) = (Vec::new(), Truth::default());
     while args.lines != Some(truth.requests) {
         let Some(record) = simulation.next() else { break };

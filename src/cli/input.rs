@@ -41,6 +41,9 @@ pub struct Reading {
     /// How to read a date such as 01/02/2027
     #[arg(long, value_enum)]
     pub date_order: Option<DateOrder>,
+    /// How to read a duration such as 1,250 [default: as the file's other durations show]
+    #[arg(long, value_enum)]
+    pub decimal_mark: Option<crate::ingest::number::DecimalMark>,
     /// Spills to temporary files past this much memory, such as 1GB [default: half of the machine's or container's]
     #[arg(long, value_name = "SIZE")]
     pub memory_limit: Option<Size>,
@@ -82,6 +85,7 @@ impl Reading {
         config.client_key = self.client_key.clone().or(config.client_key);
         config.time_zone = self.time_zone.clone().or(config.time_zone);
         config.date_order = self.date_order.or(config.date_order);
+        config.decimal_mark = self.decimal_mark.or(config.decimal_mark);
         config.trusted_proxies.extend(&self.trusted_proxy);
         Ok(config)
     }

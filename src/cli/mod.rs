@@ -16,6 +16,7 @@ mod remote;
 mod rows;
 mod serve;
 mod shell;
+mod stdout;
 mod throttle;
 
 use std::io::{self, Write};
@@ -23,6 +24,8 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 use tracing_subscriber::EnvFilter;
+
+use stdout::{Stdout, print};
 
 #[derive(Parser)]
 #[command(
@@ -74,6 +77,9 @@ enum Command {
         after_help = "Examples:\n  retryscope completions bash > ~/.local/share/bash-completion/completions/retryscope"
     )]
     Completions { shell: clap_complete::Shell },
+    /// Runs one query for the daemon
+    #[command(name = crate::web::WORKER_COMMAND, hide = true)]
+    QueryWorker,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -90,13 +96,6 @@ enum Output {
     Text,
     Json,
     Markdown,
-}
-
-/// Writes to stdout, with colour only on a terminal.
-fn print(text: &str) -> io::Result<()> {
-    let mut out = anstream::stdout().lock();
-    out.write_all(text.as_bytes())?;
-    out.flush()
 }
 
 /// The user's folder for what retryscope keeps between runs.
@@ -121,10 +120,11 @@ async fn run(command: Command) -> anyhow::Result<Exit> {
         Command::Cluster(args) => cluster::run(&args).await,
         Command::Fingerprint(args) => fingerprint::run(&args),
         Command::Generate(args) => generate::run(&args).map(|()| Exit::Done),
+        Command::QueryWorker => crate::web::work().await.map(|()| Exit::Done),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "retryscope", &mut script);
-            io::stdout().write_all(&script)?;
+            Stdout.write_all(&script)?;
             Ok(Exit::Done)
         }
     }
@@ -141,16 +141,22 @@ pub fn main() -> ExitCode {
         .with_target(false)
         .init();
     // SQL plans nest deeply, and a debug build's frames are large.
-    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(8 << 20).build();
-    let outcome = runtime.map_err(anyhow::Error::from).and_then(|runtime| {
+    let takes_any_sql = matches!(command, Command::Query(_) | Command::Shell(_) | Command::QueryWorker);
+    let stack_bytes = if takes_any_sql { crate::engine::guard::STACK_BYTES } else { 8 << 20 };
+    let execute = move || {
+        let runtime =
+            tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(stack_bytes).build()?;
         let outcome = runtime.block_on(run(command));
         runtime.shutdown_background();
         outcome
-    });
+    };
+    let outcome = match std::thread::Builder::new().stack_size(stack_bytes).spawn(execute) {
+        Ok(thread) => thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
+        Err(error) => Err(error.into()),
+    };
     let exit = outcome.unwrap_or_else(|error| {
         let message = format!("{error:#}");
-        // Arrow's writers keep only the text of an I/O error.
-        if message.contains("Broken pipe") {
+        if stdout::is_closed() {
             return Exit::Done;
         }
         let lines: Vec<_> = message.lines().map(crate::words::printable).collect();

@@ -8,11 +8,14 @@ use super::input::InputArgs;
 use super::rows::{self, Output};
 use super::{Exit, print};
 use crate::config::Config;
+use crate::engine::guard::{self, MemoryGuard};
 use crate::engine::needs::Needs;
 use crate::engine::rules::{Rules, findings_table};
 use crate::engine::{self, Engine, Workload, catalog, reports};
 use crate::job::{Derived, Job};
 use crate::report::style::{BOLD, RESET, wrap};
+
+const MAX_SQL_BYTES: usize = 256 << 10;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -54,6 +57,7 @@ pub async fn run(args: &Args) -> anyhow::Result<Exit> {
         Some(file) => std::fs::read_to_string(file).with_context(|| format!("cannot read {file}"))?,
         None => reports::resolve(query, &job.config)?,
     };
+    anyhow::ensure!(sql.len() <= MAX_SQL_BYTES, "the SQL may be at most 256 KiB");
     if args.print {
         print(&sql)?;
         return Ok(Exit::Done);
@@ -62,6 +66,7 @@ pub async fn run(args: &Args) -> anyhow::Result<Exit> {
         rows::print(super::remote::query(server, &sql, &job).await?, args.output).await?;
         return Ok(Exit::Done);
     }
+    let guard = guard_memory(&job);
     let mut needs = Needs::default();
     needs.add(&sql);
     // A mistake should show before a long read, not after it.
@@ -69,9 +74,22 @@ pub async fn run(args: &Args) -> anyhow::Result<Exit> {
     trial.plan.needs = needs.clone();
     trial.engine(Derived::default(), Workload::AdHoc).await?.sql(&sql, &[]).await?;
 
+    drop(guard);
     let engine = open(&args.input, &job, needs).await?;
-    rows::print(engine.sql(&sql, &[]).await?.execute_stream().await.map_err(engine::explain)?, args.output).await?;
+    let _guard = guard_memory(&job);
+    rows::print(engine.stream(&sql).await?, args.output).await?;
     Ok(Exit::after_reading(&engine.input))
+}
+
+/// Ends the command with an error, before the system ends it or another program, if a query outgrows the memory limit.
+pub fn guard_memory(job: &Job) -> MemoryGuard {
+    /// Planning and printing take up to this much, however low the limit.
+    const OVERHEAD_BYTES: usize = 256 << 20;
+    guard::turn_aborts_into_errors();
+    MemoryGuard::start(job.memory / 2 + OVERHEAD_BYTES, || {
+        eprintln!("error: {}", engine::TOO_LITTLE_MEMORY);
+        std::process::exit(Exit::Failed as i32);
+    })
 }
 
 /// Opens the tables, and runs the rules if `findings` is among them.

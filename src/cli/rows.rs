@@ -24,7 +24,7 @@ pub enum Output {
 }
 
 pub async fn print(mut stream: SendableRecordBatchStream, output: Output) -> anyhow::Result<()> {
-    let (schema, mut out) = (stream.schema(), BufWriter::with_capacity(1 << 16, std::io::stdout()));
+    let (schema, mut out) = (stream.schema(), BufWriter::with_capacity(1 << 16, super::Stdout));
     let mut next = async || stream.next().await.transpose().map_err(engine::explain);
     match output {
         Output::Table => {

@@ -103,9 +103,8 @@ pub async fn run(args: &Args) -> anyhow::Result<Exit> {
     eprintln!("The dashboard is at {url} and the data in {}", folder.display());
 
     let router = web::router(App { daemon: daemon.clone(), access, queries: Queries::start()? });
-    let (stop, stopped) = tokio::sync::oneshot::channel::<()>();
-    let server =
-        tokio::spawn(axum::serve(listener, router).with_graceful_shutdown(async { _ = stopped.await }).into_future());
+    let (stop, stopping) = tokio::sync::watch::channel(());
+    let server = tokio::spawn(web::serve(listener, router, stopping));
     loop {
         tokio::select! {
             _ = hang_up.recv() => daemon.reload(args.settings()),
@@ -122,10 +121,11 @@ pub async fn run(args: &Args) -> anyhow::Result<Exit> {
 async fn print_replay(args: &Args) -> anyhow::Result<Exit> {
     let input = InputArgs { paths: args.paths.clone(), reading: args.reading.clone(), ..InputArgs::default() };
     let Settings { mut job, rules } = Settings::new(input.job()?)?;
-    let (engine, judgement) = input.judge(&job, &[]).await?;
+    let (engine, judgement) = input.judge(&job, &crate::daemon::conditions::SQL).await?;
     job.plan.needs = crate::report::needs(&rules);
+    crate::daemon::conditions::SQL.iter().for_each(|sql| job.plan.needs.add(sql));
     let (changes, mut out) = (replay::replay(&job, &engine, &judgement, &rules).await?, String::new());
-    for (at, alert) in &changes {
+    for (at, alert) in changes.iter().filter(|(_, alert)| !alert.is_superseded) {
         let (state, host) = (format!("{:?}", alert.state).to_lowercase(), alert.host.as_deref().unwrap_or_default());
         writeln!(
             out,

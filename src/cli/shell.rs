@@ -13,7 +13,7 @@ use super::input::InputArgs;
 use super::rows::{self, Output};
 use super::{Exit, print, query};
 use crate::engine::needs::Needs;
-use crate::engine::{self, Engine, catalog, reports};
+use crate::engine::{Engine, catalog, reports};
 use crate::job::inputs::STDIN;
 use crate::report::style::wrap;
 use crate::{suggest, words};
@@ -56,6 +56,7 @@ pub async fn run(args: &Args) -> anyhow::Result<Exit> {
     );
     let job = args.input.job()?;
     let engine = query::open(&args.input, &job, Needs::everything()).await?;
+    let _guard = query::guard_memory(&job);
     let mut session = Session { engine, output: args.output, has_quit: false };
     if std::io::stdin().is_terminal() {
         session.converse().await?;
@@ -106,7 +107,7 @@ impl Session {
             whole.extend(unfinished.filter(|_| is_over));
             for statement in whole {
                 match self.execute(statement).await {
-                    Err(error) if format!("{error:#}").contains("Broken pipe") => return Err(error),
+                    Err(error) if super::stdout::is_closed() => return Err(error),
                     Err(error) => {
                         complain(&error);
                         all_succeeded = false;
@@ -141,7 +142,7 @@ impl Session {
             }
             _ => {
                 let sql = reports::resolve(statement, &self.engine.config)?;
-                let stream = self.engine.sql(&sql, &[]).await?.execute_stream().await.map_err(engine::explain)?;
+                let stream = self.engine.stream(&sql).await?;
                 rows::print(stream, self.output).await?;
             }
         }

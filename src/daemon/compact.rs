@@ -5,11 +5,11 @@ use std::time::{Duration, Instant};
 
 use indicatif::ProgressBar;
 
-use super::{Daemon, wall_clock};
+use super::{Daemon, Part, wall_clock};
 use crate::engine::derive::ALWAYS;
 use crate::ingest::Options;
+use crate::ingest::failure::{FailureKind, ReadFailure};
 use crate::ingest::sink::Collector;
-use crate::store::BUCKETS;
 use crate::store::commit::{Commit, FileEntry};
 use crate::store::read::{self, Selection};
 use crate::store::write::{self, ROWS_WORTH_SPLITTING};
@@ -42,7 +42,7 @@ pub fn run(daemon: &Daemon) {
         if outcome.is_err() {
             std::thread::sleep(Duration::from_secs(5));
         }
-        daemon.set_problem("compaction", outcome.err().map(|error| format!("compaction failed: {error:#}")));
+        daemon.set_problem(Part::Compaction, outcome.err().map(|error| format!("compaction failed: {error:#}")));
         while let Some((_, files)) = retired.pop_front_if(|(since, _)| since.elapsed() > GRACE) {
             Commit::abandon(&daemon.store.place, &files);
         }
@@ -55,9 +55,12 @@ fn expired(files: &[FileEntry], daemon: &Daemon) -> Vec<FileEntry> {
     let (oldest_kept, mut size) = (wall_clock() - limits.retention.micros(), 0);
     let mut newest_first: Vec<&FileEntry> = files.iter().collect();
     newest_first.sort_by_key(|file| std::cmp::Reverse(file.last.min(file.stored_at)));
-    let unreadable = daemon.views.recent().map(|view| view.engine.input.failures.join("\n")).unwrap_or_default();
+    let unreadable = daemon.views.recent().map(|view| view.engine.input.failures.clone()).unwrap_or_default();
     let is_deleted = |file: &FileEntry| {
-        unreadable.contains(&file.path)
+        let is_missing = |failure: &ReadFailure| {
+            failure.kind == FailureKind::Missing && failure.source == daemon.store.place.locate(&file.path)
+        };
+        unreadable.iter().any(is_missing)
             && read::fetch(&daemon.store.place, &file.path)
                 .is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound)
     };
@@ -75,7 +78,7 @@ fn next_group(files: &[FileEntry], damaged: &HashSet<String>) -> Option<Vec<File
         .iter()
         .filter(|file| file.bucket.is_none() && file.rows < ROWS_WORTH_SPLITTING && !damaged.contains(&file.path))
     {
-        days.entry((file.metrics, file.first / DAY)).or_default().push(file);
+        days.entry((file.metrics, file.track, file.first / DAY)).or_default().push(file);
     }
     days.values().find_map(|files| {
         let mut rows = 0;
@@ -96,18 +99,18 @@ fn next_group(files: &[FileEntry], damaged: &HashSet<String>) -> Option<Vec<File
 fn merge(daemon: &Daemon, group: &[FileEntry], damaged: &mut HashSet<String>) -> anyhow::Result<bool> {
     let (place, options) = (&daemon.store.place, Options { keep_text: true, ..daemon.settings().job.options.clone() });
     let (collector, files) = (Collector::new(&options), group.iter().map(|file| (place, file)).collect::<Vec<_>>());
-    read::read_all(&files, &Selection { span: ALWAYS, buckets: 0..BUCKETS }, &collector, &ProgressBar::hidden());
+    read::read_all(&files, &Selection::within(ALWAYS), &collector, &ProgressBar::hidden());
     let log = collector.finish()?;
     if !log.tally.failures.is_empty() {
-        let is_named = |file: &&FileEntry| log.tally.failures.iter().any(|failure| failure.contains(&file.path));
+        let is_named =
+            |file: &&FileEntry| log.tally.failures.iter().any(|failure| failure.source == place.locate(&file.path));
         damaged.extend(group.iter().filter(is_named).map(|file| file.path.clone()));
         return Ok(false);
     }
-    let mut written = write::write(&log, place, options.client_key)?;
+    let mut written = write::write(&log, place, options.client_key, &|_| group[0].track)?;
     let stored_at = group.iter().map(|file| file.stored_at).max().unwrap_or_default();
     written.files.iter_mut().for_each(|file| file.stored_at = stored_at);
-    replace(daemon, group, &written.files, written.duplicates)
-        .inspect_err(|_| Commit::abandon(place, &written.files))?;
+    replace(daemon, group, &written.files, written.duplicates).inspect_err(|_| daemon.store.abandon(&written.files))?;
     Ok(true)
 }
 
@@ -119,6 +122,9 @@ fn replace(daemon: &Daemon, old: &[FileEntry], new: &[FileEntry], duplicates: u6
         commit.files.extend_from_slice(new);
         commit.tally.discard_duplicates(duplicates);
     })?;
+    if let Some(first) = daemon.store.inspect(|commit| commit.files.iter().map(|file| file.first).min()) {
+        daemon.state.lock().ledger.forget_before(first);
+    }
     Commit::conceal(&daemon.store.place, old);
     // The rows are committed under either name, and the next start tries again.
     let _ = Commit::reveal(&daemon.store.place, new);

@@ -1,12 +1,14 @@
-//! Which findings are worth a page.
+//! Which findings are worth a page, and to whose host.
 
 use std::collections::HashSet;
+
+use serde::Deserialize;
 
 use super::alerts::{Alert, AlertState, Alerts, Condition};
 use crate::config::Config;
 use crate::engine::derive::ALWAYS;
 use crate::engine::rules::{Finding, Severity};
-use crate::engine::{Engine, Judgement};
+use crate::engine::{self, Engine, Judgement};
 use crate::report::model::{Incident, Report, State, Summary};
 use crate::request::{MINUTE, Micros, SECOND};
 
@@ -17,24 +19,81 @@ const OVERLOAD: &str = "rising_503";
 const ABOUT_LOAD: [&str; 3] = [STORM, FAILING, OVERLOAD];
 pub const RULE_FAILED: &str = "rule_failed";
 pub const SOURCE_SILENT: &str = "source_silent";
+pub const SOURCE_UNREADABLE: &str = "source_unreadable";
 pub const DAEMON_PROBLEM: &str = "daemon_problem";
+/// The alerts about retryscope's own sight.
+pub const OWN_ALERTS: [&str; 4] = [RULE_FAILED, SOURCE_SILENT, SOURCE_UNREADABLE, DAEMON_PROBLEM];
 
 /// A finding is still going on if its last evidence is this recent.
 const STILL_GOING: Micros = 30 * SECOND;
 /// Failures wait this long, so that if they turn out to be a storm there is one page and not two.
 const OVERLOAD_HOLD: Micros = MINUTE;
 const CLIENTS_NAMED: usize = 5;
+/// The Host header is the client's to choose. Past this many, hosts that the configuration does not name share an alert.
+const MOST_HOST_ALERTS: usize = 20;
+
+const TROUBLED_HOSTS: &str = "SELECT scope AS host, (since + seconds) * 1000000 AS until, since * 1000000 AS began, ongoing, critical, \
+    CASE WHEN sign = 1 THEN 'retry_storm' WHEN errors > overloaded THEN 'service_failing' ELSE 'rising_503' END AS rule \
+    FROM host_episodes WHERE scope <> '' AND sign < 3 ORDER BY retries + errors + overloaded DESC, scope";
+const HOSTS_HEARD: &str = "SELECT DISTINCT host FROM host_load WHERE at >= $since AND host <> ''";
+const RETRYING_CLIENTS: &str = "SELECT DISTINCT host, client FROM attempts WHERE started_at >= $since AND weight > 0 AND array_has($clients, client)";
+
+/// What the daemon reads beside the rules and the report.
+pub const SQL: [&str; 3] = [TROUBLED_HOSTS, HOSTS_HEARD, RETRYING_CLIENTS];
 
 pub fn alerting_rules(config: &Config) -> impl Iterator<Item = &str> {
     ABOUT_LOAD.into_iter().chain(config.daemon.alert_on.iter().map(String::as_str))
 }
 
+/// Where the clocks of the logs in view stand.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Present {
+    pub slowest: Micros,
+    pub newest: Micros,
+}
+
 /// What the rules say at one moment.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Verdicts {
     conditions: Vec<Condition>,
     /// Rules that failed or could not judge. Their alerts stay as they are.
     unjudged: HashSet<String>,
+    /// The hosts that have had requests of late.
+    hosts_heard: HashSet<String>,
+}
+
+/// How much of the present the daemon sees.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Coverage {
+    Whole,
+    /// Some source is silent or unreadable, so a host with no requests may not be calm.
+    Partial,
+    Nothing,
+}
+
+#[derive(Deserialize)]
+struct TroubledHost {
+    host: String,
+    /// The rule that is about this kind of trouble.
+    rule: String,
+    began: Micros,
+    until: Micros,
+    ongoing: bool,
+    critical: bool,
+}
+
+#[derive(Deserialize)]
+struct HostRow {
+    host: Option<String>,
+    client: Option<String>,
+}
+
+/// What the findings that are going on are put into words with.
+struct Circumstances<'a> {
+    active: &'a [&'a Finding],
+    report: Report,
+    troubled_hosts: Vec<TroubledHost>,
+    retrying_clients: Vec<HostRow>,
 }
 
 /// A few clients that are only being throttled cost nobody else anything.
@@ -50,13 +109,16 @@ fn harms_nobody(incident: &Incident, last_minute: &Report) -> bool {
 }
 
 impl Verdicts {
-    /// `now` is on the log's clock.
-    pub async fn at(now: Micros, engine: &Engine, judgement: &Judgement) -> anyhow::Result<Self> {
+    pub async fn at(present: Present, engine: &Engine, judgement: &Judgement) -> anyhow::Result<Self> {
+        let now = present.slowest;
+        // One host's lines may lag another's in the same log. Its trouble goes on as long as no calm traffic follows it.
+        let is_going_on = |began: Micros, until: Micros, is_ongoing: bool| {
+            let grace = if is_ongoing { engine.config.daemon.lateness.micros() } else { STILL_GOING };
+            until >= now - grace && began <= present.newest + MINUTE
+        };
         let is_alerting = |finding: &&Finding| {
-            // One host's lines may lag another's. Its trouble goes on as long as no calm traffic follows it.
             let is_ongoing = finding.evidence.get("ongoing").is_some_and(|ongoing| *ongoing == true);
-            finding.to.as_microsecond()
-                >= now - if is_ongoing { engine.config.daemon.lateness.micros() } else { STILL_GOING }
+            is_going_on(finding.from.as_microsecond(), finding.to.as_microsecond(), is_ongoing)
                 && finding.severity > Severity::Info
                 && alerting_rules(&engine.config).any(|rule| rule == finding.rule)
         };
@@ -64,22 +126,36 @@ impl Verdicts {
             Self { unjudged: judgement.not_judged.iter().map(|entry| entry.rule.clone()).collect(), ..Self::default() };
         for failed in judgement.not_judged.iter().filter(|entry| entry.failed) {
             let summary = format!("{} is not being judged: {}", failed.rule, failed.reason);
-            verdicts.conditions.push(own_condition(
-                RULE_FAILED,
-                &failed.rule,
-                summary,
-                "Fix the rule's SQL, then send SIGHUP.",
-                now,
-            ));
+            let action = "Fix the rule's SQL, then send SIGHUP.";
+            verdicts.conditions.push(own_condition(RULE_FAILED, &failed.rule, summary, action, now));
         }
+        let heard: Vec<HostRow> = engine.rows(HOSTS_HEARD, &[engine::time("since", now - STILL_GOING)]).await?;
+        verdicts.hosts_heard.extend(heard.into_iter().filter_map(|row| row.host));
         let active: Vec<&Finding> = judgement.findings.iter().filter(is_alerting).collect();
-        if !active.is_empty() {
-            let since =
-                active.iter().map(|finding| finding.to.as_microsecond()).fold(now, Micros::min) - 2 * STILL_GOING;
-            let report = crate::report::build(engine, judgement.clone(), since..ALWAYS.end).await?;
-            verdicts.conditions.extend(active.iter().filter_map(|finding| condition(finding, &active, &report)));
+        if active.is_empty() {
+            return Ok(verdicts);
         }
+        let since = active.iter().map(|finding| finding.to.as_microsecond()).fold(now, Micros::min) - 2 * STILL_GOING;
+        let report = crate::report::build(engine, judgement.clone(), since..ALWAYS.end).await?;
+        let mut troubled_hosts: Vec<TroubledHost> = engine.rows(TROUBLED_HOSTS, &[]).await?;
+        troubled_hosts.retain(|it| is_going_on(it.began, it.until, it.ongoing));
+        let accused = report.clients.iter().filter(|client| client.accused).map(|client| client.client.as_str());
+        let parameters = [engine::time("since", since), engine::texts("clients", accused)];
+        let retrying_clients = engine.rows(RETRYING_CLIENTS, &parameters).await?;
+        let circumstances = Circumstances { active: &active, report, troubled_hosts, retrying_clients };
+        for finding in &active {
+            verdicts.conditions.extend(circumstances.conditions_of(finding));
+        }
+        verdicts.hosts_heard.extend(verdicts.conditions.iter().filter_map(|condition| condition.host.clone()));
         Ok(verdicts)
+    }
+
+    /// Adds what the rules say of logs on another clock.
+    pub fn merge(&mut self, other: &Self) {
+        self.conditions.extend_from_slice(&other.conditions);
+        self.unjudged.extend(other.unjudged.iter().cloned());
+        self.unjudged.retain(|rule| self.conditions.iter().all(|condition| condition.rule != *rule));
+        self.hosts_heard.extend(other.hosts_heard.iter().cloned());
     }
 
     /// Whether both would have the same alerts open, whatever their figures.
@@ -89,101 +165,151 @@ impl Verdicts {
     }
 
     /// Moves the alerts on to `now`, and returns what to announce. `own` are conditions about the daemon itself.
-    ///
-    /// Unless `is_live`, the log says nothing about the present, and alerts from rules stay as they are.
     pub fn step(
         &self,
         alerts: &mut Alerts,
         now: Micros,
-        is_live: bool,
+        coverage: Coverage,
         own: Vec<Condition>,
         config: &Config,
     ) -> Vec<Alert> {
         let open: Vec<Alert> = alerts.list().into_iter().filter(|alert| alert.state != AlertState::Resolved).collect();
-        let firing =
-            || open.iter().filter(|alert| alert.state == AlertState::Firing).map(|alert| (&alert.rule, &alert.host));
-        let rank = |rule: &str| ABOUT_LOAD.iter().position(|known| *known == rule);
-        let is_told_already = |condition: &&Condition| {
-            // `rising_503` names only the worst place, which may be any of those in trouble.
-            let is_there = |host: &Option<String>| {
-                host.is_none() || condition.host.is_none() || *host == condition.host || condition.rule == OVERLOAD
-            };
-            let mut others = firing().chain(self.conditions.iter().map(|other| (&other.rule, &other.host)));
-            others.any(|(rule, host)| {
-                rank(rule).zip(rank(&condition.rule)).is_some_and(|(theirs, ours)| theirs < ours) && is_there(host)
-            }) && firing().all(|(rule, _)| *rule != condition.rule)
-        };
         let mut conditions = own;
-        for condition in self.conditions.iter().filter(|condition| !is_told_already(condition)) {
-            // Trouble that spreads from one host to all, or shrinks back, is still the same alert, unless only that host was silenced.
-            let mut alike = open.iter().filter(|alert| {
-                alert.rule == condition.rule
-                    && !(alert.silenced && alert.host.is_some() && alert.host != condition.host)
-            });
-            let same =
-                alike.find(|alert| alert.host.is_none() || condition.host.is_none() || condition.rule == OVERLOAD);
-            conditions.push(Condition {
-                host: same.map_or(&condition.host, |alert| &alert.host).clone(),
-                ..condition.clone()
-            });
+        conditions.extend(self.conditions.iter().filter(|condition| !self.is_told_already(condition, &open)).cloned());
+        share_alerts_past_the_limit(&mut conditions, &open, config);
+        for condition in &mut conditions {
+            condition.labels = config.labels_of(condition.host.as_deref());
         }
-        let is_judged = |rule: &str| {
-            [RULE_FAILED, SOURCE_SILENT, DAEMON_PROBLEM].contains(&rule) || (is_live && !self.unjudged.contains(rule))
+        let is_judged = |rule: &str, host: Option<&str>| {
+            let is_in_sight = match coverage {
+                Coverage::Whole => true,
+                Coverage::Partial => host.is_none_or(|host| self.hosts_heard.contains(host)),
+                Coverage::Nothing => false,
+            };
+            OWN_ALERTS.contains(&rule) || (is_in_sight && !self.unjudged.contains(rule))
         };
         alerts.step(now, &conditions, &is_judged, config.daemon.keep_firing.micros())
     }
+
+    /// Whether a graver alert stands for this condition, which has not been announced itself.
+    fn is_told_already(&self, condition: &Condition, open: &[Alert]) -> bool {
+        let rank = |rule: &str| ABOUT_LOAD.iter().position(|known| *known == rule);
+        let firing =
+            open.iter().filter(|alert| alert.state == AlertState::Firing).map(|alert| (&alert.rule, &alert.host));
+        let is_announced = firing.clone().any(|(rule, host)| *rule == condition.rule && *host == condition.host);
+        let mut others = firing.chain(self.conditions.iter().map(|other| (&other.rule, &other.host)));
+        let stands_for_it = |(rule, host): (&String, &Option<String>)| {
+            let is_graver = rank(rule).zip(rank(&condition.rule)).is_some_and(|(theirs, ours)| theirs < ours);
+            is_graver && (condition.host.is_none() || *host == condition.host)
+        };
+        !is_announced && others.any(stands_for_it)
+    }
 }
 
-fn condition(finding: &Finding, active: &[&Finding], report: &Report) -> Option<Condition> {
-    let is_about_load = ABOUT_LOAD.contains(&finding.rule.as_str());
-    let is_its = |incident: &&Incident| {
-        (finding.rule == STORM) == (incident.kind == State::RetryStorm)
-            && (incident.host.is_none() || finding.host().is_none_or(|host| incident.host.as_deref() == Some(host)))
-    };
-    let incident = report.incidents.iter().find(is_its).filter(|_| is_about_load);
-    if finding.rule == STORM && incident.is_some_and(|incident| harms_nobody(incident, report)) {
-        return None;
+/// Takes the host from conditions that would open too many alerts of one rule. A host that has an alert keeps it.
+fn share_alerts_past_the_limit(conditions: &mut [Condition], open: &[Alert], config: &Config) {
+    let mut own: HashSet<(String, String)> =
+        open.iter().filter_map(|alert| Some((alert.rule.clone(), alert.host.clone()?))).collect();
+    for condition in conditions {
+        let Some(host) = condition.host.clone() else { continue };
+        let is_configured = config.hosts.keys().any(|name| name.eq_ignore_ascii_case(&host));
+        let identity = (condition.rule.clone(), host);
+        let has_room = || own.iter().filter(|(rule, _)| *rule == condition.rule).count() < MOST_HOST_ALERTS;
+        if is_configured || own.contains(&identity) || has_room() {
+            own.insert(identity);
+        } else {
+            condition.host = None;
+        }
     }
-    let clients = match is_about_load {
-        true => report
-            .clients
-            .iter()
-            .filter(|client| client.accused && !report.summary.is_one_address)
+}
+
+impl Circumstances<'_> {
+    /// A finding about load may stand for several hosts or name only the worst. Each host gets a condition of its own.
+    fn conditions_of(&self, finding: &Finding) -> Vec<Condition> {
+        let mut conditions = Vec::new();
+        for troubled in self.troubled_hosts.iter().filter(|troubled| troubled.rule == finding.rule) {
+            let is_named = |other: &Finding| other.rule == finding.rule && other.host() == Some(&troubled.host);
+            if self.active.iter().any(|other| is_named(other)) {
+                continue;
+            }
+            let severity = match finding.rule.as_str() {
+                STORM if troubled.critical => Severity::Critical,
+                STORM => Severity::Warning,
+                _ => finding.severity,
+            };
+            let condition = self.condition(finding, Some(&troubled.host));
+            conditions.extend(condition.map(|it| Condition {
+                severity: severity.name().to_owned(),
+                began: troubled.began,
+                ..it
+            }));
+        }
+        if finding.host().is_some() || self.troubled_hosts.iter().all(|troubled| troubled.rule != finding.rule) {
+            conditions.extend(self.condition(finding, finding.host()));
+        }
+        conditions
+    }
+
+    fn condition(&self, finding: &Finding, host: Option<&str>) -> Option<Condition> {
+        let report = &self.report;
+        let is_about_load = ABOUT_LOAD.contains(&finding.rule.as_str());
+        let of_its_kind = || {
+            let incidents = report.incidents.iter().filter(|_| is_about_load);
+            incidents.filter(|incident| (finding.rule == STORM) == (incident.kind == State::RetryStorm))
+        };
+        let incident = of_its_kind()
+            .find(|incident| host.is_none() || incident.host.as_deref() == host)
+            .or_else(|| of_its_kind().find(|incident| incident.host.is_none()));
+        if finding.rule == STORM && incident.is_some_and(|incident| harms_nobody(incident, report)) {
+            return None;
+        }
+        let summary = incident.map_or(finding.summary.clone(), |it| {
+            format!("{} {} {}", it.verdict(), it.load(), it.who.as_deref().unwrap_or_default())
+        });
+        let described_host = incident.map_or(finding.host(), |incident| incident.host.as_deref());
+        let preface = host.filter(|_| described_host != host).map(|host| format!("{host} is not alone in this."));
+        let sentences =
+            preface.into_iter().chain([summary.trim_end().to_owned()]).chain(report.summary.caveats.clone());
+        Some(Condition {
+            rule: finding.rule.clone(),
+            host: host.map(str::to_owned),
+            severity: finding.severity.name().to_owned(),
+            summary: sentences.collect::<Vec<_>>().join(" "),
+            action: finding.action.clone(),
+            clients: if is_about_load { self.offenders_on(host) } else { self.clients_of_rule(finding) },
+            began: finding.from.as_microsecond(),
+            pending: if is_about_load && finding.rule != STORM { OVERLOAD_HOLD } else { 0 },
+            ..Condition::default()
+        })
+    }
+
+    fn offenders_on(&self, host: Option<&str>) -> Vec<String> {
+        let retries_there = |client: &str| {
+            let is_match = |row: &HostRow| row.client.as_deref() == Some(client) && row.host.as_deref() == host;
+            host.is_none() || self.retrying_clients.iter().any(is_match)
+        };
+        let accused = self.report.clients.iter().filter(|client| client.accused && !self.report.summary.is_one_address);
+        accused
+            .filter(|client| retries_there(&client.client))
             .map(|client| format!("{}: {}", client.label(), client.offences.join(", ")))
             .take(CLIENTS_NAMED)
-            .collect(),
-        false => active
-            .iter()
-            .filter(|other| other.rule == finding.rule)
-            .filter_map(|other| other.client.clone())
-            .take(CLIENTS_NAMED)
-            .collect(),
-    };
-    let summary = incident.map_or(finding.summary.clone(), |it| {
-        format!("{} {} {}", it.verdict(), it.load(), it.who.as_deref().unwrap_or_default())
-    });
-    Some(Condition {
-        rule: finding.rule.clone(),
-        host: finding.host().map(str::to_owned),
-        subject: None,
-        severity: finding.severity.name().to_owned(),
-        summary: [&[summary.trim_end().to_owned()], &report.summary.caveats[..]].concat().join(" "),
-        action: finding.action.clone(),
-        clients,
-        began: finding.from.as_microsecond(),
-        pending: if is_about_load && finding.rule != STORM { OVERLOAD_HOLD } else { 0 },
-    })
+            .collect()
+    }
+
+    fn clients_of_rule(&self, finding: &Finding) -> Vec<String> {
+        let alike = self.active.iter().filter(|other| other.rule == finding.rule && other.host() == finding.host());
+        alike.filter_map(|other| other.client.clone()).take(CLIENTS_NAMED).collect()
+    }
 }
 
 /// A condition about retryscope's own sight.
 pub fn own_condition(rule: &str, subject: &str, summary: String, action: &str, began: Micros) -> Condition {
-    let (rule, subject, action) = (rule.to_owned(), Some(subject.to_owned()), action.to_owned());
     Condition {
-        rule,
-        subject,
+        rule: rule.to_owned(),
+        subject: Some(subject.to_owned()),
         severity: Severity::Warning.name().to_owned(),
         summary,
-        action,
+        action: action.to_owned(),
         began,
         ..Condition::default()
     }

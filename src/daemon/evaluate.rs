@@ -1,5 +1,6 @@
 //! The loop that judges the last hour and moves the alerts on.
 
+use std::collections::BTreeMap;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -7,42 +8,45 @@ use std::time::{Duration, Instant};
 use futures::FutureExt;
 
 use super::alerts::Condition;
-use super::conditions::{DAEMON_PROBLEM, SOURCE_SILENT, Verdicts, own_condition};
-use super::views::{Recent, View};
-use super::{Daemon, wall_clock};
-use crate::request::{Micros, SECOND};
+use super::conditions::{Coverage, DAEMON_PROBLEM, Present, SOURCE_SILENT, SOURCE_UNREADABLE, Verdicts, own_condition};
+use super::sources::{ClockGroup, Lapse, Status};
+use super::views::{HORIZON, Recent, View};
+use super::{Daemon, Part, wall_clock};
+use crate::engine::derive::ALWAYS;
+use crate::request::{MINUTE, Micros, SECOND};
 use crate::words;
 
 const INTERVAL: Duration = Duration::from_secs(1);
-/// A source that has been silent for a day was retired, and its alert ends.
-const GIVEN_UP_AFTER: Micros = 86_400 * SECOND;
 const SAVE_INTERVAL: Duration = Duration::from_secs(30);
+/// How long a problem of the daemon's own, or a stretch of unreadable lines, must last to be an alert.
+const PROBLEM_HOLD: Micros = 15 * SECOND;
+
+/// What is kept of a clock group from one evaluation to the next.
+#[derive(Default)]
+struct Judged {
+    recent: Recent,
+    verdicts: Option<(Arc<View>, Present, Verdicts)>,
+}
+
+/// A group is known by the tracks that it is judged without.
+type JudgedGroups = BTreeMap<Vec<(String, u8)>, Judged>;
 
 pub async fn run(daemon: Arc<Daemon>) {
-    let (mut recent, mut judged, mut saved_at, mut is_unsaved) =
-        (Recent::default(), None::<(Arc<View>, Verdicts)>, Instant::now(), false);
+    let mut judged = JudgedGroups::new();
+    let mut saved_at = Instant::now();
+    let mut is_unsaved = false;
     while !daemon.is_stopping() {
         let began = Instant::now();
-        let outcome = AssertUnwindSafe(judge(&daemon, &mut recent, &mut judged)).catch_unwind().await;
+        let groups = daemon.state.lock().sources.clock_groups(wall_clock(), HORIZON);
+        let outcome = AssertUnwindSafe(judge(&daemon, &groups, &mut judged)).catch_unwind().await;
         let outcome = outcome.unwrap_or_else(|_| Err(anyhow::anyhow!("an internal error; see the daemon's stderr")));
-        let is_judged = outcome.is_ok();
-        daemon.set_problem("evaluation", outcome.err().map(|error| format!("the rules cannot run: {error:#}")));
-
-        let (wall, config, nothing) = (wall_clock(), daemon.settings().job.config.clone(), Verdicts::default());
-        let own = own_conditions(&daemon, wall);
-        let (changes, firing) = {
-            let mut state = daemon.state.lock();
-            let is_live = is_judged && state.is_live(wall, config.daemon.lateness.micros());
-            let verdicts = judged.as_ref().map_or(&nothing, |(_, verdicts)| verdicts);
-            (verdicts.step(&mut state.alerts, wall, is_live, own, &config), state.alerts.firing(wall))
-        };
-        changes
-            .iter()
-            .for_each(|alert| tracing::info!("{:?} {}: {}", alert.state, alert.rule, words::printable(&alert.summary)));
-        daemon.notifiers.announce(&changes, &firing);
+        daemon.set_problem(
+            Part::Evaluation,
+            outcome.as_ref().err().map(|error| format!("the rules cannot run: {error:#}")),
+        );
+        is_unsaved |= move_alerts(&daemon, outcome.as_ref().ok(), !groups.is_empty());
 
         // Saving only once a page is out means that a crash can repeat it, but never lose it.
-        is_unsaved |= !changes.is_empty();
         if is_unsaved {
             daemon.notifiers.drain(INTERVAL / 2).await;
         }
@@ -50,8 +54,9 @@ pub async fn run(daemon: Arc<Daemon>) {
             let saver = daemon.clone();
             let saved =
                 tokio::task::spawn_blocking(move || saver.save_state()).await.map_err(anyhow::Error::from).flatten();
-            (saved_at, is_unsaved) = (Instant::now(), saved.is_err());
-            daemon.set_problem("saving", saved.err().map(|error| format!("{error:#}")));
+            saved_at = Instant::now();
+            is_unsaved = saved.is_err();
+            daemon.set_problem(Part::Saving, saved.err().map(|error| format!("{error:#}")));
         }
         prepare_first_view(&daemon);
         // Resting as long as it worked leaves a busy daemon's cores to the intake.
@@ -59,60 +64,86 @@ pub async fn run(daemon: Arc<Daemon>) {
     }
 }
 
-async fn judge(
-    daemon: &Arc<Daemon>,
-    recent: &mut Recent,
-    judged: &mut Option<(Arc<View>, Verdicts)>,
-) -> anyhow::Result<()> {
+/// Judges each group on its own clock. With none, the dashboard's view is still kept up to date.
+async fn judge(daemon: &Arc<Daemon>, groups: &[ClockGroup], judged: &mut JudgedGroups) -> anyhow::Result<Verdicts> {
     let now = daemon.log_clock();
-    let view = daemon.views.refresh(daemon, recent, now).await?;
-    daemon.set_problem("files", view.engine.input.failures.first().map(|failure| format!("cannot read {failure}")));
-    if judged.as_ref().is_none_or(|(known, _)| !Arc::ptr_eq(known, &view)) {
-        *judged = Some((view.clone(), Verdicts::at(now, &view.engine, &view.judgement).await?));
+    let standing_still = [ClockGroup { present: Present { slowest: now, newest: now }, without: Vec::new() }];
+    let groups = if groups.is_empty() { &standing_still } else { groups };
+    let changes = daemon.views.take_changes(daemon);
+    // After a failure the slices are gone with the changes, so that the next try starts afresh.
+    let mut earlier = std::mem::take(judged);
+    let mut all = Verdicts::default();
+    for (index, group) in groups.iter().enumerate() {
+        let mut state = earlier.remove(&group.without).unwrap_or_default();
+        let view = state.recent.refresh(daemon, group, &changes).await?;
+        if index == 0 {
+            daemon.views.set_recent(view.clone());
+            daemon.set_problem(
+                Part::Files,
+                view.engine.input.failures.first().map(|failure| format!("cannot read {failure}")),
+            );
+        }
+        let verdicts = match state.verdicts.take() {
+            Some((known, present, verdicts)) if Arc::ptr_eq(&known, &view) && present == group.present => verdicts,
+            _ => {
+                let engine = daemon.with_lines_of(&view.engine, &(group.present.slowest - 5 * MINUTE..ALWAYS.end));
+                Verdicts::at(group.present, &engine, &view.judgement).await?
+            }
+        };
+        all.merge(&verdicts);
+        state.verdicts = Some((view, group.present, verdicts));
+        judged.insert(group.without.clone(), state);
     }
-    Ok(())
+    Ok(all)
+}
+
+/// Announces what has changed, and says whether anything has.
+fn move_alerts(daemon: &Daemon, verdicts: Option<&Verdicts>, has_live_log: bool) -> bool {
+    let wall = wall_clock();
+    let config = daemon.settings().job.config.clone();
+    let lapses = daemon.state.lock().sources.lapses(wall, &config.daemon);
+    let coverage = match verdicts {
+        Some(_) if has_live_log && lapses.is_empty() => Coverage::Whole,
+        Some(_) if has_live_log => Coverage::Partial,
+        _ => Coverage::Nothing,
+    };
+    let mut own: Vec<Condition> = lapses.into_iter().filter(|lapse| lapse.is_alarming).map(condition_of).collect();
+    for (&part, problem) in daemon.problems.lock().iter().filter(|(part, _)| part.blinds()) {
+        let summary = format!("retryscope is blind: {problem}");
+        let condition =
+            own_condition(DAEMON_PROBLEM, part.into(), summary, "See the dashboard's data health page.", wall);
+        own.push(Condition { pending: PROBLEM_HOLD, ..condition });
+    }
+    let mut state = daemon.state.lock();
+    let changes = verdicts.unwrap_or(&Verdicts::default()).step(&mut state.alerts, wall, coverage, own, &config);
+    let firing = state.alerts.firing(wall);
+    drop(state);
+    for alert in changes.iter().filter(|alert| !alert.is_superseded) {
+        tracing::info!("{:?} {}: {}", alert.state, alert.rule, words::printable(&alert.summary));
+    }
+    daemon.notifiers.announce(&changes, &firing);
+    !changes.is_empty()
+}
+
+fn condition_of(lapse: Lapse) -> Condition {
+    let Lapse { subject, status, summary, began, .. } = lapse;
+    if status == Status::Unreadable {
+        let action = "The log's format has probably changed. The dashboard's data health page shows the skipped lines.";
+        return Condition {
+            pending: PROBLEM_HOLD,
+            ..own_condition(SOURCE_UNREADABLE, &subject, summary, action, began)
+        };
+    }
+    let action =
+        "Check that the gateway and whatever ships its log are running, and that the log's format has not changed.";
+    own_condition(SOURCE_SILENT, &subject, summary, action, began)
 }
 
 /// A finished export opens at its whole range, so that view is made before anyone asks.
 fn prepare_first_view(daemon: &Arc<Daemon>) {
     let span = daemon.default_span();
-    if !daemon.state.lock().is_loading && daemon.views.at_hand(daemon, &span).is_none() && !daemon.views.is_making() {
+    if span == ALWAYS && daemon.views.at_hand(daemon, &span).is_none() && !daemon.views.is_making() {
         let daemon = daemon.clone();
         tokio::spawn(async move { daemon.views.covering(&daemon, &span).await.map(drop) });
     }
-}
-
-fn own_conditions(daemon: &Daemon, wall: Micros) -> Vec<Condition> {
-    let limit = daemon.settings().job.config.daemon.silence_after.micros();
-    let mut conditions = Vec::new();
-    for (name, source) in daemon.state.lock().sources.iter().filter(|(_, source)| source.was_live) {
-        if let Some(heard_at) =
-            source.heard_at.filter(|heard_at| (limit..limit + GIVEN_UP_AFTER).contains(&(wall - heard_at)))
-        {
-            let summary = format!(
-                "No readable line from {name} for {}, so its traffic is not being judged.",
-                words::duration(((wall - heard_at) / SECOND) as f64)
-            );
-            conditions.push(own_condition(
-                SOURCE_SILENT,
-                name,
-                summary,
-                "Check that the gateway and whatever ships its log are running, and that the log's format has not changed.",
-                heard_at,
-            ));
-        }
-    }
-    for (part, problem) in
-        daemon.problems.lock().iter().filter(|(part, _)| ["store", "evaluation", "clock"].contains(part))
-    {
-        let condition = own_condition(
-            DAEMON_PROBLEM,
-            part,
-            format!("retryscope is blind: {problem}"),
-            "See the dashboard's data health page.",
-            wall,
-        );
-        conditions.push(Condition { pending: 15 * SECOND, ..condition });
-    }
-    conditions
 }

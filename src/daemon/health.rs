@@ -2,18 +2,26 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde::Serialize;
 
 use super::notify::NotifierHealth;
+use super::sources::Status;
 use super::views::HORIZON;
-use super::{Daemon, wall_clock};
+use super::{Daemon, Part, wall_clock};
+use crate::engine::Engine;
 use crate::engine::derive::ALWAYS;
 use crate::engine::rules::NotJudged;
-use crate::ingest::tally::{Example, Skip};
-use crate::request::{Micros, SECOND};
-use crate::words::timestamp;
+use crate::ingest::tally::{Example, Skip, Tally, is_mostly_unread};
+use crate::request::{MINUTE, Micros, SECOND};
+use crate::words::{self, timestamp};
+
+/// Time zones differ by up to this much. The default range reaches back to a live log that is no further behind.
+const WIDEST_CLOCK_GAP: Micros = 26 * 60 * MINUTE;
+/// A source with fewer unreadable lines than this in a range hides nothing there.
+const FEWEST_LOST_LINES: u64 = 10;
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -21,6 +29,8 @@ pub enum Sight {
     NoData,
     Loading,
     Live,
+    /// Some source is live, but another is silent, behind or unreadable.
+    Degraded,
     /// Lines were coming, and have stopped.
     Stale,
     /// An old export, with nothing arriving.
@@ -52,7 +62,12 @@ pub struct Health {
 pub struct SourceHealth {
     pub name: String,
     pub kind: String,
+    pub status: Status,
     pub lines: u64,
+    /// The share of its latest lines that cannot be read, where that is too much to judge by the rest.
+    pub unreadable_share: Option<f64>,
+    /// How far its stamps are behind this machine's clock, where that is over two minutes. Ahead is negative.
+    pub clock_offset_seconds: Option<f64>,
     pub bytes_behind: u64,
     pub silent_seconds: Option<f64>,
     pub error: Option<String>,
@@ -63,34 +78,157 @@ fn seconds(micros: Micros) -> f64 {
 }
 
 impl Daemon {
-    /// How far the log has got. Until enough lines have set the clock, the newest stored line that is not in the future stands in.
+    /// How far the log has got: the live one whose clock is nearest to the machine's, or else the last to be live.
+    ///
+    /// Until enough lines have set a clock, the newest stored line that is not in the future stands in.
     pub fn log_clock(&self) -> Micros {
-        let (wall, clock) = (wall_clock(), self.state.lock().clock.now());
+        let wall = wall_clock();
+        let state = self.state.lock();
+        let live = state.sources.clock_groups(wall, HORIZON).first().map(|group| group.present.newest);
+        let clock = live.or(state.sources.last_live_time()).or(state.clock.now());
+        drop(state);
         let newest = || self.store.inspect(|commit| commit.files.iter().map(|file| file.last.min(wall)).max());
         clock.or_else(newest).unwrap_or(wall)
     }
 
     /// Whether it has judged its store once, and can write to it.
     pub fn is_ready(&self) -> bool {
-        self.views.recent().is_some() && !self.is_stopping() && !self.problems.lock().contains_key("store")
+        self.views.recent().is_some() && !self.is_stopping() && !self.problems.lock().contains_key(&Part::Store)
     }
 
     pub fn sight(&self) -> Sight {
-        let (is_empty, lateness) =
-            (self.store.inspect(|commit| commit.files.is_empty()), self.settings().job.config.daemon.lateness.micros());
-        let (has_view, state) = (self.views.recent().is_some_and(|view| view.engine.input.used > 0), self.state.lock());
-        match state.is_live(wall_clock(), lateness) {
+        let wall = wall_clock();
+        let is_empty = self.store.inspect(|commit| commit.files.is_empty());
+        let has_view = self.views.recent().is_some_and(|view| view.engine.input.used > 0);
+        let is_blinded = self.problems.lock().keys().any(|part| part.blinds());
+        let settings = self.settings();
+        let limits = &settings.job.config.daemon;
+        let state = self.state.lock();
+        match state.sources.has_live_log(wall, limits) {
             _ if is_empty && !state.is_loading => Sight::NoData,
-            true if has_view => Sight::Live,
+            true if has_view && !is_blinded && state.sources.lapses(wall, limits).is_empty() => Sight::Live,
+            true if has_view => Sight::Degraded,
             _ if state.is_loading || !has_view => Sight::Loading,
-            _ if state.sources.values().any(|source| source.was_live) => Sight::Stale,
+            _ if state.sources.0.values().any(|source| source.was_live) => Sight::Stale,
             _ => Sight::Finished,
         }
     }
 
-    /// What to show when no range is asked for: the last hour, or all of a finished export.
+    /// What to show when no range is asked for: the last hour of every live log, or all of a finished export.
     pub fn default_span(&self) -> Range<Micros> {
-        if self.sight() == Sight::Finished { ALWAYS } else { self.log_clock() - HORIZON + SECOND..ALWAYS.end }
+        if self.sight() == Sight::Finished {
+            return ALWAYS;
+        }
+        let clock = self.log_clock();
+        let groups = self.state.lock().sources.clock_groups(wall_clock(), HORIZON);
+        let clocks = groups.iter().map(|group| group.present.newest).filter(|other| clock - other <= WIDEST_CLOCK_GAP);
+        clocks.fold(clock, Micros::min) - HORIZON + SECOND..ALWAYS.end
+    }
+
+    /// The engine, with the lines that were read and skipped in `span` in place of those of the store's whole life.
+    pub fn with_lines_of(&self, engine: &Engine, span: &Range<Micros>) -> Engine {
+        let wall = wall_clock();
+        let reaches_present = span.end > self.log_clock();
+        let is_all = self.store.inspect(|commit| commit.files.iter().all(|file| span.contains(&file.first)));
+        let mut input = Tally::clone(&engine.input);
+        if reaches_present {
+            let problems = self.problems.lock();
+            let blinding = problems.iter().filter(|(part, _)| part.blinds());
+            input.blind_spots.extend(blinding.map(|(_, problem)| format!("retryscope is blind: {problem}.")));
+        }
+        let state = self.state.lock();
+        let lapses = state.sources.lapses(wall, &engine.config.daemon).into_iter().filter(|_| reaches_present);
+        let lapses: Vec<_> = lapses.collect();
+        let mut in_span = Tally::default();
+        for (name, tally) in state.ledger.within(span) {
+            let is_told = lapses.iter().any(|lapse| lapse.subject == name);
+            let held_requests = state.sources.logs().all(|(log_name, log)| log_name != name || log.lines > 0);
+            if !is_told
+                && held_requests
+                && tally.lost() >= FEWEST_LOST_LINES
+                && is_mostly_unread(tally.used, tally.lost())
+            {
+                let share = words::percent(tally.lost() as f64, tally.lines as f64);
+                input.blind_spots.push(format!("{share} of the lines from {name} could not be read in this range."));
+            }
+            in_span.merge(&tally);
+        }
+        drop(state);
+        input.blind_spots.extend(lapses.into_iter().map(|lapse| lapse.summary));
+        // A view is made only when rows change, and unreadable lines change none.
+        let counted =
+            if is_all && reaches_present { self.store.inspect(|commit| commit.tally.clone()) } else { in_span };
+        input.examples = self.store.inspect(|commit| commit.tally.examples.clone());
+        input.examples.retain(|example| counted.skipped.contains_key(&example.reason));
+        input.lines = counted.lines;
+        input.used = counted.used;
+        input.skipped = counted.skipped;
+        engine.with_input(Arc::new(input))
+    }
+
+    fn source_health(&self, wall: Micros) -> Vec<SourceHealth> {
+        let settings = self.settings();
+        let limits = &settings.job.config.daemon;
+        let state = self.state.lock();
+        let silent_seconds = |heard_at: Option<Micros>| heard_at.map(|heard_at| seconds(wall - heard_at));
+        let mut sources = Vec::new();
+        for (name, source) in &state.sources.0 {
+            let only_log = source.logs.values().next().filter(|_| source.logs.len() == 1);
+            sources.push(SourceHealth {
+                name: name.clone(),
+                kind: source.kind.clone(),
+                status: source.status(wall, limits),
+                lines: source.lines,
+                unreadable_share: only_log.and_then(|log| log.unreadable_share(wall)),
+                clock_offset_seconds: only_log.and_then(|log| log.clock_offset(wall)).map(|it| (it / SECOND) as f64),
+                silent_seconds: silent_seconds(source.heard_at),
+                error: source.error.clone(),
+                bytes_behind: 0,
+            });
+            let files = source.logs.iter().filter(|_| only_log.is_none()).map(|(name, log)| SourceHealth {
+                name: name.clone(),
+                kind: source.kind.clone(),
+                status: source.status_of(log, wall, limits),
+                lines: log.lines,
+                unreadable_share: log.unreadable_share(wall),
+                clock_offset_seconds: log.clock_offset(wall).map(|offset| (offset / SECOND) as f64),
+                silent_seconds: silent_seconds(log.heard_at),
+                ..SourceHealth::default()
+            });
+            sources.extend(files.filter(|file| file.status != Status::Idle));
+        }
+        for file in state.files.iter().filter(|file| file.bytes_behind > 0 || file.error.is_some()) {
+            let name = file.path.display().to_string();
+            let index = sources.iter().position(|source| source.name == name).unwrap_or_else(|| {
+                sources.push(SourceHealth { name, kind: "file".into(), ..SourceHealth::default() });
+                sources.len() - 1
+            });
+            sources[index].bytes_behind = file.bytes_behind;
+            sources[index].error = file.error.clone();
+        }
+        sources
+    }
+
+    /// All that the user should know is wrong, the gravest first.
+    fn problems(&self, wall: Micros, sources: &[SourceHealth]) -> Vec<String> {
+        let settings = self.settings();
+        let limits = &settings.job.config.daemon;
+        let mut problems: Vec<String> = self.problems.lock().values().cloned().collect();
+        problems.extend(self.notifiers.health().iter().filter_map(NotifierHealth::problem));
+        problems.extend(self.state.lock().sources.lapses(wall, limits).into_iter().map(|lapse| lapse.summary));
+        for source in sources {
+            let is_notable = |offset: &f64| *offset < 0.0 || *offset > seconds(limits.lateness.micros());
+            if let Some(offset) = source.clock_offset_seconds.filter(is_notable) {
+                let way = if offset < 0.0 { "ahead of" } else { "behind" };
+                problems.push(format!(
+                    "The stamps from {} are {} {way} this machine's clock, so it is judged apart, on its own clock. \
+                     Check its time zone, its clock and whatever ships it.",
+                    source.name,
+                    words::duration(offset.abs())
+                ));
+            }
+        }
+        problems
     }
 
     pub fn health(&self) -> Health {
@@ -100,27 +238,9 @@ impl Daemon {
             let last = files().map(|file| file.last).filter(|last| *last <= clock + HORIZON).max();
             (commit.tally.clone(), files().map(|file| file.bytes).sum(), files().map(|file| file.first).min(), last)
         });
-        let (sources, late_lines) = {
-            let state = self.state.lock();
-            let heard = state.sources.iter().map(|(name, source)| SourceHealth {
-                name: name.clone(),
-                kind: source.kind.clone(),
-                lines: source.lines,
-                silent_seconds: source.heard_at.map(|heard_at| seconds(wall - heard_at)),
-                error: source.error.clone(),
-                bytes_behind: 0,
-            });
-            let mut sources: Vec<SourceHealth> = heard.collect();
-            for file in state.files.iter().filter(|file| file.bytes_behind > 0 || file.error.is_some()) {
-                let name = file.path.display().to_string();
-                let index = sources.iter().position(|source| source.name == name).unwrap_or_else(|| {
-                    sources.push(SourceHealth { name, kind: "file".into(), ..SourceHealth::default() });
-                    sources.len() - 1
-                });
-                (sources[index].bytes_behind, sources[index].error) = (file.bytes_behind, file.error.clone());
-            }
-            (sources, state.late_lines)
-        };
+        let sources = self.source_health(wall);
+        let problems = self.problems(wall, &sources);
+        let late_lines = self.state.lock().late_lines;
         Health {
             state: sight,
             now: timestamp(wall),
@@ -138,7 +258,7 @@ impl Daemon {
             sources,
             notifiers: self.notifiers.health(),
             not_judged: view.map(|view| view.judgement.not_judged.clone()).unwrap_or_default(),
-            problems: self.problems.lock().values().cloned().collect(),
+            problems,
         }
     }
 }

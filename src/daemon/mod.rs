@@ -11,6 +11,7 @@ pub mod intake;
 pub mod notify;
 mod pull;
 pub mod replay;
+pub mod sources;
 mod state;
 mod store;
 pub mod views;
@@ -44,9 +45,37 @@ impl Settings {
     pub fn new(mut job: Job) -> anyhow::Result<Self> {
         let rules = Rules::load(&job.config)?;
         job.plan.needs = report::needs(&rules);
-        report::explain::SQL.iter().chain(report::throttle::SQL).for_each(|sql| job.plan.needs.add(sql));
+        report::explain::SQL
+            .iter()
+            .chain(report::throttle::SQL)
+            .chain(&conditions::SQL)
+            .for_each(|sql| job.plan.needs.add(sql));
         job.shows_progress = false;
         Ok(Self { job, rules })
+    }
+}
+
+/// A part of the daemon that can have a problem.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+enum Part {
+    Store,
+    Evaluation,
+    Files,
+    Batch,
+    Export,
+    ChangedExport,
+    DoubleRecord,
+    Compaction,
+    Configuration,
+    SavedState,
+    Saving,
+}
+
+impl Part {
+    /// Whether nothing can be judged while it has a problem.
+    fn blinds(self) -> bool {
+        matches!(self, Self::Store | Self::Evaluation)
     }
 }
 
@@ -59,7 +88,7 @@ pub struct Daemon {
     pub state: Mutex<State>,
     pub notifiers: Notifiers,
     /// By the part that has it, what is wrong now.
-    problems: Mutex<BTreeMap<&'static str, String>>,
+    problems: Mutex<BTreeMap<Part, String>>,
     is_stopping: AtomicBool,
     threads: Mutex<Vec<std::thread::JoinHandle<()>>>,
 }
@@ -91,7 +120,7 @@ impl Daemon {
             is_stopping: AtomicBool::new(false),
             threads: Mutex::default(),
         });
-        daemon.set_problem("saved state", damage);
+        daemon.set_problem(Part::SavedState, damage);
         pull::start(&daemon, &config.daemon).await?;
         let (reader, compactor) = (daemon.clone(), daemon.clone());
         daemon.threads.lock().push(std::thread::spawn(move || {
@@ -118,21 +147,21 @@ impl Daemon {
             tracing::info!("reloaded the configuration and the rules");
         }
         self.set_problem(
-            "configuration",
+            Part::Configuration,
             outcome.err().map(|error| format!("the old configuration stays in force: {error:#}")),
         );
     }
 
     /// Records what is wrong with a part, or that nothing is. Each change is logged once.
-    fn set_problem(&self, part: &'static str, problem: Option<String>) {
+    fn set_problem(&self, part: Part, problem: Option<String>) {
         let mut problems = self.problems.lock();
         match problem {
-            Some(problem) if problems.get(part) != Some(&problem) => {
+            Some(problem) if problems.get(&part) != Some(&problem) => {
                 tracing::error!("{}", crate::words::printable(&problem));
                 problems.insert(part, problem);
             }
             Some(_) => {}
-            None => drop(problems.remove(part)),
+            None => drop(problems.remove(&part)),
         }
     }
 

@@ -1,5 +1,6 @@
 //! Sources of client metrics that the configuration turns on: Prometheus scrape targets and StatsD.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -42,8 +43,7 @@ async fn submit(daemon: &Daemon, name: &str, kind: &'static str, parsed: anyhow:
     };
     let error = stored.await.err().map(|error| format!("{error:#}"));
     let mut state = daemon.state.lock();
-    let source = state.sources.entry(name.to_owned()).or_default();
-    (source.kind, source.error) = (kind.to_owned(), error);
+    state.sources.entry(name, kind).error = error;
 }
 
 async fn scrape_for_ever(daemon: Arc<Daemon>, client: reqwest::Client, target: Url, interval: Duration) {
@@ -63,10 +63,22 @@ async fn scrape_for_ever(daemon: Arc<Daemon>, client: reqwest::Client, target: U
                 wall_clock(),
                 &daemon.settings().job.options.metrics,
             );
-            parsed.samples.iter_mut().for_each(|sample| drop(sample.labels.insert("instance".into(), name.clone())));
+            for sample in &mut parsed.samples {
+                name_the_target(&mut sample.labels, &name);
+            }
             (parsed, body.len())
         });
         submit(&daemon, &name, "scrape", parsed).await;
+    }
+}
+
+/// A series' own `instance` moves to `exported_instance`, as in Prometheus, so that a federation's series stay apart.
+fn name_the_target(labels: &mut BTreeMap<String, String>, target: &str) {
+    let mut label = "instance".to_owned();
+    let mut value = target.to_owned();
+    while let Some(displaced) = labels.insert(label.clone(), value) {
+        label = format!("exported_{label}");
+        value = displaced;
     }
 }
 

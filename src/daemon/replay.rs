@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::alerts::{Alert, AlertState, Alerts};
-use super::conditions::{Verdicts, alerting_rules};
+use super::conditions::{Coverage, Present, Verdicts, alerting_rules};
 use super::views::HORIZON;
 use crate::engine::rules::{Finding, Rules};
 use crate::engine::tables::Tables;
@@ -46,7 +46,7 @@ impl Moments<'_> {
             so_far.findings.extend(self.judgement.findings.iter().filter(has_begun).cloned());
             // A page shows no sample chain.
             so_far.is_sampled = true;
-            self.judged.insert(now, Verdicts::at(now, &engine, &so_far).await?);
+            self.judged.insert(now, Verdicts::at(Present { slowest: now, newest: now }, &engine, &so_far).await?);
         }
         Ok(&self.judged[&now])
     }
@@ -100,7 +100,9 @@ pub async fn replay(
     while let Some(next) = next_moment(now, &spans, is_open(&alerts)).filter(|_| now < log_end) {
         let is_long_step = next.saturating_sub(now) > STEP;
         now = next.min(log_end);
-        let step = |verdicts: &Verdicts, alerts: &mut Alerts| verdicts.step(alerts, now, true, Vec::new(), &job.config);
+        let step = |verdicts: &Verdicts, alerts: &mut Alerts| {
+            verdicts.step(alerts, now, Coverage::Whole, Vec::new(), &job.config)
+        };
         // What is announced must have the figures of its own moment.
         let is_quiet = !is_long_step && step(moments.near(now).await?, &mut alerts.clone()).is_empty();
         let verdicts = if is_quiet { moments.near(now).await? } else { moments.at(now).await? };

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 use super::follow::Positions;
 use crate::request::Micros;
-use crate::store::commit::{Commit, DAEMON_COMMIT, Damaged, Dataset};
+use crate::store::commit::{Commit, DAEMON_COMMIT, Damaged, Dataset, FileEntry};
 use crate::store::place::{IfExists, Place};
 
 pub struct Store {
@@ -93,6 +93,14 @@ impl Store {
         *self.committed.lock() = next;
         self.changed.lock().extend(changed);
         Ok(())
+    }
+
+    /// Removes files after a commit of them has failed, unless it reached the disk all the same.
+    pub fn abandon(&self, files: &[FileEntry]) {
+        let on_disk = Commit::read(&self.place, DAEMON_COMMIT);
+        if !on_disk.is_ok_and(|commit| files.iter().any(|file| commit.files.contains(file))) {
+            Commit::abandon(&self.place, files);
+        }
     }
 
     pub fn take_changes(&self) -> Vec<Range<Micros>> {

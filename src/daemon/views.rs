@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
+use super::sources::ClockGroup;
 use super::{Daemon, Settings};
 use crate::engine::derive::ALWAYS;
 use crate::engine::{Carry, Engine, Judgement, Workload, slice_of};
@@ -23,6 +24,8 @@ const FRESH_FOR: Duration = Duration::from_secs(10);
 
 pub struct View {
     pub span: Range<Micros>,
+    /// No track is left out of it.
+    is_whole: bool,
     pub engine: Engine,
     pub judgement: Judgement,
     pub settings: Arc<Settings>,
@@ -50,6 +53,9 @@ struct Closed {
 #[derive(Default)]
 pub struct Recent {
     closed: Vec<Closed>,
+    /// The chains that were open where the first of them begins, and when that is.
+    opening: Option<(Micros, Carry)>,
+    view: Option<Arc<View>>,
 }
 
 fn overlaps(one: &Range<Micros>, other: &Range<Micros>) -> bool {
@@ -58,19 +64,28 @@ fn overlaps(one: &Range<Micros>, other: &Range<Micros>) -> bool {
 
 impl View {
     fn covers(&self, span: &Range<Micros>) -> bool {
-        self.span.start <= span.start && span.end <= self.span.end
+        self.is_whole && self.span.start <= span.start && span.end <= self.span.end
     }
 
     async fn new(
         span: Range<Micros>,
         derived: Derived,
+        is_whole: bool,
         settings: Arc<Settings>,
         began: Instant,
     ) -> anyhow::Result<Arc<Self>> {
         let engine = settings.job.engine(derived, Workload::Rules).await?;
         let mut judgement = engine.judge(&settings.rules).await?;
         engine.attach_samples(&mut judgement).await?;
-        Ok(Arc::new(Self { span, engine, judgement, settings, made_at: Instant::now(), cost: began.elapsed() }))
+        Ok(Arc::new(Self {
+            span,
+            is_whole,
+            engine,
+            judgement,
+            settings,
+            made_at: Instant::now(),
+            cost: began.elapsed(),
+        }))
     }
 }
 
@@ -81,30 +96,37 @@ impl Recent {
         daemon: &Daemon,
         settings: &Settings,
         start: Micros,
-        now: Micros,
+        group: &ClockGroup,
         changes: &[Range<Micros>],
     ) -> anyhow::Result<Derived> {
+        let now = group.present.newest;
         let is_touched = |closed: &Closed| {
             changes.iter().any(|change| overlaps(change, &(closed.span.start - CONTEXT..closed.span.end + CONTEXT)))
         };
-        self.closed.retain(|closed| closed.span.end > start);
+        // A chain that began over an hour ago goes on counting, even if the oldest slices have to be linked again.
+        if let Some(last) = self.closed.extract_if(.., |closed| closed.span.end <= start).last() {
+            self.opening = Some((last.span.end, last.carry));
+        }
+        self.opening.take_if(|(time, _)| *time < start - HORIZON);
         self.closed.truncate(self.closed.iter().position(is_touched).unwrap_or(self.closed.len()));
         let dataset = daemon.store.dataset();
         let link = |slices: Range<Micros>, carry: &Carry, room: usize| {
             let mut job = settings.job.clone();
             job.plan.slices = slices;
+            job.without_tracks.clone_from(&group.without);
             job.derive_within(Inputs::of_dataset(dataset.clone()), carry, &AtomicUsize::new(room))
         };
         // Lines are written when they end, so a slice goes on growing for a while after its time.
         let open_from = slice_of(now - CONTEXT - 30 * SECOND).max(start);
-        let (mut from, carry) =
-            self.closed.last().map_or((start, Carry::default()), |last| (last.span.end, last.carry.clone()));
+        let (mut from, carry) = match self.closed.last() {
+            Some(last) => (last.span.end, last.carry.clone()),
+            None => self.opening.clone().unwrap_or((start, Carry::default())),
+        };
         let share = settings.job.memory / 8;
         if from < open_from {
             let held: usize = self.closed.iter().map(|closed| closed.derived.tables.resident_bytes()).sum();
             let derived = link(from..open_from, &carry, share.saturating_sub(held))?;
-            // A client that has not come back would otherwise be carried for ever.
-            carry.0.lock().retain(|_, state| state.is_live_at(open_from));
+            carry.expire(open_from);
             self.closed.push(Closed { span: from..open_from, derived, carry: carry.clone() });
             from = open_from;
         }
@@ -119,40 +141,60 @@ impl Recent {
         all.tally.failures.dedup();
         Ok(all)
     }
+
+    /// The view of the group's last hour, which is made anew only if `changes` touch it.
+    pub async fn refresh(
+        &mut self,
+        daemon: &Arc<Daemon>,
+        group: &ClockGroup,
+        changes: &[Range<Micros>],
+    ) -> anyhow::Result<Arc<View>> {
+        let began = Instant::now();
+        let settings = daemon.settings();
+        let start = slice_of(group.present.newest - HORIZON);
+        match self.view.clone().filter(|view| Arc::ptr_eq(&view.settings, &settings) && view.span.start <= start) {
+            Some(view) if !changes.iter().any(|change| change.end > start - CONTEXT) => return Ok(view),
+            Some(_) => {}
+            None => *self = Self::default(),
+        }
+        let derive = {
+            let mut slices = std::mem::take(self);
+            let daemon = daemon.clone();
+            let settings = settings.clone();
+            let group = group.clone();
+            let changes = changes.to_vec();
+            move || slices.derive(&daemon, &settings, start, &group, &changes).map(|derived| (slices, derived))
+        };
+        let (slices, mut derived) = tokio::task::spawn_blocking(derive).await??;
+        derived.tables.shown =
+            slices.closed.first().filter(|first| first.span.start < start).map(|_| start..ALWAYS.end);
+        let view = View::new(start..ALWAYS.end, derived, group.without.is_empty(), settings, began).await?;
+        *self = Self { view: Some(view.clone()), ..slices };
+        Ok(view)
+    }
 }
 
 impl Views {
+    /// The last hour of the logs whose clock is nearest to the machine's.
     pub fn recent(&self) -> Option<Arc<View>> {
         self.recent.lock().clone()
+    }
+
+    pub fn set_recent(&self, view: Arc<View>) {
+        *self.recent.lock() = Some(view);
     }
 
     pub fn is_making(&self) -> bool {
         self.making.try_lock().is_err()
     }
 
-    /// Brings the view of the hour before `now` up to date, unless nothing has changed.
-    pub async fn refresh(&self, daemon: &Arc<Daemon>, recent: &mut Recent, now: Micros) -> anyhow::Result<Arc<View>> {
-        let (began, settings, changes) = (Instant::now(), daemon.settings(), daemon.store.take_changes());
+    /// The times whose rows have changed since this was last asked. The views that they touch become stale.
+    pub fn take_changes(&self, daemon: &Daemon) -> Vec<Range<Micros>> {
+        let changes = daemon.store.take_changes();
         for (view, is_stale) in self.others.lock().iter_mut() {
             *is_stale |= changes.iter().any(|change| overlaps(change, &view.span));
         }
-        let start = slice_of(now - HORIZON);
-        match self.recent().filter(|view| Arc::ptr_eq(&view.settings, &settings) && view.span.start <= start) {
-            Some(view) if !recent.closed.is_empty() && !changes.iter().any(|change| change.end > start - CONTEXT) => {
-                return Ok(view);
-            }
-            Some(_) => {}
-            None => recent.closed.clear(),
-        }
-        // After a failure the slices are gone with the changes, so that the next try starts afresh.
-        let (mut slices, daemon, for_thread) = (std::mem::take(recent), daemon.clone(), settings.clone());
-        let derive = move || slices.derive(&daemon, &for_thread, start, now, &changes).map(|derived| (slices, derived));
-        let (slices, mut derived) = tokio::task::spawn_blocking(derive).await??;
-        derived.tables.shown =
-            slices.closed.first().filter(|first| first.span.start < start).map(|_| start..ALWAYS.end);
-        let view = View::new(start..ALWAYS.end, derived, settings, began).await?;
-        (*recent, *self.recent.lock()) = (slices, Some(view.clone()));
-        Ok(view)
+        changes
     }
 
     /// A view that is at hand and covers the stored part of `span`.
@@ -188,7 +230,7 @@ impl Views {
             job.derive_within(Inputs::of_dataset(dataset), &Carry::default(), &room)
         })
         .await??;
-        let view = View::new(span, derived, settings, began).await?;
+        let view = View::new(span, derived, true, settings, began).await?;
         let mut others = self.others.lock();
         others.retain(|(other, _)| !view.covers(&other.span));
         others.insert(0, (view.clone(), false));

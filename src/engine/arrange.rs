@@ -8,8 +8,9 @@ use bytes::BytesMut;
 
 use super::sliced::slice_of;
 use crate::hints::prefetch;
-use crate::ingest::names::{ByHash, Names};
+use crate::ingest::names::ByHash;
 use crate::ingest::packing::{self, MOST_PAGES};
+use crate::ingest::sink::Log;
 use crate::link::{CONTEXT, SLICE};
 use crate::request::{Micros, RECORD_BITS, Request, Traits};
 
@@ -32,6 +33,10 @@ pub struct Arranged {
     pub clients: Vec<Range<usize>>,
     /// The run's records that were delivered twice, and dropped.
     pub duplicates: u64,
+    /// The lines that were left out as copies since [`Self::clear`].
+    pub copies: u64,
+    /// By delivery, its source.
+    sources: Vec<u32>,
     /// Its requests that match the one before them to the millisecond.
     pub twins: u64,
     /// Some request of the piece has a request id, so some may be second hops.
@@ -83,6 +88,7 @@ impl Arranged {
         self.pages.clear();
         self.places.clear();
         self.waiting.clear();
+        self.copies = 0;
     }
 
     /// Arranges those requests in one shard's `pages` that start within `run` or its context.
@@ -90,8 +96,11 @@ impl Arranged {
         &mut self,
         pages: impl Iterator<Item = io::Result<BytesMut>>,
         run: &Range<Micros>,
-        names: &Names,
+        log: &Log,
     ) -> io::Result<()> {
+        let Log { names, copies, .. } = log;
+        self.sources.clear();
+        self.sources.extend(names.deliveries.iter().map(|delivery| delivery.source));
         self.entries.clear();
         self.client_ends.clear();
         let (span, mut seen) = (run.start - CONTEXT..run.end + CONTEXT, (Micros::MAX, Micros::MIN));
@@ -100,6 +109,10 @@ impl Arranged {
             let from = self.keep(page?)?;
             let (number, page) = (self.pages.len() - 1, &self.pages[self.pages.len() - 1][from..]);
             for (core, bounds) in packing::records(page).filter(|(core, _)| span.contains(&core.started_at())) {
+                if copies.contains(core.delivery(), core.line) {
+                    self.copies += u64::from(run.contains(&core.started_at()));
+                    continue;
+                }
                 let (start, slot) = (core.started_at(), names.slot(core.caller));
                 if slot as usize >= self.client_ends.len() {
                     self.client_ends.resize(slot as usize + 1, 0);
@@ -237,6 +250,11 @@ impl Arranged {
             }
             packing::unpack(pages, place, request);
             ids |= request.request_id;
+        }
+        if self.sources.len() > 1 {
+            for request in &mut self.requests {
+                request.source = self.sources[request.source as usize];
+            }
         }
         ids != 0
     }

@@ -69,7 +69,7 @@ impl Plan {
 /// What turned out to be in the input more than once.
 #[derive(Clone, Copy, Default)]
 pub struct Repeats {
-    /// Records that an id shows were delivered twice, and that were left out.
+    /// Records that were delivered twice, and that were left out.
     pub duplicates: u64,
     /// Lines with no id that equal another to the millisecond, and that were kept.
     pub twins: u64,
@@ -82,6 +82,7 @@ pub fn shares_of(dimension: &str) -> String {
 
 /// Derives the tables, keeping them in memory as far as `room` allows.
 pub fn derive(log: &Log, plan: &Plan, carry: &Carry, room: &AtomicUsize) -> anyhow::Result<(Tables, Repeats)> {
+    carry.renumber(&log.names);
     let loads = group_shards(&log.shards);
     let next = AtomicUsize::new(0);
     let work = || {
@@ -146,7 +147,7 @@ pub fn for_each_run(
                 let run = run.start.max(slices.start)..run.end.min(slices.end);
                 if !run.is_empty() {
                     arranged.clear();
-                    arranged.add(sliced.pages(&run).map(|page| log.shards.copy(page)), &run, &log.names)?;
+                    arranged.add(sliced.pages(&run).map(|page| log.shards.copy(page)), &run, log)?;
                     process(arranged)?;
                 }
             }
@@ -155,7 +156,7 @@ pub fn for_each_run(
         arranged.clear();
         for &shard in load {
             let pages = log.shards.take(shard).into_iter().map(|page| log.shards.open(page));
-            arranged.add(pages, slices, &log.names)?;
+            arranged.add(pages, slices, log)?;
         }
         process(arranged)
     })

@@ -6,6 +6,9 @@ use datafusion::common::{DataFusionError, SchemaError};
 use super::catalog;
 use crate::suggest;
 
+pub const TOO_LITTLE_MEMORY: &str =
+    "the query needs more memory than it may use; narrow it, or raise --memory-limit (daemon.query_memory on a daemon)";
+
 pub fn explain(error: DataFusionError) -> anyhow::Error {
     tracing::debug!(%error);
     let tables = catalog::describe();
@@ -44,9 +47,7 @@ pub fn explain(error: DataFusionError) -> anyhow::Error {
                 names.join(", ")
             )
         }
-        DataFusionError::ResourcesExhausted(_) => anyhow!(
-            "the query needs more memory than it may use; narrow it, or raise --memory-limit (daemon.query_memory on a daemon)"
-        ),
+        DataFusionError::ResourcesExhausted(_) => anyhow!(TOO_LITTLE_MEMORY),
         DataFusionError::SQL(cause, _) => anyhow!("{cause}"),
         _ => anyhow!(message),
     }

@@ -9,6 +9,7 @@ mod counts;
 pub mod derive;
 mod errors;
 pub mod filter;
+pub mod guard;
 mod judge;
 mod memory;
 mod metrics;
@@ -26,21 +27,21 @@ pub mod tables;
 mod worker;
 mod yielding;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use datafusion::common::ScalarValue;
-use datafusion::execution::SessionStateBuilder;
 use datafusion::execution::memory_pool::{GreedyMemoryPool, MemoryPool};
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
-use datafusion::prelude::{DataFrame, SQLOptions, SessionConfig, SessionContext};
+use datafusion::execution::{SendableRecordBatchStream, SessionStateBuilder};
+use datafusion::prelude::{DataFrame, Expr, SQLOptions, SessionConfig, SessionContext};
 use futures::future::{BoxFuture, Shared};
 use serde::de::DeserializeOwned;
 
 pub use arrange::Arranged;
 pub use chains::{Carry, ClientState};
-pub use errors::explain;
+pub use errors::{TOO_LITTLE_MEMORY, explain};
 pub use judge::{Judgement, SAMPLES_SQL};
 pub use sliced::slice_of;
 
@@ -123,10 +124,36 @@ pub fn local_context(workload: Workload, memory: usize) -> anyhow::Result<Sessio
 }
 
 impl Engine {
+    /// The same tables, said to come from other lines.
+    pub fn with_input(&self, input: Arc<Tally>) -> Self {
+        Self { input, ..self.clone() }
+    }
+
     /// Plans a query that can change nothing and reach no file.
     pub async fn sql(&self, sql: &str, parameters: &[Parameter]) -> anyhow::Result<DataFrame> {
         self.ready().await?;
         self.plan(sql, parameters).await
+    }
+
+    /// Runs a user's query. Columns that share a name are numbered, since JSON and Parquet can hold only one of them.
+    pub async fn stream(&self, sql: &str) -> anyhow::Result<SendableRecordBatchStream> {
+        let mut frame = self.sql(sql, &[]).await?;
+        let columns = frame.schema().columns();
+        let mut taken: HashSet<String> = columns.iter().map(|column| column.name.clone()).collect();
+        if taken.len() < columns.len() {
+            let mut seen = HashSet::new();
+            let mut renamed = Vec::new();
+            for column in columns {
+                let mut name = column.name.clone();
+                if !seen.insert(name.clone()) {
+                    let mut numbered = (2..).map(|number| format!("{name}_{number}"));
+                    name = numbered.find(|candidate| taken.insert(candidate.clone())).unwrap_or_default();
+                }
+                renamed.push(Expr::Column(column).alias(name));
+            }
+            frame = frame.select(renamed).map_err(explain)?;
+        }
+        frame.execute_stream().await.map_err(explain)
     }
 
     pub async fn ready(&self) -> anyhow::Result<()> {

@@ -148,7 +148,7 @@ fn sum_of_shares(dimension: &Dimension, needs: &Needs) -> String {
 }
 
 fn capacities(config: &Config) -> anyhow::Result<RecordBatch> {
-    let by_host = config.hosts.iter().map(|(host, settings)| (Some(host.as_str()), settings.capacity));
+    let by_host = config.hosts.iter().filter_map(|(host, settings)| Some((Some(host.as_str()), settings.capacity?)));
     let (hosts, capacities): (Vec<_>, Vec<_>) =
         config.capacity.map(|capacity| (None, capacity)).into_iter().chain(by_host).unzip();
     let rows = hosts.len();

@@ -2,9 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::sync::LazyLock;
 
 use anyhow::{Context, bail};
 use include_dir::{Dir, include_dir};
+use regex::{Captures, Regex};
 
 use crate::config::Config;
 use crate::suggest;
@@ -83,13 +85,14 @@ impl SqlFile {
         })
     }
 
-    /// The SQL with each `$name` replaced by its number.
+    /// The SQL with each `$name` replaced by its number. `$other.name` is a setting of another built-in file.
     pub fn with_settings(&self, config: &Config) -> anyhow::Result<String> {
-        let chosen = config.rules.get(&self.name);
-        let mut settings: Vec<Setting<'_>> = self.settings().collect();
-        let known = || settings.iter().map(|setting| setting.name);
-        if let Some(name) = chosen.into_iter().flat_map(BTreeMap::keys).find(|name| known().all(|known| known != *name))
-        {
+        static REFERENCE: LazyLock<Regex> =
+            LazyLock::new(|| Regex::new(r"(?-u)\$(?:([A-Za-z_]\w*)\.)?([A-Za-z_]\w*)").expect("a valid regex"));
+        static BUILT_IN: LazyLock<Vec<SqlFile>> = LazyLock::new(|| [built_in("tables"), built_in("rules")].concat());
+        let known = || self.settings().map(|setting| setting.name);
+        let mut chosen = config.rules.get(&self.name).into_iter().flat_map(BTreeMap::keys);
+        if let Some(name) = chosen.find(|name| known().all(|known| known != *name)) {
             bail!(
                 "{}: `{}` has no setting `{name}`.{}",
                 config.position_of(&[&self.name, name]),
@@ -97,15 +100,22 @@ impl SqlFile {
                 suggest::hint(name, known())
             );
         }
-        // `$min` must not eat the start of `$min_retries`.
-        settings.sort_by_key(|setting| std::cmp::Reverse(setting.name.len()));
-        Ok(settings.iter().fold(self.sql.clone(), |sql, setting| {
-            let value =
-                chosen.and_then(|chosen| chosen.get(setting.name)).map_or(setting.default.to_owned(), f64::to_string);
-            sql.replace(
-                &format!("${}", setting.name),
-                &if value.starts_with('-') { format!("({value})") } else { value },
-            )
-        }))
+        let filled = REFERENCE.replace_all(&self.sql, |reference: &Captures<'_>| {
+            let file = match reference.get(1) {
+                Some(other) => BUILT_IN.iter().find(|file| file.name == other.as_str()),
+                None => Some(self),
+            };
+            // Anything else is a parameter, or part of a string.
+            file.and_then(|file| file.value_of(&reference[2], config)).unwrap_or_else(|| reference[0].to_owned())
+        });
+        Ok(filled.into_owned())
+    }
+
+    /// A setting as SQL.
+    fn value_of(&self, name: &str, config: &Config) -> Option<String> {
+        let default = self.settings().find(|setting| setting.name == name)?.default;
+        let chosen = config.rules.get(&self.name).and_then(|chosen| chosen.get(name));
+        let value = chosen.map_or(default.to_owned(), f64::to_string);
+        Some(if value.starts_with('-') { format!("({value})") } else { value })
     }
 }

@@ -80,6 +80,7 @@ impl<'a> Worker<'a> {
     }
 
     pub fn process(&mut self, arranged: &mut Arranged) -> anyhow::Result<()> {
+        self.repeats.duplicates += arranged.copies;
         while arranged.next_piece(PIECE_ROWS) {
             let run = &arranged.run.clone();
             self.repeats.twins += arranged.twins;
@@ -114,11 +115,10 @@ impl<'a> Worker<'a> {
                 let name = self.names.get(self.names.callers[request.caller as usize].client);
                 xxh3_64_with_seed(name.as_bytes(), request.traits.has(Traits::CLIENT_SIDE).into())
             };
-            let mut state =
-                if is_first { ClientState::default() } else { self.carry.0.lock().remove(&key()).unwrap_or_default() };
+            let mut state = if is_first { ClientState::default() } else { self.carry.take(key()) };
             self.chains.link(&piece.requests, client.clone(), run, &mut state);
             if !is_last && state.is_live_at(run.end) {
-                self.carry.0.lock().insert(key(), state);
+                self.carry.put(key(), state);
             }
         }
     }

@@ -5,12 +5,14 @@ use std::sync::Arc;
 
 use super::field::Field;
 use super::layout::{self, FIELDS_DIRECTIVE, Layer, Layout, Scan};
+use super::number::DecimalMark;
 use super::parser::{MAX_LINE, Parser, SHORTEST_PIECE, trimmed};
-use super::redact;
+use super::preview;
 use super::scan::batch::ROWS;
 use super::scan::bytes::split_lines;
 use super::sink::{Collector, Sink};
 use super::tally::{Example, Skip};
+use super::time::{self, Sequence};
 use crate::request::{MINUTE, Micros};
 
 /// A file's format is the one that reads most of its first requests, looked for in so many lines.
@@ -34,6 +36,10 @@ pub struct Context {
     pub header_line: u64,
     /// The number of the block's first line.
     pub line: u64,
+    pub decimal_mark: Option<DecimalMark>,
+    pub sequence: Sequence,
+    /// The block lies near a change of the clocks, where a stamp's meaning depends on the line before it.
+    pub must_keep_order: bool,
 }
 
 impl Context {
@@ -83,6 +89,8 @@ impl<'a> BlockReader<'a> {
     /// Works out the layout from a file's first lines.
     pub fn recognise(&mut self, head: &[u8], context: &mut Context) {
         let catalog = &self.sink.collector.options.catalog;
+        // Which mark it is makes no difference to whether a line is a request.
+        self.parser.resume(Some(DecimalMark::Point), context.sequence);
         let (mut header, mut votes) = (None, Vec::<Layout>::new());
         for (index, line) in lines(head).take(LINES_SEARCHED).enumerate().filter(|(_, line)| line.len() <= MAX_LINE) {
             let (line, next) = (trimmed(head, line.clone()), line.end + 1);
@@ -100,11 +108,80 @@ impl<'a> BlockReader<'a> {
         }
         let winner = votes.iter().rev().max_by_key(|layout| votes.iter().filter(|other| other == layout).count());
         context.layout = winner.cloned().unwrap_or_else(|| header.into_iter().collect());
+        context.decimal_mark = self.sink.collector.options.decimal_mark.or_else(|| self.decimal_mark(head, context));
+    }
+
+    /// What the durations in a file's first lines show of its decimal mark.
+    fn decimal_mark(&mut self, head: &[u8], context: &Context) -> Option<DecimalMark> {
+        let mut whole_numbers = 0;
+        let mut with_comma = 0;
+        for line in lines(head).take(LINES_SEARCHED).skip(context.header_line as usize) {
+            let Some(duration) = self.parser.peek_duration(&context.layout, head, trimmed(head, line)) else {
+                continue;
+            };
+            if let Some(mark) = DecimalMark::shown_by(&duration) {
+                return Some(mark);
+            }
+            whole_numbers += usize::from(duration.iter().all(u8::is_ascii_digit));
+            with_comma += usize::from(duration.contains(&b','));
+        }
+        // Among whole numbers, a mark groups thousands. Spreadsheets that save with semicolons have decimal commas.
+        match context.csv_separator() {
+            _ if with_comma > 0 && whole_numbers >= with_comma => Some(DecimalMark::Point),
+            Some(b';') if with_comma > 0 || whole_numbers > 0 => Some(DecimalMark::Comma),
+            _ if whole_numbers > 0 && with_comma == 0 => Some(DecimalMark::Point),
+            _ => None,
+        }
+    }
+
+    /// Moves `context.sequence` past a block. Only a zone with summer time needs that.
+    fn follow_time(&mut self, block: &[u8], context: &mut Context) {
+        let zone = &self.sink.collector.options.time_zone;
+        if zone.to_fixed_offset().is_ok() {
+            return;
+        }
+        let starts = std::mem::take(&mut self.starts);
+        let indexes = 0..starts.len() as u32 - 1;
+        let time_of = |parser: &mut Parser<'_>, index: u32| {
+            parser.peek(&context.layout, block, trimmed(block, line_at(&starts, index)))
+        };
+        self.parser.resume(context.decimal_mark, context.sequence);
+        let first = indexes.clone().find_map(|index| time_of(&mut self.parser, index));
+        let last = indexes.clone().rev().find_map(|index| time_of(&mut self.parser, index));
+        let mut sequence = context.sequence;
+        let mut is_near_change = false;
+        if let Some((first, last)) = first.zip(last) {
+            is_near_change = time::is_near_clock_change(zone, first, last);
+            if is_near_change {
+                // Most steps from one line to the next go the log's way, whatever the clocks do.
+                self.parser.resume(context.decimal_mark, sequence);
+                let times: Vec<Micros> = indexes.clone().filter_map(|index| time_of(&mut self.parser, index)).collect();
+                let steps = times.windows(2).map(|pair| (pair[1] - pair[0]).signum());
+                sequence.is_descending = match steps.sum::<i64>() {
+                    0 => sequence.is_descending,
+                    balance => balance < 0,
+                };
+                self.parser.resume(context.decimal_mark, sequence);
+                let last = indexes.fold(None, |last, index| time_of(&mut self.parser, index).or(last));
+                sequence.previous = last;
+            } else {
+                sequence.previous = Some(last);
+            }
+        }
+        context.sequence = sequence;
+        context.must_keep_order = is_near_change;
+        self.starts = starts;
     }
 
     /// Moves `context` past a block, whose `#Fields` lines may change the layout for what follows.
-    pub fn advance(&mut self, block: &[u8], context: &mut Context) {
+    ///
+    /// Returns the context to read the block in.
+    pub fn advance(&mut self, block: &[u8], context: &mut Context) -> Context {
+        let mut before = context.clone();
         split_lines(block, &mut self.starts);
+        self.follow_time(block, context);
+        before.sequence.is_descending = context.sequence.is_descending;
+        before.must_keep_order = context.must_keep_order;
         context.line += self.starts.len() as u64 - 1;
         if context.header().is_some() && context.csv_separator().is_none() {
             let start = memchr::memmem::rfind(block, FIELDS_DIRECTIVE).filter(|&at| at == 0 || block[at - 1] == b'\n');
@@ -114,6 +191,7 @@ impl<'a> BlockReader<'a> {
                 self.follow_directive(block, start..start + length, context);
             }
         }
+        before
     }
 
     fn follow_directive(&self, block: &[u8], line: Range<usize>, context: &mut Context) {
@@ -130,14 +208,16 @@ impl<'a> BlockReader<'a> {
     #[inline(never)]
     pub fn read(&mut self, buffer: &[u8], length: usize, mut context: Context) {
         let block = &buffer[..length];
+        self.parser.resume(context.decimal_mark, context.sequence);
         if self.sink.collector.options.skip_before.is_some_and(|limit| self.is_before(block, &context, limit)) {
             return self.sink.tally.skip(Skip::OutOfRange, self.starts.len() as u64 - 1);
         }
+        self.parser.resume(context.decimal_mark, context.sequence);
         let (first, count) = (context.line, self.starts.len() as u32 - 1);
         let (is_utf8, skipped_before) = (simdutf8::basic::from_utf8(block).is_ok(), self.sink.tally.lines);
         let mut unread: Vec<u32> = (0..count).collect();
         let has_directive = || memchr::memmem::find(block, FIELDS_DIRECTIVE).is_some();
-        if is_utf8 && !(context.header().is_some() && has_directive()) {
+        if is_utf8 && !context.must_keep_order && !(context.header().is_some() && has_directive()) {
             self.read_alike(buffer, &mut unread, &context);
         }
         for index in unread {
@@ -276,7 +356,7 @@ impl<'a> BlockReader<'a> {
                 source,
                 line: context.line,
                 reason,
-                text: redact::example(line.trim_ascii()),
+                text: preview::shape(line.trim_ascii()),
             });
         }
     }

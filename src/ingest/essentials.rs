@@ -2,10 +2,10 @@
 
 use super::definition::{Definition, Stamp};
 use super::field::Field;
-use super::number::{self, NANOS_PER_MICRO};
+use super::number::{self, DecimalMark, NANOS_PER_MICRO};
 use super::scan::batch::{Line, Lines};
 use super::tally::Skip;
-use super::time::{Clock, Instant};
+use super::time::{Clock, Instant, Sequence};
 use super::{Options, outcome};
 use crate::request::{MILLISECOND, Micros, SECOND, Traits};
 
@@ -26,13 +26,22 @@ pub struct Essentials {
     /// For stamps in the user's zone and in UTC, each with one clock for starts and one for ends.
     clocks: [[Clock; 2]; 2],
     joined_stamp: Vec<u8>,
+    /// That of the file at hand, if it is known.
+    pub decimal_mark: Option<DecimalMark>,
 }
 
 impl Essentials {
     pub fn new(options: &Options) -> Self {
         let zones = [options.time_zone.clone(), jiff::tz::TimeZone::UTC];
         let clocks = zones.map(|zone| [(); 2].map(|()| Clock::new(zone.clone(), options.date_order)));
-        Self { clocks, joined_stamp: Vec::new() }
+        Self { clocks, joined_stamp: Vec::new(), decimal_mark: options.decimal_mark }
+    }
+
+    /// Says where in time the lines that come next follow on.
+    pub fn resume(&mut self, sequence: Sequence) {
+        for clock in &mut self.clocks[0] {
+            clock.sequence = sequence;
+        }
     }
 
     /// The timing of every line of the batch that has a status, if that is known to be the same.
@@ -66,7 +75,7 @@ impl Essentials {
     #[inline(always)]
     fn timing(&mut self, line: &Line<'_>, format: &Definition) -> Result<Timing, Skip> {
         let has_duration = line.has_any(DURATION_FIELDS);
-        let duration = if has_duration { duration(line)? } else { None };
+        let duration = if has_duration { duration(line, self.decimal_mark)? } else { None };
         let (start, end) = self.stamps(line, format, has_duration)?;
         let (started_at, ended_at) = match (start, end) {
             (Some(start), Some(end)) => (start.micros.min(end.micros), end.micros),
@@ -114,17 +123,38 @@ impl Essentials {
     }
 }
 
+/// The line's duration as it is written, and its unit in nanoseconds.
 #[inline(always)]
-fn duration(line: &Line<'_>) -> Result<Option<Micros>, Skip> {
-    let (text, unit) = match (line.value(Field::Duration), line.value(Field::DurationMs)) {
+pub fn duration_text<'a>(line: &Line<'a>) -> (&'a [u8], i64) {
+    match (line.value(Field::Duration), line.value(Field::DurationMs)) {
         (Some(text), _) => (text, SECOND * NANOS_PER_MICRO),
         (_, Some(text)) => (text, MILLISECOND * NANOS_PER_MICRO),
         _ => line.value(Field::DurationUs).map_or((line.get(Field::DurationNs), 1), |text| (text, NANOS_PER_MICRO)),
-    };
-    match number::duration(text, unit) {
-        // Gateways write -1 for a phase that never finished.
-        None if text.starts_with(b"-1") => Ok(None),
-        None => Err(Skip::BadDuration),
-        duration => Ok(duration),
     }
+}
+
+#[inline(always)]
+fn duration(line: &Line<'_>, mark: Option<DecimalMark>) -> Result<Option<Micros>, Skip> {
+    let (text, unit) = duration_text(line);
+    // A mark that groups thousands stands among a number's first four characters.
+    let may_be_grouped = mark == Some(DecimalMark::Comma) || text.iter().take(4).any(|&byte| byte == b',');
+    let micros = if may_be_grouped { grouped_duration(text, unit, mark)? } else { number::duration(text, unit) };
+    match micros {
+        None if stands_for_no_duration(text) => Ok(None),
+        None => Err(Skip::BadDuration),
+        micros => Ok(micros),
+    }
+}
+
+#[cold]
+fn grouped_duration(text: &[u8], unit: i64, of_file: Option<DecimalMark>) -> Result<Option<Micros>, Skip> {
+    let mark = DecimalMark::shown_by(text).or(of_file).ok_or(Skip::AmbiguousNumber)?;
+    Ok(number::duration(&mark.ungrouped(text), unit))
+}
+
+/// Gateways write -1 for a phase that never finished, and exports have their own words for an empty cell.
+#[cold]
+fn stands_for_no_duration(text: &[u8]) -> bool {
+    const EMPTY: [&[u8]; 7] = [b"n/a", b"#n/a", b"na", b"nan", b"null", b"none", b"undefined"];
+    text.starts_with(b"-1") || EMPTY.iter().any(|word| text.eq_ignore_ascii_case(word))
 }

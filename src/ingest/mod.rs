@@ -1,12 +1,15 @@
 //! From bytes to requests: formats, field mapping, wait signals, client identity and redaction.
 
+pub mod archive;
 mod block;
 mod cache;
 pub mod callers;
 pub mod catalog;
 pub mod container;
+pub mod copies;
 pub mod definition;
 mod essentials;
+pub mod failure;
 pub mod field;
 mod format_string;
 pub mod identity;
@@ -18,6 +21,8 @@ mod outcome;
 pub mod own_text;
 pub mod packing;
 mod parser;
+mod personal;
+pub mod preview;
 mod record;
 pub mod redact;
 mod routes;
@@ -31,6 +36,7 @@ pub mod tally;
 mod target;
 pub mod telemetry;
 pub mod time;
+mod tokens;
 mod url;
 mod wait;
 mod workers;
@@ -49,6 +55,7 @@ pub struct Options {
     /// For stamps that name no zone.
     pub time_zone: jiff::tz::TimeZone,
     pub date_order: Option<time::DateOrder>,
+    pub decimal_mark: Option<number::DecimalMark>,
     pub client_key: identity::ClientKey,
     pub trusted_proxies: Vec<ipnet::IpNet>,
     pub routes: Vec<String>,

@@ -91,10 +91,37 @@ pub struct Names {
     clients: Vec<u32>,
     pub endpoints: Vec<Endpoint>,
     pub error_codes: Vec<Name>,
+    /// In the order of their names, so that ties between files are settled alike in every run.
     pub sources: Vec<Name>,
+    /// A packed request names its delivery, and an unpacked one its source.
+    pub deliveries: Vec<Delivery>,
+}
+
+/// One reading of a file or one batch from a sender. Several may have the same source.
+#[derive(Clone, Copy, Debug)]
+pub struct Delivery {
+    /// An index into [`Names::sources`].
+    pub source: u32,
+    /// Its requests come from a dataset.
+    pub is_stored: bool,
 }
 
 impl Names {
+    /// For each endpoint, a hash that is the same in every run.
+    pub fn endpoint_keys(&self) -> Vec<u64> {
+        self.endpoints.iter().map(|endpoint| self.hash(&[endpoint.method, endpoint.host, endpoint.route])).collect()
+    }
+
+    /// For each source, a hash that is the same in every run.
+    pub fn source_keys(&self) -> Vec<u64> {
+        self.sources.iter().map(|&source| self.hash(&[source])).collect()
+    }
+
+    /// A hash of the strings themselves, which does not depend on their numbers.
+    pub fn hash(&self, names: &[Name]) -> u64 {
+        names.iter().fold(0, |hash, &name| xxh3_64_with_seed(self.get(name).as_bytes(), hash))
+    }
+
     /// Tells a caller's client from every other, and is never 0.
     #[inline(always)]
     pub fn client_number(&self, caller: u32) -> u32 {
@@ -125,7 +152,9 @@ pub struct NamesBuilder {
     endpoints: Vec<Endpoint>,
     endpoint_index: hashbrown::HashMap<[Name; 3], u32>,
     error_codes: Vec<Name>,
-    sources: Vec<Name>,
+    /// Each delivery's source, and whether it is a dataset's.
+    deliveries: Vec<(Name, bool)>,
+    stored_deliveries: hashbrown::HashMap<Name, u32>,
 }
 
 impl Default for NamesBuilder {
@@ -143,7 +172,8 @@ impl Default for NamesBuilder {
             endpoints: Vec::new(),
             endpoint_index: hashbrown::HashMap::new(),
             error_codes: vec![0],
-            sources: Vec::new(),
+            deliveries: Vec::new(),
+            stored_deliveries: hashbrown::HashMap::new(),
         }
     }
 }
@@ -230,16 +260,42 @@ impl NamesBuilder {
         index as u16
     }
 
-    pub fn source(&mut self, source: &str) -> u32 {
+    /// Numbers a file or batch that is about to be read.
+    pub fn delivery(&mut self, source: &str) -> u32 {
         let name = self.name(Some(source));
-        self.sources.push(name);
-        (self.sources.len() as u32).min(1 << SOURCE_BITS) - 1
+        self.add_delivery(name, false)
+    }
+
+    /// The number of all that datasets hold of a source.
+    pub fn stored_delivery(&mut self, source: &str) -> u32 {
+        let name = self.name(Some(source));
+        if let Some(&known) = self.stored_deliveries.get(&name) {
+            return known;
+        }
+        let delivery = self.add_delivery(name, true);
+        self.stored_deliveries.insert(name, delivery);
+        delivery
+    }
+
+    fn add_delivery(&mut self, source: Name, is_stored: bool) -> u32 {
+        self.deliveries.push((source, is_stored));
+        (self.deliveries.len() as u32).min(1 << SOURCE_BITS) - 1
     }
 
     pub fn finish(mut self) -> Names {
         let clients = self.number_clients();
-        let Self { callers, endpoints, error_codes, sources, .. } = self;
-        Names { strings: self.strings.finish(), callers, clients, endpoints, error_codes, sources }
+        let strings = self.strings.finish();
+        let text = |name: &Name| strings.value(*name as usize);
+        let mut sources: Vec<Name> = self.deliveries.iter().map(|(source, _)| *source).collect();
+        sources.sort_by_key(text);
+        sources.dedup();
+        let delivery = |&(name, is_stored): &(Name, bool)| Delivery {
+            source: sources.partition_point(|other| text(other) < text(&name)) as u32,
+            is_stored,
+        };
+        let deliveries = self.deliveries.iter().map(delivery).collect();
+        let Self { callers, endpoints, error_codes, .. } = self;
+        Names { strings, callers, clients, endpoints, error_codes, sources, deliveries }
     }
 
     fn number_clients(&self) -> Vec<u32> {

@@ -1,5 +1,7 @@
 //! Numbers and durations as logs write them.
 
+use serde::Deserialize;
+
 use crate::request::{MILLISECOND, Micros, SECOND};
 
 pub const NANOS_PER_MICRO: i64 = 1_000;
@@ -39,10 +41,67 @@ pub fn fraction(text: &[u8]) -> (i64, usize) {
     }
 }
 
-/// A count, which a spreadsheet may have written as `200.0`.
+/// What stands before the decimals in a file's numbers. The other mark then groups thousands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "snake_case")]
+pub enum DecimalMark {
+    Point,
+    Comma,
+}
+
+/// Whether `number` is digits that `separator` groups in thousands, as in `12,500,000`.
+fn is_grouped(number: &[u8], separator: u8) -> bool {
+    let mut groups = number.split(|&byte| byte == separator);
+    let is_digits = |group: &[u8]| group.iter().all(u8::is_ascii_digit);
+    let leads =
+        groups.next().is_some_and(|first| matches!(first, [b'1'..=b'9', ..]) && first.len() <= 3 && is_digits(first));
+    leads && number.contains(&separator) && groups.all(|group| group.len() == 3 && is_digits(group))
+}
+
+/// The digits and marks that `text` starts with, and the unit that follows them.
+fn split_unit(text: &[u8]) -> (&[u8], &[u8]) {
+    text.split_at(text.iter().take_while(|byte| matches!(byte, b'0'..=b'9' | b'.' | b',')).count())
+}
+
+impl DecimalMark {
+    /// The mark that one number shows beyond doubt. `1,250` and `980` show none.
+    pub fn shown_by(text: &[u8]) -> Option<Self> {
+        let (number, _) = split_unit(text);
+        let is_mark = |byte: &&u8| !byte.is_ascii_digit();
+        let &last = number.iter().rfind(is_mark)?;
+        let is_decimal = match number.iter().filter(is_mark).count() {
+            1 if is_grouped(number, last) => return None,
+            _ => !is_grouped(number, last),
+        };
+        Some(if is_decimal == (last == b',') { Self::Comma } else { Self::Point })
+    }
+
+    /// The number without the marks that group its thousands.
+    pub fn ungrouped(self, text: &[u8]) -> Vec<u8> {
+        let (decimal, thousands) = match self {
+            Self::Point => (b'.', b','),
+            Self::Comma => (b',', b'.'),
+        };
+        let (number, _) = split_unit(text);
+        let whole = number.split(|&byte| byte == decimal).next().unwrap_or(number);
+        if !is_grouped(whole, thousands) {
+            return text.to_vec();
+        }
+        whole.iter().filter(|&&byte| byte != thousands).chain(&text[whole.len()..]).copied().collect()
+    }
+}
+
+/// A count, which a spreadsheet may have written as `200.0` or `1,250`.
 #[inline]
 pub fn count(text: &[u8]) -> Option<u32> {
     let (number, used) = leading_digits(text, 18);
+    // A count has no fraction, so a mark before three digits groups thousands.
+    if let Some(&separator @ (b',' | b'.')) = text.get(used)
+        && is_grouped(text, separator)
+        && (separator == b',' || !text.ends_with(b".000"))
+    {
+        return count(&text.iter().copied().filter(u8::is_ascii_digit).collect::<Vec<u8>>());
+    }
     let is_whole = used == text.len() || fraction(&text[used..]) == (0, text.len() - used);
     (used > 0 && is_whole).then(|| u32::try_from(number).unwrap_or(u32::MAX))
 }
@@ -76,6 +135,29 @@ fn duration_with_unit(text: &[u8], unit_nanos: i64) -> Option<Micros> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_number_shows_its_decimal_mark_only_beyond_doubt() {
+        for (text, mark) in [
+            ("1,250", None),
+            ("1.250", None),
+            ("980", None),
+            ("12.5", Some(DecimalMark::Point)),
+            ("1,250.5ms", Some(DecimalMark::Point)),
+            ("1,250,000", Some(DecimalMark::Point)),
+            ("0,250", Some(DecimalMark::Comma)),
+            ("1234,567", Some(DecimalMark::Comma)),
+            ("1.250,5", Some(DecimalMark::Comma)),
+        ] {
+            assert_eq!(DecimalMark::shown_by(text.as_bytes()), mark, "{text}");
+        }
+    }
+
+    #[test]
+    fn a_count_may_group_its_thousands() {
+        let counts = ["1,000", "1.250", "200.0", "200.000", "1,5"].map(|text| count(text.as_bytes()));
+        assert_eq!(counts, [Some(1000), Some(1250), Some(200), Some(200), None]);
+    }
 
     #[test]
     fn durations_are_read_by_their_own_unit_first() {

@@ -34,7 +34,7 @@ pub struct Core {
     /// From the top: the source, the endpoint, the traits and the status.
     facts: u64,
     pub caller: u32,
-    line: u32,
+    pub line: u32,
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -118,6 +118,17 @@ impl Core {
     #[inline(always)]
     pub fn started_at(&self) -> Micros {
         self.head >> BELOW_START
+    }
+
+    #[inline(always)]
+    pub fn delivery(&self) -> u32 {
+        (self.facts >> (STATUS_BITS + TRAIT_BITS + ENDPOINT_BITS)) as u32
+    }
+
+    /// Equal for identical requests, in this run or another, and seldom for others.
+    #[inline(always)]
+    pub fn likeness(&self) -> u64 {
+        self.fingerprint ^ (self.started_at() as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15)
     }
 
     #[inline(always)]

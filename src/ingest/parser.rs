@@ -4,8 +4,10 @@ use std::ops::Range;
 
 use super::Options;
 use super::catalog::{Catalog, Format};
+use super::essentials::duration_text;
 use super::field::Field;
 use super::layout::{self, Layer, Layout, Scan};
+use super::number::DecimalMark;
 use super::record::RecordReader;
 use super::scan::batch::{Batch, Lines, ROWS};
 use super::scan::bytes::PADDING;
@@ -14,6 +16,7 @@ use super::scan::lockstep::Lockstep;
 use super::scan::values::{Escaping, Scanned, Values};
 use super::sink::Sink;
 use super::tally::Skip;
+use super::time::Sequence;
 use crate::request::Micros;
 
 const MAX_LAYERS: usize = 5;
@@ -134,6 +137,23 @@ impl<'a> Parser<'a> {
     pub fn peek(&mut self, layout: &[Layer], text: &[u8], line: Range<usize>) -> Option<Micros> {
         let line = self.tools.unwrap(&mut self.levels, layout, text, line).ok()?;
         self.tools.check(&line, layout.last()?.format).ok()
+    }
+
+    /// The line's duration as it is written, if it scans and has one.
+    pub fn peek_duration(&mut self, layout: &[Layer], text: &[u8], line: Range<usize>) -> Option<Vec<u8>> {
+        let line = self.tools.unwrap(&mut self.levels, layout, text, line).ok()?;
+        let Tools { batch, copied, .. } = &mut self.tools;
+        batch.push(&line, 0, copied);
+        let duration = duration_text(&Lines { batch, text: copied }.line(0)).0.to_vec();
+        batch.clear();
+        copied.clear();
+        Some(duration).filter(|duration| !duration.is_empty())
+    }
+
+    /// Says how the file at hand writes its numbers, and where in time its next lines follow on.
+    pub fn resume(&mut self, decimal_mark: Option<DecimalMark>, sequence: Sequence) {
+        self.tools.records.essentials.decimal_mark = decimal_mark;
+        self.tools.records.essentials.resume(sequence);
     }
 
     /// What a wrapper holds, and whether the next record continues it. Container runtimes split lines over 16 KiB.

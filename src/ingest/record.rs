@@ -3,6 +3,7 @@
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::callers::CallerRef;
+use super::copies::{Recording, Sighting};
 use super::definition::Definition;
 use super::essentials::{Essentials, Timing};
 use super::field::Field;
@@ -27,7 +28,7 @@ const FAILURE_FIELDS: u64 =
 const SHORT_PATH: usize = 16;
 
 pub struct RecordReader {
-    essentials: Essentials,
+    pub essentials: Essentials,
     pub timings: [Timing; ROWS],
     /// Why each line is no request, if it is none.
     pub skips: [Option<Skip>; ROWS],
@@ -93,6 +94,24 @@ impl RecordReader {
         self.read_fingerprints(lines);
         self.senders.find_callers(lines, &self.skips, sink, &mut self.callers);
         self.file(lines, format, source, sink);
+        if sink.collector.compares_formats() && !format.client_side {
+            self.sample(lines, format, source, sink);
+        }
+    }
+
+    /// Offers each request to the sample that shows whether two formats record the same traffic.
+    #[inline(never)]
+    fn sample(&self, lines: Lines<'_>, format: &Definition, source: u32, sink: &mut Sink<'_>) {
+        let recording = Recording::of_lines(&format.name, lines.batch.logged[0]);
+        for row in lines.rows().filter(|&row| self.skips[row].is_none()) {
+            let sighting = Sighting {
+                address: &lines.text[self.senders.peers.get(row)],
+                path: &lines.text[self.targets.paths.get(row)],
+                status: self.statuses[row],
+                ended_at: self.timings[row].ended_at,
+            };
+            sink.traffic.offer(&sighting, recording, source, lines.batch.numbers[row]);
+        }
     }
 
     #[inline(never)]
@@ -151,6 +170,8 @@ impl RecordReader {
     fn file(&mut self, lines: Lines<'_>, format: &Definition, source: u32, sink: &mut Sink<'_>) {
         let (logged, is_request) = (&lines.batch.logged, |row: &usize| self.skips[*row].is_none());
         sink.count(lines.rows().filter(is_request).map(|row| self.timings[row]), format.client_side);
+        let ends = lines.rows().filter(is_request).map(|row| self.timings[row].ended_at);
+        sink.watch_order(source, lines.batch.numbers[0], ends);
         let keeps_text = sink.collector.options.keep_text || format.client_side;
         let all_have_details = keeps_text || lines.may_have(ID_FIELDS | UPSTREAM_FIELDS | Field::RequestLength.bit());
         let (may_fail, shown) = (lines.may_have(FAILURE_FIELDS), what_is_shown(logged[0], format));

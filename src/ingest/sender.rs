@@ -21,7 +21,7 @@ const SELDOM_LOGGED: u64 = Field::bits(&[Field::Secret, Field::ChosenSecret, Fie
 pub struct Senders {
     hashes: [u64; ROWS],
     agent_hashes: [u64; ROWS],
-    peers: Spans,
+    pub peers: Spans,
     /// Keys from the query strings of lines that have no other credential.
     query_keys: Spans,
     client_side: bool,
@@ -132,12 +132,12 @@ impl Senders {
             self.agents.clear();
         }
         let derived: Vec<Derived<'_>> = rows.iter().map(|row| self.derive(lines, row, options)).collect();
-        let identity = |(row, derived)| {
-            let identity = self.identity(lines.line(row), derived, &self.agents[&self.agent_hashes[row]]);
-            NewCaller::new(self.hashes[row], identity, options.client_key, self.client_side)
-        };
         // All that can be is done before the other threads are made to wait.
-        let new: Vec<NewCaller<'_>> = rows.iter().zip(&derived).map(identity).collect();
+        let mut new = Vec::with_capacity(derived.len());
+        for (row, derived) in rows.iter().zip(&derived) {
+            let identity = derived.identity(&self.agents[&self.agent_hashes[row]]);
+            new.push(NewCaller::new(self.hashes[row], identity, options.client_key, self.client_side));
+        }
         sink.with_names(|names| rows.iter().zip(&new).for_each(|(row, new)| callers[row] = names.caller(new)));
     }
 
@@ -148,30 +148,38 @@ impl Senders {
         let [peer, forwarded] = [&lines.text[self.peers.get(row)], forwarded(&line, options)]
             .map(|text| str::from_utf8(text).unwrap_or("?"));
         let secret = credential(&line).unwrap_or(&lines.text[self.query_keys.get(row)]);
+        let service = line.str(Field::Service).filter(|_| self.client_side).map(redact::name);
+        let deployment = line.str(Field::Deployment).filter(|_| self.client_side).map(redact::deployment);
         // A deployment is to telemetry what a User-Agent's version is to a gateway log.
-        let deployed = |version| format!("{}/{version}", line.str(Field::Service).unwrap_or("client"));
+        let deployed = deployment.map(|version| format!("{}/{version}", service.as_deref().unwrap_or("client")));
+        let client_id = line.str(Field::ChosenClient).or_else(|| line.str(Field::Client)).filter(|id| !id.is_empty());
         Derived {
+            client_id: client_id.map(redact::name).or(service),
+            org: line.str(Field::Org).map(redact::name),
             ip: identity::address(peer, forwarded, &options.trusted_proxies),
             key: (!secret.is_empty()).then(|| redact::fingerprint(secret)),
-            deployed: line.str(Field::Deployment).filter(|_| self.client_side).map(deployed),
-        }
-    }
-
-    fn identity<'a>(&self, line: Line<'a>, derived: &'a Derived<'_>, agent: &'a str) -> Identity<'a> {
-        let client_id = line.str(Field::ChosenClient).or_else(|| line.str(Field::Client)).filter(|id| !id.is_empty());
-        Identity {
-            client_id: client_id.or_else(|| line.str(Field::Service).filter(|_| self.client_side)),
-            key: derived.key.as_deref(),
-            ip: derived.ip.as_deref(),
-            org: line.str(Field::Org),
-            user_agent: derived.deployed.as_deref().or(Some(agent)),
+            deployed,
         }
     }
 }
 
-/// The parts of an identity that are not in its line as they stand.
+/// The parts of an identity, with no credential left in them.
 struct Derived<'a> {
+    client_id: Option<Cow<'a, str>>,
+    org: Option<Cow<'a, str>>,
     ip: Option<Cow<'a, str>>,
     key: Option<String>,
     deployed: Option<String>,
+}
+
+impl Derived<'_> {
+    fn identity<'a>(&'a self, agent: &'a str) -> Identity<'a> {
+        Identity {
+            client_id: self.client_id.as_deref(),
+            key: self.key.as_deref(),
+            ip: self.ip.as_deref(),
+            org: self.org.as_deref(),
+            user_agent: self.deployed.as_deref().or(Some(agent)),
+        }
+    }
 }

@@ -75,6 +75,17 @@ impl Shards {
         self.pages[shard].lock().iter().map(Page::size).sum()
     }
 
+    /// Shows each of the shard's pages to `look`, and leaves them where they are.
+    pub fn visit(&self, shard: usize, mut look: impl FnMut(&BytesMut)) -> io::Result<()> {
+        for page in self.pages[shard].lock().iter() {
+            match page {
+                Page::Resident(bytes) => look(bytes),
+                spilled => look(&self.copy(spilled)?),
+            }
+        }
+        Ok(())
+    }
+
     pub fn take(&self, shard: usize) -> Vec<Page> {
         std::mem::take(&mut self.pages[shard].lock())
     }

@@ -1,6 +1,7 @@
 //! Where readers put requests. Each thread has a sink of its own, and all feed one collector.
 
 use std::io;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use bytes::BytesMut;
 use parking_lot::Mutex;
@@ -8,6 +9,7 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::cache::Cache;
 use super::callers::{CallerIndex, CallerRef};
+use super::copies::{Copies, TrafficSample};
 pub use super::essentials::Timing;
 use super::identity::Identity;
 use super::names::{Names, NamesBuilder, NewCaller};
@@ -17,7 +19,7 @@ use super::tally::{Example, MAX_EXAMPLES, Skip, Tally};
 use super::telemetry::{Parsed, Sample};
 use super::{Options, outcome, packing, redact, url};
 use crate::hints::{prefault, prefetch};
-use crate::request::{Micros, Outcome, Request, Traits};
+use crate::request::{Micros, Outcome, Request, SECOND, Traits};
 
 /// Everything that was read.
 pub struct Log {
@@ -25,6 +27,11 @@ pub struct Log {
     pub names: Names,
     pub tally: Tally,
     pub samples: Vec<Sample>,
+    /// The lines to leave out.
+    pub copies: Copies,
+    pub traffic: TrafficSample,
+    /// Some file's stamps go back, as they do where it holds a stretch twice.
+    pub goes_back: bool,
 }
 
 pub struct Collector<'a> {
@@ -34,6 +41,9 @@ pub struct Collector<'a> {
     pub tally: Mutex<Tally>,
     pub samples: Mutex<Vec<Sample>>,
     spill_error: Mutex<Option<io::Error>>,
+    traffic: Mutex<TrafficSample>,
+    compares_formats: AtomicBool,
+    goes_back: AtomicBool,
 }
 
 impl<'a> Collector<'a> {
@@ -45,7 +55,19 @@ impl<'a> Collector<'a> {
             tally: Mutex::default(),
             samples: Mutex::default(),
             spill_error: Mutex::default(),
+            traffic: Mutex::default(),
+            compares_formats: AtomicBool::new(false),
+            goes_back: AtomicBool::new(false),
         }
+    }
+
+    /// Has the traffic sampled from now on, since there are several logs and two may record the same requests.
+    pub fn compare_formats(&self) {
+        self.compares_formats.store(true, Relaxed);
+    }
+
+    pub fn compares_formats(&self) -> bool {
+        self.compares_formats.load(Relaxed)
     }
 
     /// Takes in a batch of metrics and spans, and returns the spans as lines of client events, which are counted when read.
@@ -75,7 +97,15 @@ impl<'a> Collector<'a> {
         }
         let (names, mut tally) = (self.names.into_inner().finish(), self.tally.into_inner());
         tally.failures.sort();
-        Ok(Log { shards: self.shards, names, tally, samples: self.samples.into_inner() })
+        Ok(Log {
+            shards: self.shards,
+            names,
+            tally,
+            samples: self.samples.into_inner(),
+            copies: Copies::default(),
+            traffic: self.traffic.into_inner(),
+            goes_back: self.goes_back.into_inner(),
+        })
     }
 }
 
@@ -92,6 +122,9 @@ pub struct Sink<'a> {
     span: (Micros, Micros),
     /// The traits that every request so far has.
     common_traits: u16,
+    pub traffic: TrafficSample,
+    /// The delivery and first line of the last batch, and when its last request ended.
+    last_batch: Option<(u32, u32, Micros)>,
 }
 
 /// A method and a host, with the hash that a fingerprint starts from.
@@ -139,6 +172,8 @@ impl<'a> Sink<'a> {
             error_codes: Cache::default(),
             span: (Micros::MAX, Micros::MIN),
             common_traits: u16::MAX,
+            traffic: TrafficSample::default(),
+            last_batch: None,
         }
     }
 
@@ -173,10 +208,9 @@ impl<'a> Sink<'a> {
 
     #[cold]
     fn add_endpoint(&mut self, hash: u64, origin: Origin<'_>, route: &[u8]) -> u32 {
-        let method = String::from_utf8_lossy(origin.method).to_ascii_uppercase();
-        let host = String::from_utf8_lossy(origin.host).to_ascii_lowercase();
-        let host = host.rsplit('@').next().unwrap_or_default();
-        let host = host.strip_suffix(":443").or(host.strip_suffix(":80")).unwrap_or(host);
+        let method = redact::text(&String::from_utf8_lossy(origin.method)).to_ascii_uppercase();
+        let host = redact::host(&String::from_utf8_lossy(origin.host)).to_ascii_lowercase();
+        let host = host.strip_suffix(":443").or(host.strip_suffix(":80")).unwrap_or(&host);
         let route = String::from_utf8_lossy(route);
         let endpoint = self.collector.names.lock().endpoint(&method, host, &redact::path(&route));
         self.endpoints.insert(hash, endpoint)
@@ -208,6 +242,24 @@ impl<'a> Sink<'a> {
         }
         (self.span, self.common_traits) = ((first, last), common);
         *if client_side { &mut self.tally.events } else { &mut self.tally.requests } += count;
+    }
+
+    /// Notes whether time goes back within a file. `ends` are those of a batch of its lines, in order.
+    #[inline(always)]
+    pub fn watch_order(&mut self, delivery: u32, first_line: u32, ends: impl Iterator<Item = Micros>) {
+        let mut previous = match self.last_batch {
+            Some((last_delivery, last_line, end)) if last_delivery == delivery && last_line < first_line => end,
+            _ => 0,
+        };
+        let mut goes_back = false;
+        for end in ends {
+            goes_back |= end + SECOND <= previous;
+            previous = end;
+        }
+        self.last_batch = Some((delivery, first_line, previous));
+        if goes_back {
+            self.collector.goes_back.store(true, Relaxed);
+        }
     }
 
     #[inline(always)]
@@ -270,5 +322,6 @@ impl Drop for Sink<'_> {
         self.tally.span = Some(self.span).filter(|(first, last)| first <= last);
         self.tally.subsecond |= !Traits(self.common_traits).has(Traits::WHOLE_SECONDS);
         self.collector.tally.lock().merge(&self.tally);
+        self.collector.traffic.lock().merge(&self.traffic);
     }
 }

@@ -10,7 +10,8 @@ use bytes::Bytes;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use indicatif::ProgressBar;
 
-use super::{container, telemetry};
+use super::{archive, container, telemetry};
+use crate::request::Micros;
 
 /// Enough of a file to recognise it by.
 const HEAD_BYTES: u64 = 64 << 10;
@@ -24,6 +25,19 @@ pub struct Source {
     pub size: u64,
     /// How many of its first lines are known to have been read before.
     pub repeated_lines: u64,
+    /// The number that its first line gets.
+    pub first_line: u64,
+    /// The time of the line before its first, where it continues a log.
+    pub follows: Option<Micros>,
+    /// Set for an object in a bucket.
+    pub version: Option<ObjectVersion>,
+}
+
+/// What tells an object from another that had the same key.
+#[derive(Clone)]
+pub struct ObjectVersion {
+    pub e_tag: Option<String>,
+    pub modified_at: Micros,
 }
 
 pub enum Body {
@@ -34,17 +48,18 @@ pub enum Body {
     /// What can be read only once.
     Stream(Reader),
     /// Lines from the middle of a file, with the start of that file to recognise them by.
-    Excerpt { head: Bytes, first_line: u64, lines: Bytes },
+    Excerpt { head: Bytes, lines: Bytes },
 }
 
 pub enum Content {
     Lines(Reader),
     Telemetry(telemetry::Kind, Reader),
+    Archive(Reader),
 }
 
 impl Source {
     pub fn new(name: impl Into<String>, size: u64, body: Body) -> Self {
-        Self { name: name.into(), body, size, repeated_lines: 0 }
+        Self { name: name.into(), body, size, repeated_lines: 0, first_line: 1, follows: None, version: None }
     }
 
     pub fn from_bytes(name: impl Into<String>, bytes: impl Into<Bytes>) -> Self {
@@ -105,7 +120,7 @@ impl Body {
             Self::File { path, limit } => (Box::new(File::open(&path)?.take(limit)), Some(path)),
             Self::Spooled(file) => (Box::new(rewound(&file)?), None),
             Self::Stream(reader) => (reader, None),
-            Self::Excerpt { head, lines, .. } => {
+            Self::Excerpt { head, lines } => {
                 let reader = Box::new(Cursor::new(lines));
                 return Ok(match telemetry::recognise(&head) {
                     Some(kind) => Content::Telemetry(kind, reader),
@@ -113,8 +128,11 @@ impl Body {
                 });
             }
         };
-        let (magic, mut reader) = peek(decompress(Box::new(progress.wrap_read(raw)))?, 4);
-        if *magic == *b"PAR1" {
+        let (magic, mut reader) = peek(decompress(Box::new(progress.wrap_read(raw)))?, 512);
+        if archive::is_tar(&magic) {
+            return Ok(Content::Archive(reader));
+        }
+        if magic.starts_with(b"PAR1") {
             return Ok(Content::Lines(
                 match path.filter(|path| path.extension().is_some_and(|ending| ending == "parquet")) {
                     Some(path) => container::parquet_rows(File::open(path)?)?,

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+use super::failure::ReadFailure;
 use crate::request::Micros;
 
 /// How many skipped lines are kept to show.
@@ -20,6 +21,7 @@ pub enum Skip {
     BadDuration,
     BadTime,
     AmbiguousDate,
+    AmbiguousNumber,
     TooDeep,
     TooManyFields,
     TooLong,
@@ -42,6 +44,9 @@ impl Skip {
             Self::BadDuration => "its duration is not a number",
             Self::BadTime => "its time is not a date with hours, minutes and seconds",
             Self::AmbiguousDate => "its date could be day first or month first; pass --date-order dmy or mdy",
+            Self::AmbiguousNumber => {
+                "the comma in its duration could mark decimals or thousands; pass --decimal-mark comma or point"
+            }
             Self::TooDeep => "it nests more than 32 levels deep",
             Self::TooManyFields => "it has more than 4,096 fields",
             Self::TooLong => "it is longer than 1 MiB",
@@ -70,7 +75,7 @@ pub struct Example {
     pub source: String,
     pub line: u64,
     pub reason: Skip,
-    /// The start of the line, redacted.
+    /// The shape of the line, with its values masked.
     pub text: String,
 }
 
@@ -97,7 +102,18 @@ pub struct Tally {
     /// Lines that equal another to the millisecond. They are kept, but many of them mean a log that is there twice.
     pub twins: u64,
     /// Files that could not be read in full, each with its cause.
-    pub failures: Vec<String>,
+    pub failures: Vec<ReadFailure>,
+    /// Logs that were left out since another records the same requests, each in a sentence.
+    #[serde(skip)]
+    pub second_records: Vec<String>,
+    /// What a daemon cannot see of the time in view, each in a sentence.
+    #[serde(skip)]
+    pub blind_spots: Vec<String>,
+}
+
+/// Whether so many lines were lost that the rest cannot show that all is well.
+pub fn is_mostly_unread(used: u64, lost: u64) -> bool {
+    lost * 4 > used
 }
 
 impl Tally {
@@ -143,6 +159,7 @@ impl Tally {
             (Some(ours), Some(theirs)) => Some((ours.0.min(theirs.0), ours.1.max(theirs.1))),
             (ours, theirs) => ours.or(theirs),
         };
+        self.second_records.extend_from_slice(&other.second_records);
         self.subsecond |= other.subsecond;
         self.failures.extend_from_slice(&other.failures);
     }

@@ -2,8 +2,9 @@
 
 use std::sync::LazyLock;
 
-use jiff::civil::Date;
-use jiff::tz::{Offset, TimeZone};
+use jiff::Timestamp;
+use jiff::civil::{Date, DateTime};
+use jiff::tz::{AmbiguousOffset, Offset, TimeZone};
 use regex::Regex;
 use serde::Deserialize;
 
@@ -29,6 +30,37 @@ pub struct Instant {
     pub whole_seconds: bool,
 }
 
+/// Where a log has got to. When summer time ends an hour's stamps come twice, and only this tells the two apart.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Sequence {
+    /// The time of the line before.
+    pub previous: Option<Micros>,
+    /// The log has its newest lines first.
+    pub is_descending: bool,
+}
+
+impl Sequence {
+    /// Of the two times that a stamp may mean, the one that follows on from the line before.
+    fn choose(self, earlier: Micros, later: Micros) -> Micros {
+        /// Lines are written a little out of order.
+        const DISORDER: Micros = 5 * MINUTE;
+        match (self.previous, self.is_descending) {
+            (None, _) => earlier,
+            (Some(previous), false) if earlier >= previous - DISORDER => earlier,
+            (Some(previous), true) if later > previous + DISORDER => earlier,
+            (Some(_), _) => later,
+        }
+    }
+}
+
+/// Whether `zone` changes its offset within two hours of the time from `one` to `other`.
+pub fn is_near_clock_change(zone: &TimeZone, one: Micros, other: Micros) -> bool {
+    const MARGIN: Micros = 120 * MINUTE;
+    let from = Timestamp::from_microsecond(one.min(other) - MARGIN);
+    let change = from.ok().and_then(|from| zone.following(from).next());
+    change.is_some_and(|change| change.timestamp().as_microsecond() <= one.max(other) + MARGIN)
+}
+
 /// Reads stamps. It remembers the text around the last one's minutes and seconds, which seldom changes.
 #[derive(Clone, Debug)]
 pub struct Clock {
@@ -39,6 +71,9 @@ pub struct Clock {
     hour: Micros,
     last_text: Vec<u8>,
     last: Option<Instant>,
+    /// The known hour as it is written, if the zone has some of that hour twice.
+    repeated_hour: Option<DateTime>,
+    pub sequence: Sequence,
 }
 
 static TIME_OF_DAY: LazyLock<Regex> =
@@ -55,6 +90,8 @@ impl Clock {
             hour: 0,
             last_text: Vec::new(),
             last: None,
+            repeated_hour: None,
+            sequence: Sequence::default(),
         }
     }
 
@@ -72,6 +109,11 @@ impl Clock {
             Some(instant) => instant,
             None => epoch(text).map_or_else(|| self.learn_hour(text), Ok)?,
         };
+        if let Some(hour) = self.repeated_hour.filter(|_| epoch(text).is_none()) {
+            self.last = None;
+            return self.within_repeated_hour(hour, instant).ok_or(Skip::BadTime);
+        }
+        self.sequence.previous = Some(instant.micros);
         // Only a stamp in whole seconds is likely to come again.
         self.last = instant.whole_seconds.then_some(instant);
         if instant.whole_seconds {
@@ -98,6 +140,16 @@ impl Clock {
     }
 
     #[cold]
+    fn within_repeated_hour(&mut self, hour: DateTime, instant: Instant) -> Option<Instant> {
+        let written = hour.checked_add(jiff::SignedDuration::from_micros(instant.micros - self.hour)).ok()?;
+        let meanings = self.zone.to_ambiguous_timestamp(written);
+        let micros =
+            self.sequence.choose(meanings.earlier().ok()?.as_microsecond(), meanings.later().ok()?.as_microsecond());
+        self.sequence.previous = Some(micros);
+        Some(Instant { micros, ..instant })
+    }
+
+    #[cold]
     fn learn_hour(&mut self, bytes: &[u8]) -> Result<Instant, Skip> {
         let text = str::from_utf8(bytes).ok().filter(|text| text.len() < 80).ok_or(Skip::BadTime)?;
         let Some(found) = TIME_OF_DAY.captures(text) else { return scientific_epoch(text).ok_or(Skip::BadTime) };
@@ -113,8 +165,14 @@ impl Clock {
             _ => (hour, suffix.as_str()),
         };
         let zone = if zone.is_empty() { self.zone.clone() } else { named_zone(zone).ok_or(Skip::BadTime)? };
-        let start = jiff::civil::Time::new(hour, 0, 0, 0).and_then(|time| zone.to_timestamp(date.to_datetime(time)));
-        self.hour = start.map_err(|_| Skip::BadTime)?.as_microsecond();
+        let start = date.to_datetime(jiff::civil::Time::new(hour, 0, 0, 0).map_err(|_| Skip::BadTime)?);
+        self.hour = zone.to_timestamp(start).map_err(|_| Skip::BadTime)?.as_microsecond();
+        // Some zones go back by half an hour, or at a quarter to the hour.
+        let is_repeated = |minute| {
+            let meanings = zone.to_ambiguous_timestamp(date.at(hour, minute, 0, 0));
+            matches!(meanings.offset(), AmbiguousOffset::Fold { .. })
+        };
+        self.repeated_hour = (is_repeated(0) || is_repeated(59)).then_some(start);
         (self.before_minutes, self.after_seconds) = (bytes[..rest.start].to_vec(), bytes[rest.end..].to_vec());
         self.within_known_hour(bytes).ok_or(Skip::BadTime)
     }

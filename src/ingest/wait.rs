@@ -5,7 +5,7 @@ use std::time::UNIX_EPOCH;
 use sfv::{BareItem, Dictionary, List, ListEntry, Parser};
 
 use super::field::Field;
-use super::number::{self, NANOS_PER_MICRO};
+use super::number::{self, DecimalMark, NANOS_PER_MICRO};
 use super::scan::batch::Line;
 use crate::request::{MILLISECOND, Micros, NO_WAIT, Outcome, Request, SECOND, WaitSignal};
 
@@ -24,7 +24,10 @@ pub fn read(line: &Line<'_>, request: &mut Request) {
         line.str(Field::RatelimitRemaining).map_or(request.outcome == Outcome::Throttled, |left| left == "0");
     let field = line.str(Field::Ratelimit).and_then(ratelimit_field);
     let reset = line.str(Field::RatelimitReset).filter(|_| is_spent).and_then(|text| reset_header(text, now));
-    let in_ms = line.value(Field::RetryAfterMs).and_then(|text| number::duration(text, MILLISECOND * NANOS_PER_MICRO));
+    // No wait is given to the microsecond, so a comma before three digits groups thousands.
+    let in_ms = line
+        .value(Field::RetryAfterMs)
+        .and_then(|text| number::duration(&DecimalMark::Point.ungrouped(text), MILLISECOND * NANOS_PER_MICRO));
     let (signal, wait) = match (in_ms, line.str(Field::RetryAfter), field, reset) {
         (Some(wait), ..) => (WaitSignal::Seconds, Some(wait)),
         (_, Some(text), ..) => retry_after(text, now),
@@ -41,8 +44,11 @@ pub fn read(line: &Line<'_>, request: &mut Request) {
 }
 
 fn retry_after(text: &str, now: Micros) -> (WaitSignal, Option<Micros>) {
-    // Proxies join a repeated header: "5, 5".
-    let first = text.split_once(", ").map_or(text, |(first, _)| first);
+    // Proxies join a repeated header: "5, 5" or "5,5".
+    let first = match text.split_once(',') {
+        Some((first, rest)) if rest.starts_with(' ') || rest.starts_with(first) => first,
+        _ => text,
+    };
     match number::duration(first.as_bytes(), SECOND * NANOS_PER_MICRO) {
         Some(wait) if wait as f64 >= EPOCH_SECONDS * SECOND as f64 => (WaitSignal::Epoch, None),
         Some(wait) => (WaitSignal::Seconds, Some(wait)),

@@ -9,13 +9,16 @@ use indicatif::ProgressBar;
 use parking_lot::Mutex;
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::archive;
 use super::block::{BlockReader, Context};
+use super::failure::ReadFailure;
 use super::names::ByHash;
 use super::sink::Collector;
 use super::source::{Body, Content, Reader, Source};
 use super::stream::Stream;
 use super::tally::Skip;
 use super::telemetry;
+use super::time::Sequence;
 
 /// Files that share this much of their start, or are the same and shorter, may be copies of one another.
 const SHARED_START: usize = 2048;
@@ -29,6 +32,12 @@ struct OpenFile {
     context: Context,
 }
 
+enum Opened {
+    File(Arc<Mutex<OpenFile>>),
+    /// A tar archive's name and bytes.
+    Archive(String, Reader),
+}
+
 struct Work<'a> {
     waiting: Mutex<VecDeque<Source>>,
     open: Mutex<Vec<Arc<Mutex<OpenFile>>>>,
@@ -39,6 +48,9 @@ struct Work<'a> {
 pub fn read_all(sources: Vec<Source>, collector: &Collector<'_>, progress: &ProgressBar) {
     let is_small = sources.len() == 1 && (1..256 << 10).contains(&sources[0].size);
     let threads = if is_small { 1 } else { rayon::current_num_threads() };
+    if sources.len() > 1 {
+        collector.compare_formats();
+    }
     let work = Work { waiting: Mutex::new(sources.into()), open: Mutex::default(), starts: Mutex::default(), progress };
     std::thread::scope(|scope| {
         (1..threads).for_each(|_| drop(scope.spawn(|| work.run(collector))));
@@ -49,60 +61,95 @@ pub fn read_all(sources: Vec<Source>, collector: &Collector<'_>, progress: &Prog
 impl Work<'_> {
     fn run(&self, collector: &Collector<'_>) {
         let (mut reader, mut buffer) = (BlockReader::new(collector), Vec::new());
-        while let Some(file) = self.next_file(&mut reader, &mut buffer) {
-            loop {
-                // The lock must go before the block is parsed, which `while let` would not allow.
-                let Some((length, context)) = next_block(&mut file.lock(), &mut reader, &mut buffer) else { break };
-                reader.read(&buffer, length, context);
-            }
-            self.open.lock().retain(|other| !Arc::ptr_eq(other, &file));
+        while let Some(next) = self.next(&mut reader, &mut buffer) {
+            self.read(next, &mut reader, &mut buffer);
         }
     }
 
-    fn next_file(&self, reader: &mut BlockReader<'_>, buffer: &mut Vec<u8>) -> Option<Arc<Mutex<OpenFile>>> {
+    fn read(&self, opened: Opened, reader: &mut BlockReader<'_>, buffer: &mut Vec<u8>) {
+        match opened {
+            Opened::File(file) => {
+                loop {
+                    // The lock must go before the block is parsed, which `while let` would not allow.
+                    let Some((length, context)) = next_block(&mut file.lock(), reader, buffer) else { break };
+                    reader.read(buffer, length, context);
+                }
+                self.open.lock().retain(|other| !Arc::ptr_eq(other, &file));
+            }
+            Opened::Archive(name, bytes) => {
+                reader.sink.collector.compare_formats();
+                for member in archive::members(name.clone(), bytes) {
+                    match member.map(|member| self.open(member, reader, buffer)) {
+                        Ok(Some(Opened::Archive(inner, _))) => {
+                            let cause = "it is an archive inside an archive; unpack the outer one";
+                            reader.sink.tally.failures.push(ReadFailure::unreadable(inner, cause));
+                        }
+                        Ok(Some(file)) => self.read(file, reader, buffer),
+                        Ok(None) => {}
+                        Err(error) => reader.sink.tally.failures.push(ReadFailure::of_io(&name, &error)),
+                    }
+                }
+            }
+        }
+    }
+
+    fn next(&self, reader: &mut BlockReader<'_>, buffer: &mut Vec<u8>) -> Option<Opened> {
         loop {
             let mut waiting = self.waiting.lock();
-            let Some(source) = waiting.pop_front() else { return self.open.lock().first().cloned() };
+            let Some(source) = waiting.pop_front() else { return self.open.lock().first().cloned().map(Opened::File) };
             // The last file is opened under the lock, so that idle threads wait to share it.
             let _held = waiting.is_empty().then_some(waiting);
-            let name = source.name.clone();
-            match self.open(source, reader, buffer) {
-                Ok(file) => {
-                    let file = Arc::new(Mutex::new(file));
-                    self.open.lock().push(file.clone());
-                    return Some(file);
-                }
-                Err(error) => reader.sink.tally.failures.push(format!("{name}: {error}")),
+            if let Some(opened) = self.open(source, reader, buffer) {
+                return Some(opened);
             }
         }
     }
 
-    fn open(&self, source: Source, reader: &mut BlockReader<'_>, buffer: &mut Vec<u8>) -> io::Result<OpenFile> {
-        reader.sink.tally.sources += 1;
-        let index = reader.sink.collector.names.lock().source(&source.name);
-        let mut context = Context { name: source.name.as_str().into(), source: index, line: 1, ..Context::default() };
-        let path = if let Body::File { path, .. } = &source.body { Some(path.clone()) } else { None };
-        let is_excerpt = matches!(source.body, Body::Excerpt { .. });
-        if let Body::Excerpt { head, first_line, .. } = &source.body {
-            reader.recognise(head, &mut context);
-            context.line = *first_line;
+    /// Opens a source for all threads to share, or records why it cannot be opened.
+    fn open(&self, source: Source, reader: &mut BlockReader<'_>, buffer: &mut Vec<u8>) -> Option<Opened> {
+        let name = source.name.clone();
+        match self.try_open(source, reader, buffer) {
+            Ok(opened) => Some(opened),
+            Err(error) => {
+                reader.sink.tally.failures.push(ReadFailure::of_io(name, &error));
+                None
+            }
         }
+    }
+
+    fn try_open(&self, source: Source, reader: &mut BlockReader<'_>, buffer: &mut Vec<u8>) -> io::Result<Opened> {
+        let path = if let Body::File { path, .. } = &source.body { Some(path.clone()) } else { None };
+        let known_head = if let Body::Excerpt { head, .. } = &source.body { Some(head.clone()) } else { None };
+        let mut context = Context {
+            name: source.name.as_str().into(),
+            line: source.first_line,
+            sequence: Sequence { previous: source.follows, is_descending: false },
+            ..Context::default()
+        };
         let mut stream = Stream::new(match source.body.open(self.progress)? {
             Content::Lines(lines) => lines,
             Content::Telemetry(kind, text) => {
                 Box::new(io::Cursor::new(read_telemetry(kind, text, path.as_deref(), reader, &context)?))
             }
+            Content::Archive(bytes) => return Ok(Opened::Archive(source.name, bytes)),
         });
-        if !is_excerpt {
+        reader.sink.tally.sources += 1;
+        context.source = reader.sink.collector.names.lock().delivery(&source.name);
+        if let Some(head) = known_head {
+            reader.recognise(&head, &mut context);
+        } else {
             let length = stream.next_block(buffer, None);
             let head = &buffer[..length];
             reader.recognise(head, &mut context);
             stream.unread(head);
             let shared = path.map_or(0, |path| self.lines_shared_with_others(&path, head));
             let shared = if shared >= FEWEST_SHARED_LINES + context.header_line { shared } else { 0 };
+            context.header_line += source.first_line - 1;
             skip_lines(&mut stream, shared.max(source.repeated_lines), reader, &mut context, buffer);
         }
-        Ok(OpenFile { stream, context })
+        let file = Arc::new(Mutex::new(OpenFile { stream, context }));
+        self.open.lock().push(file.clone());
+        Ok(Opened::File(file))
     }
 
     fn lines_shared_with_others(&self, path: &Path, head: &[u8]) -> u64 {
@@ -123,12 +170,7 @@ fn next_block(file: &mut OpenFile, reader: &mut BlockReader<'_>, buffer: &mut Ve
     if length == 0 {
         if let Some(error) = file.stream.failure.take() {
             let Context { name, line, .. } = &file.context;
-            let cause = if error.kind() == io::ErrorKind::UnexpectedEof {
-                "the file is cut off".into()
-            } else {
-                error.to_string()
-            };
-            reader.sink.tally.failures.push(format!("{name}:{line}: {cause}; the lines before were read"));
+            reader.sink.tally.failures.push(ReadFailure::interrupted(&**name, *line, &error));
         }
         let unfinished = std::mem::take(&mut file.stream.unfinished);
         if !unfinished.is_empty() {
@@ -136,15 +178,14 @@ fn next_block(file: &mut OpenFile, reader: &mut BlockReader<'_>, buffer: &mut Ve
         }
         return None;
     }
-    let context = file.context.clone();
-    reader.advance(&buffer[..length], &mut file.context);
-    Some((length, context))
+    Some((length, reader.advance(&buffer[..length], &mut file.context)))
 }
 
 /// How many lines two files have in common from their start: a copy, a compressed copy, or an earlier state.
 fn shared_lines(one: &Path, other: &Path) -> io::Result<u64> {
     let open = |path: &Path| match Source::file(path.to_owned()).body.open(&ProgressBar::hidden())? {
         Content::Lines(text) | Content::Telemetry(_, text) => io::Result::Ok(BufReader::with_capacity(64 << 10, text)),
+        Content::Archive(_) => Err(io::ErrorKind::InvalidData.into()),
     };
     let (mut one, mut other, mut lines) = (open(one)?, open(other)?, 0);
     loop {
@@ -171,14 +212,15 @@ fn skip_lines(
     context: &mut Context,
     buffer: &mut Vec<u8>,
 ) {
-    while context.line <= lines {
+    let first = context.line;
+    while context.line < first + lines {
         let length = stream.next_block(buffer, None);
-        let last = memchr::memchr_iter(b'\n', &buffer[..length]).take((lines + 1 - context.line) as usize).last();
+        let last = memchr::memchr_iter(b'\n', &buffer[..length]).take((first + lines - context.line) as usize).last();
         let Some(last) = last else { break };
         reader.advance(&buffer[..=last], context);
         stream.unread(&buffer[last + 1..length]);
     }
-    reader.sink.tally.skip(Skip::Duplicate, context.line - 1);
+    reader.sink.tally.skip(Skip::Duplicate, context.line - first);
 }
 
 /// Collects a file's metrics, and returns its spans as lines of client events.

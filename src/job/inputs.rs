@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::ensure;
 
+use crate::ingest::failure::ReadFailure;
 use crate::ingest::source::Source;
 use crate::store::commit::Dataset;
 use crate::store::identity::unstored;
@@ -17,7 +18,7 @@ pub struct Inputs {
     pub sources: Vec<Source>,
     pub datasets: Vec<Dataset>,
     /// Paths that could not be read, each with its cause.
-    pub failures: Vec<String>,
+    pub failures: Vec<ReadFailure>,
     seen: HashSet<PathBuf>,
 }
 
@@ -31,7 +32,7 @@ impl Inputs {
         let (mut inputs, mut given) = (Self::default(), HashSet::new());
         for path in paths.iter().filter(|path| given.insert(*path)) {
             if let Err(error) = inputs.add(path) {
-                inputs.failures.push(format!("{path}: {error:#}"));
+                inputs.failures.push(ReadFailure::unreadable(path, error));
             }
         }
         // A log that one of the datasets holds must not count twice.
@@ -81,7 +82,10 @@ impl Inputs {
                 }
                 Ok(entry) if entry.file_type().is_file() => self.add_file(entry.path()),
                 Ok(_) => {}
-                Err(error) => self.failures.push(error.to_string()),
+                Err(error) => {
+                    let path = error.path().unwrap_or(root).display().to_string();
+                    self.failures.push(ReadFailure::of_io(path, &error.into()));
+                }
             }
         }
         Ok(())
@@ -96,7 +100,7 @@ impl Inputs {
             true => self.sources.push(Source::file(path.to_owned())),
             false => match std::fs::File::open(path) {
                 Ok(pipe) => self.sources.push(Source::pipe(path.display().to_string(), pipe)),
-                Err(error) => self.failures.push(format!("{}: {error}", path.display())),
+                Err(error) => self.failures.push(ReadFailure::of_io(path.display().to_string(), &error)),
             },
         }
     }

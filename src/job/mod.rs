@@ -21,7 +21,7 @@ use crate::ingest::field::Field;
 use crate::ingest::identity::ClientKey;
 use crate::ingest::sink::Collector;
 use crate::ingest::tally::Tally;
-use crate::ingest::{self, Options, telemetry};
+use crate::ingest::{self, Options, copies, telemetry};
 use crate::link::{CONTEXT, SLICE};
 use crate::request::{MINUTE, Micros};
 use crate::store::commit::FileEntry;
@@ -44,6 +44,8 @@ pub struct Job {
     pub plan: Plan,
     /// The buckets of a dataset that can hold a wanted client.
     pub buckets: Range<usize>,
+    /// Sources in a daemon's store, each with a track whose rows are left out.
+    pub without_tracks: Vec<(String, u8)>,
     /// The URL of a Ballista scheduler to run on.
     pub cluster: Option<String>,
     pub memory: usize,
@@ -86,6 +88,7 @@ impl Job {
             catalog: Arc::new(Catalog::new(&config.formats, own_key)?),
             time_zone: config.time_zone.as_deref().map_or(Ok(jiff::tz::TimeZone::UTC), zone)?,
             date_order: config.date_order,
+            decimal_mark: config.decimal_mark,
             client_key,
             trusted_proxies: config.trusted_proxies.iter().map(|network| network.0).collect(),
             routes: config.routes.clone(),
@@ -101,6 +104,7 @@ impl Job {
             options,
             plan,
             buckets: 0..BUCKETS,
+            without_tracks: Vec::new(),
             cluster: None,
             memory,
             shows_progress: false,
@@ -174,19 +178,29 @@ impl Job {
             .set_length(sources.iter().map(|source| source.size).chain(files.iter().map(|(_, file)| file.bytes)).sum());
         let mut samples = Vec::new();
         for buckets in self.passes(&files, sources.is_empty()) {
-            let is_wanted = |file: &FileEntry| match file.bucket.filter(|_| file.client_key == options.client_key) {
+            let is_wanted = |file: &FileEntry| match file.bucket_under(options.client_key) {
                 Some(bucket) => buckets.contains(&bucket),
                 None => !file.metrics || buckets.start == self.buckets.start,
             };
             let files: Vec<_> = files.iter().copied().filter(|(_, file)| is_wanted(file)).collect();
             let collector = Collector::new(&options);
+            if !files.is_empty() && !sources.is_empty() {
+                collector.compare_formats();
+            }
             if !files.is_empty() {
-                read::read_all(&files, &Selection { span: span.clone(), buckets }, &collector, &progress);
+                read::read_all(
+                    &files,
+                    &Selection { span: span.clone(), buckets, without: self.without_tracks.clone() },
+                    &collector,
+                    &progress,
+                );
             }
             if !sources.is_empty() {
                 ingest::read_all(std::mem::take(&mut sources), &collector, &progress);
             }
             let mut log = collector.finish()?;
+            copies::mark(&mut log, None)?;
+            copies::settle_double_records(&mut log, None)?;
             tracing::debug!(lines = log.tally.lines, "read");
             plan.totals_from_events &= log.tally.requests == 0;
             let (tables, repeats) = derive(&log, &plan, carry, room)?;
@@ -210,8 +224,7 @@ impl Job {
     /// A dataset is already split by client, so it can be taken a few buckets at a time instead of spilling.
     fn passes(&self, files: &[(&Place, &FileEntry)], is_stored: bool) -> Vec<Range<usize>> {
         let rows = |is_split: bool| -> u64 {
-            let is_alike =
-                |file: &FileEntry| (file.bucket.is_some() && file.client_key == self.options.client_key) == is_split;
+            let is_alike = |file: &FileEntry| file.bucket_under(self.options.client_key).is_some() == is_split;
             files.iter().filter(|(_, file)| is_alike(file)).map(|(_, file)| file.rows).sum()
         };
         let passes = if is_stored && rows(true) > rows(false) {

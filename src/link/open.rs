@@ -65,6 +65,17 @@ impl OpenChains {
         self.has_overflowed &= !self.tails.is_empty();
     }
 
+    /// Gives endpoints and sources the numbers that they have in the requests to come.
+    pub fn renumber(&mut self, mut endpoint: impl FnMut(u32) -> u32, mut source: impl FnMut(u32) -> u32) {
+        for tail in &mut self.tails {
+            tail.request.endpoint = endpoint(tail.request.endpoint);
+            tail.request.source = source(tail.request.source);
+        }
+        for lesson in &mut self.chances.0 {
+            lesson.0 = endpoint(lesson.0 as u32).into();
+        }
+    }
+
     pub(super) fn has_tails(&self) -> bool {
         !self.tails.is_empty()
     }
@@ -80,10 +91,17 @@ impl OpenChains {
 
     /// The chain of each of `rows` that was left open, with its index.
     pub(super) fn locate_tails(&self, rows: &[Request]) -> impl Iterator<Item = (usize, Chain)> {
-        let place = |row: &Request| (row.started_at, row.ended_at, row.source, row.line);
+        let time = |row: &Request| (row.started_at, row.ended_at);
+        let identity = |row: &Request| (row.source, row.line, row.fingerprint);
         self.tails.iter().filter_map(move |tail| {
-            let index = rows.binary_search_by_key(&place(&tail.request), place).ok()?;
-            Some((index, tail.chain))
+            // A source that has left the window has lost its place in the order, so only the times are searched.
+            let first = rows.partition_point(|row| time(row) < time(&tail.request));
+            let tied = &rows[first..][..rows[first..].partition_point(|row| time(row) == time(&tail.request))];
+            let place = |row: &Request| (row.source, row.line);
+            let found = tied.binary_search_by_key(&place(&tail.request), place).ok();
+            let found = found.filter(|&at| identity(&tied[at]) == identity(&tail.request));
+            let offset = found.or_else(|| tied.iter().position(|row| identity(row) == identity(&tail.request)))?;
+            Some((first + offset, tail.chain))
         })
     }
 

@@ -104,7 +104,7 @@ pub async fn build(engine: &Engine, mut judgement: Judgement, span: Range<Micros
         used: tally.used,
         skipped: tally.skipped.clone(),
         skipped_examples: tally.examples.clone(),
-        failures: tally.failures.clone(),
+        failures: crate::ingest::failure::messages(&tally.failures),
         formats: tally.formats.iter().map(|name| title(name)).collect(),
         from,
         to: to.map(|to| words::timestamp(to.as_microsecond() + SECOND)),

@@ -100,7 +100,7 @@ pub fn inspect(input: &Tally, catalog: &Catalog, config: &Config) -> anyhow::Res
         used: input.used,
         skipped: input.skipped.clone(),
         skipped_examples: input.examples.clone(),
-        failures: input.failures.clone(),
+        failures: crate::ingest::failure::messages(&input.failures),
         not_judged,
         advice: advice(&definitions)?,
     })

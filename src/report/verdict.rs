@@ -6,7 +6,7 @@ use crate::engine::Engine;
 use crate::engine::rules::{Finding, Severity};
 use crate::ingest::catalog::BUILT_IN;
 use crate::ingest::identity::ANONYMOUS;
-use crate::ingest::tally::Tally;
+use crate::ingest::tally::{Tally, is_mostly_unread};
 use crate::words::{self, count, counted, percent, rate};
 
 /// With fewer requests than this, finding nothing means nothing.
@@ -16,25 +16,23 @@ fn is_errors_only(summary: &Summary) -> bool {
     summary.requests >= FEWEST_REQUESTS && summary.succeeded == 0
 }
 
-fn is_mostly_unread(input: &Tally) -> bool {
-    input.lost() * 4 > input.used
-}
-
 fn is_doubled(input: &Tally) -> bool {
     input.twins >= FEWEST_REQUESTS && input.twins * 5 > input.requests + input.events
 }
 
 pub fn caveats(engine: &Engine, summary: &Summary, strays: u64, likely_proxy: Option<&str>) -> Vec<String> {
     let (input, mut caveats) = (&*engine.input, Vec::new());
+    caveats.extend_from_slice(&input.blind_spots);
     if engine.tables.is_filtered {
         caveats.push(
             "The figures cover only requests that meet --where, so capacity and shares are not the service's.".into(),
         );
     }
     let is_gateway = |name: &&String| BUILT_IN.iter().any(|format| format.name == **name && !format.client_side);
-    if input.sources > 1 && input.formats.iter().filter(is_gateway).count() > 1 {
+    caveats.extend(input.second_records.iter().take(3).cloned());
+    if input.second_records.is_empty() && input.sources > 1 && input.formats.iter().filter(is_gateway).count() > 1 {
         caveats.push(
-            "The logs are in several formats. If two of them record the same requests, those count twice: give one."
+            "The logs are in several formats. If two proxies logged the same requests under different addresses, those count twice: give one."
                 .into(),
         );
     }
@@ -266,8 +264,11 @@ fn without_incident(report: &Report, input: &Tally) -> (State, String) {
         }
         Some(finding) => (State::Findings, format!("No retry storm, but {} fired; {load}.", finding.rule)),
         None if failed > 0 => cannot_tell(&format!("{} failed", counted(failed, "rule"))),
-        None if is_mostly_unread(input) || !input.failures.is_empty() => {
+        None if is_mostly_unread(input.used, input.lost()) || !input.failures.is_empty() => {
             cannot_tell("part of it could not be read, and the rest shows no storm")
+        }
+        None if !input.blind_spots.is_empty() => {
+            cannot_tell("some of its traffic is out of sight, and the rest shows no storm")
         }
         None if is_doubled(input) => cannot_tell("it seems to hold its lines twice"),
         None if is_errors_only(&report.summary) => cannot_tell("it holds only failures"),

@@ -12,14 +12,17 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::layout;
 use super::place::{IfExists, Place};
 use crate::ingest::identity::ClientKey;
+use crate::ingest::preview;
 use crate::ingest::tally::Tally;
 use crate::request::Micros;
 
 pub use super::layout::DAEMON_COMMIT;
 
 const VERSION: u32 = 1;
+/// Rises when more is masked. Whatever was stored under a lower number is masked again as it is read.
+pub const REDACTION: u32 = 1;
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Commit {
     pub files: Vec<FileEntry>,
     /// The logs that went into it, so that none is stored twice.
@@ -27,6 +30,15 @@ pub struct Commit {
     pub tally: Tally,
     /// The daemon's read positions, which must change together with the files.
     pub positions: Option<serde_json::Value>,
+    /// The [`REDACTION`] of the tally's examples.
+    #[serde(default)]
+    pub redaction: u32,
+}
+
+impl Default for Commit {
+    fn default() -> Self {
+        Self { files: Vec::new(), sources: Vec::new(), tally: Tally::default(), positions: None, redaction: REDACTION }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -46,6 +58,12 @@ pub struct FileEntry {
     pub client_key: ClientKey,
     /// When its newest row was stored, which is what the daemon's retention counts from.
     pub stored_at: Micros,
+    /// The [`REDACTION`] that it was written under.
+    #[serde(default)]
+    pub redaction: u32,
+    /// Where one of a daemon's sources has lines on several clocks, which of them its rows are on.
+    #[serde(default)]
+    pub track: u8,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -58,6 +76,12 @@ pub struct SourceEntry {
     pub hash: String,
     /// Hashes of ever longer prefixes, to know a shorter copy by.
     pub prefixes: Vec<u32>,
+    /// Set if reading was interrupted: only so many of its first lines are stored.
+    #[serde(default)]
+    pub stored_lines: Option<u64>,
+    /// When its commit was written.
+    #[serde(skip)]
+    pub stored_at: Micros,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -102,6 +126,11 @@ pub fn unseal<T: serde::de::DeserializeOwned>(bytes: &[u8]) -> anyhow::Result<T>
 }
 
 impl FileEntry {
+    /// The one bucket that its clients fall in when they are named by `key`. Masking can rename a client too.
+    pub fn bucket_under(&self, key: ClientKey) -> Option<usize> {
+        self.bucket.filter(|_| self.client_key == key && self.redaction == REDACTION)
+    }
+
     pub fn overlaps(&self, span: &Range<Micros>) -> bool {
         self.first < span.end && self.last >= span.start
     }
@@ -109,16 +138,33 @@ impl FileEntry {
 
 impl Commit {
     pub fn read(place: &Place, path: &str) -> anyhow::Result<Self> {
-        place
-            .get(path)
-            .map_err(anyhow::Error::from)
-            .and_then(|bytes| unseal(&bytes))
-            .with_context(|| place.locate(path))
+        let bytes = place.get(path).with_context(|| place.locate(path))?;
+        let mut commit: Self = unseal(&bytes).with_context(|| place.locate(path))?;
+        let stored_at = commit.files.iter().map(|file| file.stored_at).max().unwrap_or(0);
+        for source in &mut commit.sources {
+            source.stored_at = stored_at;
+        }
+        if commit.redaction < REDACTION {
+            for example in &mut commit.tally.examples {
+                example.text = preview::shape(example.text.as_bytes());
+            }
+            commit.redaction = REDACTION;
+        }
+        Ok(commit)
     }
 
     /// Once this returns, the commit and so its files survive a crash.
     pub fn write(&self, place: &Place, path: &str, if_exists: IfExists) -> io::Result<()> {
         place.put(path, seal(self)?, if_exists)
+    }
+
+    /// Whether the file at `path` is this very commit. A write can land and still report an error.
+    pub fn is_written(&self, place: &Place, path: &str) -> io::Result<bool> {
+        match place.get(path) {
+            Ok(bytes) => Ok(bytes == seal(self)?),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
+            Err(error) => Err(error),
+        }
     }
 
     /// Gives the committed files their final names. Readers find them under either.

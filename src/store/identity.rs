@@ -3,13 +3,13 @@
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 
-use anyhow::{Context, bail};
 use hashbrown::{HashMap, HashSet};
 use rayon::prelude::*;
 use xxhash_rust::xxh3::{Xxh3, xxh3_128};
 
 use super::commit::SourceEntry;
-use crate::ingest::source::{Body, Source, decompress, rewound};
+use crate::ingest::failure::ReadFailure;
+use crate::ingest::source::{Body, ObjectVersion, Source, decompress, rewound};
 
 /// Short enough that a file's earlier state most likely had this much.
 const HEAD_BYTES: u64 = 64;
@@ -22,7 +22,7 @@ type ByHead<'a> = HashMap<&'a str, Vec<&'a SourceEntry>>;
 pub fn unstored(
     sources: Vec<Source>,
     stored: &[SourceEntry],
-    failures: &mut Vec<String>,
+    failures: &mut Vec<ReadFailure>,
 ) -> (Vec<Source>, Vec<SourceEntry>) {
     let mut by_head = ByHead::new();
     stored.iter().for_each(|entry| by_head.entry(&entry.head).or_default().push(entry));
@@ -32,13 +32,13 @@ pub fn unstored(
         match result {
             Ok(Some((source, entry))) if hashes.insert(entry.hash.clone()) => fresh.extend([(source, entry)]),
             Ok(_) => {}
-            Err(error) => failures.push(format!("{error:#}")),
+            Err(failure) => failures.push(failure),
         }
     }
     fresh
 }
 
-fn identify(mut source: Source, stored: &ByHead<'_>) -> anyhow::Result<Option<(Source, SourceEntry)>> {
+fn identify(mut source: Source, stored: &ByHead<'_>) -> Result<Option<(Source, SourceEntry)>, ReadFailure> {
     let file = match &mut source.body {
         Body::File { path, limit } => {
             // The file may still be growing, and only what was measured may be stored.
@@ -46,31 +46,50 @@ fn identify(mut source: Source, stored: &ByHead<'_>) -> anyhow::Result<Option<(S
             File::open(path)
         }
         Body::Spooled(file) => rewound(file),
-        Body::Stream(_) | Body::Excerpt { .. } => {
-            // An object never changes, so its name and size identify it without a second download.
-            let hash = hex(xxh3_128(format!("{} {}", source.name, source.size).as_bytes()));
-            let (name, head, length) = (source.name.clone(), hash.clone(), source.size);
-            let entry = SourceEntry { name, head, length, hash, ..SourceEntry::default() };
-            return Ok((source.size == 0 || !stored.contains_key(entry.head.as_str())).then_some((source, entry)));
-        }
+        Body::Stream(_) | Body::Excerpt { .. } => return Ok(identify_object(source, stored)),
     };
     let measured = file.and_then(|file| measure(file, source.size, stored));
-    let (entry, earlier) = measured.with_context(|| source.name.clone())?;
+    let (entry, earlier) = measured.map_err(|error| ReadFailure::of_io(&source.name, &error))?;
     let entry = SourceEntry { name: source.name.clone(), ..entry };
-    if earlier.is_some_and(|(earlier, _)| earlier.length == entry.length) {
+    if earlier.is_some_and(|(earlier, _)| earlier.length == entry.length && earlier.stored_lines.is_none()) {
         return Ok(None);
     }
     let begins_alike = |other: &&&SourceEntry| {
-        other.length > entry.length && !entry.prefixes.is_empty() && other.prefixes.starts_with(&entry.prefixes)
+        other.length > entry.length
+            && other.stored_lines.is_none()
+            && !entry.prefixes.is_empty()
+            && other.prefixes.starts_with(&entry.prefixes)
     };
     if let Some(longer) = stored.get(entry.head.as_str()).into_iter().flatten().find(begins_alike) {
-        bail!(
-            "{}: it begins like the longer {}, which the dataset holds, so it was left out as an earlier copy",
-            entry.name,
-            longer.name
-        );
+        let name = &longer.name;
+        let cause =
+            format!("it begins like the longer {name}, which the dataset holds, so it was left out as an earlier copy");
+        return Err(ReadFailure::unreadable(entry.name, cause));
     }
     Ok(Some((Source { repeated_lines: earlier.map_or(0, |(_, lines)| lines), ..source }, entry)))
+}
+
+/// An object is known by its name, size and version, which spares a second download.
+fn identify_object(mut source: Source, stored: &ByHead<'_>) -> Option<(Source, SourceEntry)> {
+    let head = hex(xxh3_128(format!("{} {}", source.name, source.size).as_bytes()));
+    let mut entry = SourceEntry {
+        name: source.name.clone(),
+        hash: head.clone(),
+        head,
+        length: source.size,
+        ..SourceEntry::default()
+    };
+    let Some(ObjectVersion { e_tag, modified_at }) = source.version.clone() else { return Some((source, entry)) };
+    let version = e_tag.unwrap_or_else(|| modified_at.to_string());
+    entry.hash = hex(xxh3_128(format!("{} {version}", entry.head).as_bytes()));
+    // An entry of format 1 may have no version. It stands for the object unless that was written afterwards.
+    let is_same = |known: &&&SourceEntry| {
+        known.hash == entry.hash || (known.hash == known.head && modified_at <= known.stored_at)
+    };
+    for known in stored.get(entry.head.as_str()).into_iter().flatten().filter(is_same) {
+        source.repeated_lines = source.repeated_lines.max(known.stored_lines?);
+    }
+    Some((source, entry))
 }
 
 fn hex(hash: u128) -> String {
@@ -108,8 +127,9 @@ fn measure<'a>(
         while let Some(candidate) = candidates.pop_if(|candidate| candidate.length == entry.length) {
             // A last line with no newline was whole if one follows now. Otherwise it was skipped, and is read again.
             let was_whole = is_line_open && matches!(reader.fill_buf(), Ok([b'\n' | b'\r', ..]));
-            if candidate.hash == hex(hasher.digest128()) {
-                earlier = Some((candidate, lines + u64::from(was_whole)));
+            let stored_lines = candidate.stored_lines.unwrap_or(lines + u64::from(was_whole));
+            if candidate.hash == hex(hasher.digest128()) && earlier.is_none_or(|(_, most)| most <= stored_lines) {
+                earlier = Some((candidate, stored_lines));
             }
         }
     }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use bytes::Bytes;
 use object_store::{ObjectStoreExt, PutMode};
 
-use super::s3::{self, Bucket};
+use super::s3::{self, Bucket, to_io};
 
 #[derive(Clone)]
 pub enum Place {
@@ -20,14 +20,6 @@ pub enum IfExists {
     Replace,
     /// With [`io::ErrorKind::AlreadyExists`].
     Fail,
-}
-
-fn to_io(error: object_store::Error) -> io::Error {
-    match error {
-        object_store::Error::NotFound { .. } => io::ErrorKind::NotFound.into(),
-        object_store::Error::AlreadyExists { .. } => io::ErrorKind::AlreadyExists.into(),
-        error => io::Error::other(error),
-    }
 }
 
 fn key(prefix: &str, path: &str) -> io::Result<object_store::path::Path> {
@@ -87,10 +79,7 @@ impl Place {
     pub fn get(&self, path: &str) -> io::Result<Bytes> {
         match self {
             Self::Folder(root) => fs::read(root.join(path)).map(Bytes::from),
-            Self::S3 { bucket, prefix } => {
-                let key = key(prefix, path)?;
-                bucket.runtime.block_on(async { bucket.store.get(&key).await?.bytes().await }).map_err(to_io)
-            }
+            Self::S3 { bucket, prefix } => bucket.get(key(prefix, path)?),
         }
     }
 

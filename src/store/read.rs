@@ -17,17 +17,20 @@ use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::commit::FileEntry;
-use super::layout::{self, SHARDS_PER_BUCKET};
+use super::commit::{Dataset, FileEntry, REDACTION};
+use super::layout::{self, BUCKETS, SHARDS_PER_BUCKET};
 use super::place::Place;
 use crate::engine::to_json;
 use crate::ingest::callers::CallerRef;
 use crate::ingest::container::unless_damaged;
+use crate::ingest::copies::{Recording, Sighting};
+use crate::ingest::failure::ReadFailure;
 use crate::ingest::identity::Identity;
 use crate::ingest::names::ByHash;
-use crate::ingest::sink::{Collector, Origin, Sink, Timing};
+use crate::ingest::sink::{Collector, Log, Origin, Sink, Timing};
 use crate::ingest::telemetry::Sample;
-use crate::request::{Micros, Outcome, Request, Traits, WaitSignal};
+use crate::ingest::{Options, redact};
+use crate::request::{Micros, Outcome, Request, SECOND, Traits, WaitSignal};
 
 const BATCH_ROWS: usize = 8192;
 /// Strings that differ from row to row. The others are read as dictionaries.
@@ -37,6 +40,38 @@ const OWN_STRINGS: [&str; 2] = ["path", "details"];
 pub struct Selection {
     pub span: Range<Micros>,
     pub buckets: Range<usize>,
+    /// Sources, each with a track whose rows are left out.
+    pub without: Vec<(String, u8)>,
+}
+
+impl Selection {
+    pub fn within(span: Range<Micros>) -> Self {
+        Self { span, buckets: 0..BUCKETS, without: Vec::new() }
+    }
+}
+
+/// What the dataset holds of the time that `log` covers, which the log may repeat.
+pub fn overlapping(
+    dataset: &Dataset,
+    log: &Log,
+    options: &Options,
+    compares_formats: bool,
+) -> anyhow::Result<Option<Log>> {
+    let Some((first, last)) = log.tally.span else { return Ok(None) };
+    // The margin keeps the place where the stored rows are cut from looking like the end of a file.
+    let span = first - 2 * SECOND..last + 2 * SECOND;
+    let files = dataset.contents.files.iter().filter(|file| !file.metrics && file.overlaps(&(first..last + 1)));
+    let files: Vec<_> = files.map(|file| (&dataset.place, file)).collect();
+    if files.is_empty() {
+        return Ok(None);
+    }
+    let options = Options { keep_text: false, routes: Vec::new(), ..options.clone() };
+    let collector = Collector::new(&options);
+    if compares_formats {
+        collector.compare_formats();
+    }
+    read_all(&files, &Selection::within(span), &collector, &ProgressBar::hidden());
+    collector.finish().map(Some)
 }
 
 /// A file that cannot be read is reported in the tally, and does not stop the others.
@@ -51,8 +86,10 @@ pub fn read_all(
         let mut reader =
             FileReader { sink: Sink::new(collector), selection, sources: ByHash::default(), text: Vec::new() };
         while let Some((place, file)) = files.get(next.fetch_add(1, Relaxed)) {
-            if let Err(error) = unless_damaged(|| reader.read(place, file).map_err(io::Error::other)) {
-                reader.sink.tally.failures.push(format!("{}: {error:#}", place.locate(&file.path)));
+            if let Err(error) =
+                unless_damaged(|| reader.read(fetch(place, &file.path)?, file).map_err(io::Error::other))
+            {
+                reader.sink.tally.failures.push(ReadFailure::of_io(place.locate(&file.path), &error));
             }
             progress.inc(file.bytes);
         }
@@ -79,8 +116,7 @@ struct FileReader<'a> {
 }
 
 impl FileReader<'_> {
-    fn read(&mut self, place: &Place, file: &FileEntry) -> anyhow::Result<()> {
-        let bytes = fetch(place, &file.path)?;
+    fn read(&mut self, bytes: Bytes, file: &FileEntry) -> anyhow::Result<()> {
         if file.metrics {
             let batches = ParquetRecordBatchReaderBuilder::try_new(bytes)?.build()?.collect::<Result<Vec<_>, _>>()?;
             let samples: Vec<Sample> = serde_json::from_slice(&to_json(&batches)?)?;
@@ -99,7 +135,10 @@ impl FileReader<'_> {
         let metadata =
             ArrowReaderMetadata::try_new(stored.metadata().clone(), ArrowReaderOptions::new().with_schema(schema))?;
         let options = self.sink.collector.options;
-        let needs_text = options.keep_text || !options.routes.is_empty() || file.events > 0;
+        let needs_text = options.keep_text
+            || !options.routes.is_empty()
+            || file.events > 0
+            || self.sink.collector.compares_formats();
         for (index, group) in metadata.metadata().row_groups().iter().enumerate() {
             let wanted = group.columns().iter().enumerate().filter(|(_, column)| {
                 let name = column.column_descr().name();
@@ -112,13 +151,14 @@ impl FileReader<'_> {
             for batch in
                 builder.with_row_groups(vec![index]).with_projection(projection).with_batch_size(BATCH_ROWS).build()?
             {
-                self.read_batch(&batch?)?;
+                self.read_batch(&batch?, file)?;
             }
         }
         Ok(())
     }
 
-    fn read_batch(&mut self, batch: &RecordBatch) -> anyhow::Result<()> {
+    fn read_batch(&mut self, batch: &RecordBatch, file: &FileEntry) -> anyhow::Result<()> {
+        let is_masked = file.redaction >= REDACTION;
         let starts =
             batch.column_by_name("started_at").and_then(|array| array.as_primitive_opt::<TimestampMicrosecondType>());
         let starts = starts.context("it has no started_at column")?.values().iter();
@@ -146,9 +186,11 @@ impl FileReader<'_> {
             *self
                 .sources
                 .entry(xxh3_64_with_seed(name.as_bytes(), 0))
-                .or_insert_with(|| sink.collector.names.lock().source(name))
+                .or_insert_with(|| sink.collector.names.lock().stored_delivery(name))
         };
         words("source").fill(&mut requests, &mut source, |request, source| request.source = source);
+        let without = self.selection.without.iter().filter(|(_, track)| *track == file.track);
+        let left_out: Vec<u32> = without.map(|(name, _)| source(name)).collect();
 
         let identity = ["client_id", "key", "ip", "org", "user_agent"].map(words);
         let [method, host, route] = ["method", "host", "route"].map(words);
@@ -166,9 +208,15 @@ impl FileReader<'_> {
                     xxh3_64_with_seed(part.unwrap_or_default().as_bytes(), hash)
                 });
                 let [client_id, key, ip, org, user_agent] = parts;
-                caller = sink.caller(hash, Identity { client_id, key, ip, org, user_agent }, client_side);
+                let identity = Identity { client_id, key, ip, org, user_agent };
+                caller = match sink.callers.get(hash) {
+                    Some(known) => known,
+                    None if is_masked => sink.caller(hash, identity, client_side),
+                    None => mask_caller(sink, hash, identity, client_side),
+                };
             }
             if !self.selection.span.contains(&request.started_at)
+                || left_out.contains(&request.source)
                 || !self.selection.buckets.contains(&(caller.shard() / SHARDS_PER_BUCKET))
             {
                 continue;
@@ -190,9 +238,20 @@ impl FileReader<'_> {
             };
             self.text.clear();
             if options.keep_text || client_side {
-                [own_string(path, row), b"\0", own_string(details, row)]
-                    .iter()
-                    .for_each(|part| self.text.extend_from_slice(part));
+                let path = own_string(path, row);
+                match str::from_utf8(path) {
+                    Ok(path) if !is_masked => self.text.extend_from_slice(redact::path(path).as_bytes()),
+                    _ => self.text.extend_from_slice(path),
+                }
+                self.text.push(0);
+                self.text.extend_from_slice(own_string(details, row));
+            }
+            if sink.collector.compares_formats() && !client_side && request.request_id == 0 {
+                let [_, _, ip, ..] = &identity;
+                let address = ip.get(row).unwrap_or_default().as_bytes();
+                let Request { status, ended_at, source, line, .. } = *request;
+                let sighting = Sighting { address, path: own_string(path, row), status, ended_at };
+                sink.traffic.offer(&sighting, Recording::STORED, source, line);
             }
             let Request { started_at, ended_at, traits, .. } = *request;
             sink.count(std::iter::once(Timing { started_at, ended_at, traits }), client_side);
@@ -200,6 +259,17 @@ impl FileReader<'_> {
         }
         Ok(())
     }
+}
+
+/// Adds a caller that was stored when less was masked.
+fn mask_caller(sink: &mut Sink<'_>, hash: u64, stored: Identity<'_>, client_side: bool) -> CallerRef {
+    let client_id = stored.client_id.map(redact::name);
+    let org = stored.org.map(redact::name);
+    // A client event has its deployment here, which may be a commit's hash.
+    let user_agent = stored.user_agent.map(|agent| if client_side { agent.to_owned() } else { redact::text(agent) });
+    let masked =
+        Identity { client_id: client_id.as_deref(), org: org.as_deref(), user_agent: user_agent.as_deref(), ..stored };
+    sink.caller(hash, masked, client_side)
 }
 
 fn own_string(column: Option<&StringArray>, row: usize) -> &[u8] {

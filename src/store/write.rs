@@ -10,7 +10,7 @@ use parquet::basic::{Compression, Encoding, ZstdLevel};
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use rayon::prelude::*;
 
-use super::commit::{Commit, FileEntry};
+use super::commit::{Commit, FileEntry, REDACTION};
 use super::layout::{self, BUCKETS, SHARDS_PER_BUCKET};
 use super::place::{IfExists, Place};
 use crate::engine::Arranged;
@@ -20,7 +20,7 @@ use crate::ingest::identity::ClientKey;
 use crate::ingest::shards::SHARDS;
 use crate::ingest::sink::Log;
 use crate::ingest::telemetry::Sample;
-use crate::request::{MINUTE, Micros, NO_WAIT, Request, SECOND, Traits};
+use crate::request::{MINUTE, Micros, NO_WAIT, Request, Traits};
 
 const HOUR: Micros = 60 * MINUTE;
 /// Fewer rows than this are not worth splitting by client, nor by hour.
@@ -52,28 +52,38 @@ pub struct Written {
     pub files: Vec<FileEntry>,
     /// Records that were delivered twice, and left out.
     pub duplicates: u64,
-    /// The sources that gave a row.
-    pub sources: hashbrown::HashSet<u32>,
-    /// By second, how many requests ended in it.
-    pub seconds: hashbrown::HashMap<Micros, u64>,
 }
 
+/// Says which of its source's clocks a request is on. Requests on different clocks go in different files.
+pub type TrackOf<'a> = &'a (dyn Fn(&Request) -> u8 + Sync);
+
+/// The start of a file's period, and its track.
+type FileKey = (Micros, u8);
+
 /// Writes the log's requests and samples.
-pub fn write(log: &Log, place: &Place, client_key: ClientKey) -> anyhow::Result<Written> {
+pub fn write(log: &Log, place: &Place, client_key: ClientKey, track_of: TrackOf<'_>) -> anyhow::Result<Written> {
     let rows = log.tally.requests + log.tally.events;
     let hours = log.tally.span.map_or(1, |(first, last)| (last - first) / HOUR + 1) as u64;
     let period = if rows / hours.min(24 * 31) * 10 >= ROWS_WORTH_SPLITTING { HOUR } else { 24 * HOUR };
     let buckets: Vec<Option<usize>> =
         if rows >= ROWS_WORTH_SPLITTING { (0..BUCKETS).map(Some).collect() } else { vec![None] };
-    let mut writers: Vec<_> =
-        buckets.into_iter().map(|bucket| BucketWriter::new(place, bucket, period, client_key)).collect();
+    let mut writers: Vec<_> = buckets
+        .into_iter()
+        .map(|bucket| BucketWriter {
+            place,
+            bucket,
+            period,
+            client_key,
+            track_of,
+            open: BTreeMap::new(),
+            written: Written::default(),
+        })
+        .collect();
     let written = writers.par_iter_mut().try_for_each(|writer| writer.write(log));
     let mut all = Written::default();
-    for Written { files, duplicates, sources, seconds } in writers.into_iter().map(|writer| writer.written) {
+    for Written { files, duplicates } in writers.into_iter().map(|writer| writer.written) {
         all.files.extend(files);
         all.duplicates += duplicates;
-        all.sources.extend(sources);
-        seconds.into_iter().for_each(|(second, requests)| *all.seconds.entry(second).or_default() += requests);
     }
     match written.and_then(|()| write_samples(&log.samples, place)) {
         Ok(samples) => all.files.extend(samples),
@@ -90,15 +100,12 @@ struct BucketWriter<'a> {
     bucket: Option<usize>,
     period: Micros,
     client_key: ClientKey,
-    open: BTreeMap<Micros, (ArrowWriter<Vec<u8>>, FileEntry)>,
+    track_of: TrackOf<'a>,
+    open: BTreeMap<FileKey, (ArrowWriter<Vec<u8>>, FileEntry)>,
     written: Written,
 }
 
-impl<'a> BucketWriter<'a> {
-    fn new(place: &'a Place, bucket: Option<usize>, period: Micros, client_key: ClientKey) -> Self {
-        Self { place, bucket, period, client_key, open: BTreeMap::new(), written: Written::default() }
-    }
-
+impl BucketWriter<'_> {
     fn write(&mut self, log: &Log) -> anyhow::Result<()> {
         let loads: Vec<Vec<usize>> = match self.bucket {
             Some(bucket) => (0..SHARDS_PER_BUCKET).map(|shard| vec![bucket * SHARDS_PER_BUCKET + shard]).collect(),
@@ -106,6 +113,7 @@ impl<'a> BucketWriter<'a> {
         };
         for load in loads {
             for_each_run(log, &load, &ALWAYS, |arranged| {
+                self.written.duplicates += arranged.copies;
                 while arranged.next_piece(BATCH_ROWS) {
                     self.write_piece(arranged, log)?;
                 }
@@ -120,10 +128,10 @@ impl<'a> BucketWriter<'a> {
 
     fn write_piece(&mut self, piece: &Arranged, log: &Log) -> anyhow::Result<()> {
         self.written.duplicates += piece.duplicates;
-        let mut periods = BTreeMap::<Micros, Vec<Row<'_>>>::new();
+        let mut periods = BTreeMap::<FileKey, Vec<Row<'_>>>::new();
         for request in piece.requests.iter().filter(|request| piece.run.contains(&request.started_at)) {
             periods
-                .entry(request.started_at / self.period * self.period)
+                .entry((request.started_at / self.period * self.period, (self.track_of)(request)))
                 .or_default()
                 .push(Row { request, linked: None });
         }
@@ -134,28 +142,27 @@ impl<'a> BucketWriter<'a> {
         Ok(())
     }
 
-    fn append(&mut self, period: Micros, rows: &Rows<'_>) -> anyhow::Result<()> {
+    fn append(&mut self, key: FileKey, rows: &Rows<'_>) -> anyhow::Result<()> {
         let batch = facts(rows)?;
-        let (writer, entry) = match self.open.get_mut(&period) {
+        let (writer, entry) = match self.open.get_mut(&key) {
             Some(open) => open,
             None => {
+                let (period, track) = key;
                 let path = layout::requests(period, self.bucket, rand::random());
-                let entry = FileEntry { bucket: self.bucket, client_key: self.client_key, ..empty_entry(path) };
+                let entry = FileEntry { bucket: self.bucket, client_key: self.client_key, track, ..empty_entry(path) };
                 self.open
-                    .entry(period)
+                    .entry(key)
                     .or_insert((ArrowWriter::try_new(Vec::new(), batch.schema(), Some(properties()))?, entry))
             }
         };
         writer.write(&batch)?;
         for Row { request, .. } in rows.rows {
-            *self.written.seconds.entry(request.ended_at / SECOND * SECOND).or_default() += 1;
-            self.written.sources.insert(request.source);
             entry.rows += 1;
             entry.events += u64::from(request.traits.has(Traits::CLIENT_SIDE));
             (entry.first, entry.last) = (entry.first.min(request.started_at), entry.last.max(request.started_at));
         }
         if entry.rows >= MAX_FILE_ROWS {
-            return self.close(period);
+            return self.close(key);
         }
         // Many periods may be open at once, and rows take far less room once encoded.
         const MOST_BUFFERED: usize = 64 << 20;
@@ -165,8 +172,8 @@ impl<'a> BucketWriter<'a> {
         Ok(())
     }
 
-    fn close(&mut self, period: Micros) -> anyhow::Result<()> {
-        if let Some((writer, entry)) = self.open.remove(&period) {
+    fn close(&mut self, key: FileKey) -> anyhow::Result<()> {
+        if let Some((writer, entry)) = self.open.remove(&key) {
             self.written.files.push(put(self.place, writer, entry)?);
         }
         Ok(())
@@ -186,6 +193,8 @@ fn empty_entry(path: String) -> FileEntry {
         bucket: None,
         client_key,
         stored_at: jiff::Timestamp::now().as_microsecond(),
+        redaction: REDACTION,
+        track: 0,
     }
 }
 

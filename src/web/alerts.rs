@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::{Failure, Shared};
 use crate::config::Span;
 use crate::daemon::alerts::Matcher;
-use crate::daemon::conditions::{DAEMON_PROBLEM, RULE_FAILED, SOURCE_SILENT, alerting_rules};
+use crate::daemon::conditions::{OWN_ALERTS, alerting_rules};
 use crate::daemon::wall_clock;
 
 const MAX_SILENCES: usize = 1000;
@@ -24,6 +24,7 @@ pub async fn list(State(app): Shared) -> Json<Value> {
 pub struct NewSilence {
     rule: Option<String>,
     host: Option<String>,
+    subject: Option<String>,
     duration: Span,
     #[serde(default)]
     comment: String,
@@ -31,7 +32,7 @@ pub struct NewSilence {
 
 pub async fn silence(State(app): Shared, Json(new): Json<NewSilence>) -> Result<Json<Value>, Failure> {
     let settings = app.daemon.settings();
-    let known = || alerting_rules(&settings.job.config).chain([RULE_FAILED, SOURCE_SILENT, DAEMON_PROBLEM]);
+    let known = || alerting_rules(&settings.job.config).chain(OWN_ALERTS);
     if let Some(rule) = new.rule.as_deref().filter(|rule| known().all(|known| known != *rule)) {
         return Err(Failure::bad_request(format!(
             "no alert is named `{rule}`.{}",
@@ -44,12 +45,15 @@ pub async fn silence(State(app): Shared, Json(new): Json<NewSilence>) -> Result<
             return Err(Failure::bad_request("there are 1,000 silences already"));
         }
         state.alerts.silence(
-            Matcher { rule: new.rule, host: new.host },
+            Matcher { rule: new.rule, host: new.host, subject: new.subject },
             now + new.duration.micros(),
             new.comment.chars().take(1000).collect(),
         )
     };
-    tokio::task::spawn_blocking(move || app.daemon.save_state()).await??;
+    let daemon = app.daemon.clone();
+    let saved = tokio::task::spawn_blocking(move || daemon.save_state()).await?;
+    // Whoever is told that a silence failed still counts on being paged.
+    saved.inspect_err(|_| _ = app.daemon.state.lock().alerts.unsilence(id))?;
     Ok(Json(json!({ "id": id })))
 }
 

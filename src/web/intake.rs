@@ -4,7 +4,7 @@ use std::io::{Cursor, Read};
 use std::time::Duration;
 
 use axum::Json;
-use axum::extract::{Request, State};
+use axum::extract::{Query, Request, State};
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
@@ -13,13 +13,14 @@ use futures::StreamExt;
 use super::{App, Failure, Shared};
 use crate::daemon::intake::{Payload, Room};
 use crate::daemon::wall_clock;
-use crate::ingest::source::decompress;
+use crate::ingest::source::{Reader, decompress};
 use crate::ingest::tally::Tally;
 use crate::ingest::telemetry::{self, Kind, Signal};
 
 /// Vector sends up to 10 MB at a time.
 const MAX_BODY: usize = 64 << 20;
 const UPLOAD_TIMEOUT: Duration = Duration::from_secs(60);
+const MOST_SOURCES: usize = 1000;
 const PROTOBUF: &str = "application/x-protobuf";
 
 /// Takes room in the queue for each piece before it is kept, so that many senders at once cannot fill memory.
@@ -36,7 +37,27 @@ fn full() -> Failure {
     Failure::busy("the queue is full; nothing of this batch was stored")
 }
 
+/// Refuses an encoding that cannot be undone. gzip and zstd are known by their first bytes, whatever the header says.
+fn is_deflated(request: &Request) -> Result<bool, Failure> {
+    let headers = request.headers().get_all(header::CONTENT_ENCODING);
+    let named: Vec<String> =
+        headers.iter().map(|value| String::from_utf8_lossy(value.as_bytes()).to_lowercase()).collect();
+    let encodings = named.iter().flat_map(|list| list.split(',')).map(str::trim);
+    let encodings: Vec<&str> = encodings.filter(|name| !matches!(*name, "" | "identity")).collect();
+    match encodings[..] {
+        ["deflate"] => Ok(true),
+        _ if encodings.len() <= 2 && encodings.iter().all(|name| matches!(*name, "gzip" | "x-gzip" | "zstd")) => {
+            Ok(false)
+        }
+        _ => {
+            let message = "this Content-Encoding is not read; send gzip, zstd, deflate or none. Nothing was stored";
+            Err(Failure(StatusCode::UNSUPPORTED_MEDIA_TYPE, message.into()))
+        }
+    }
+}
+
 async fn receive(app: &std::sync::Arc<App>, request: Request) -> Result<(Bytes, Room), Failure> {
+    let is_deflated = is_deflated(&request)?;
     let (mut stream, mut sent, mut room) =
         (request.into_body().into_data_stream(), Vec::new(), app.daemon.intake.reserve(0).ok_or_else(full)?);
     let deadline = tokio::time::Instant::now() + UPLOAD_TIMEOUT;
@@ -46,8 +67,12 @@ async fn receive(app: &std::sync::Arc<App>, request: Request) -> Result<(Bytes, 
     }
     let app = app.clone();
     tokio::task::spawn_blocking(move || {
-        let (mut reader, mut body, mut piece) =
-            (decompress(Box::new(Cursor::new(sent)))?, Vec::new(), vec![0; 64 << 10]);
+        let sent = Cursor::new(sent);
+        let sent: Reader = if is_deflated { Box::new(flate2::read::ZlibDecoder::new(sent)) } else { Box::new(sent) };
+        let mut reader =
+            decompress(sent).map_err(|error| Failure(StatusCode::UNSUPPORTED_MEDIA_TYPE, error.to_string()))?;
+        let mut body = Vec::new();
+        let mut piece = vec![0; 64 << 10];
         let mut room_for_body = app.daemon.intake.reserve(0).ok_or_else(full)?;
         while let length @ 1.. = reader
             .read(&mut piece)
@@ -61,16 +86,38 @@ async fn receive(app: &std::sync::Arc<App>, request: Request) -> Result<(Bytes, 
     .await?
 }
 
-async fn store(app: &App, source: &'static str, payload: Payload, room: Room) -> Result<Tally, Failure> {
-    let stored = app.daemon.intake.submit(source, source, payload, room).await;
+async fn store(app: &App, source: &str, kind: &'static str, payload: Payload, room: Room) -> Result<Tally, Failure> {
+    let stored = app.daemon.intake.submit(source, kind, payload, room).await;
     stored.ok_or_else(|| Failure::busy("the store cannot be written; nothing of this batch was stored"))
 }
 
-pub async fn logs(State(app): Shared, request: Request) -> Result<Response, Failure> {
+#[derive(serde::Deserialize)]
+pub struct Sender {
+    /// Tells this sender from others, so that its silence is noticed.
+    source: Option<String>,
+}
+
+impl Sender {
+    fn name(&self, app: &App) -> Result<String, Failure> {
+        let Some(source) = &self.source else { return Ok("http".to_owned()) };
+        let is_plain = source.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
+        if !is_plain || !(1..=64).contains(&source.len()) {
+            return Err(Failure::bad_request("`source` must be 1 to 64 letters, digits, dots, - or _"));
+        }
+        let name = format!("http:{source}");
+        let sources = &app.daemon.state.lock().sources.0;
+        // Past the limit the lines are still stored, under the name that all senders share.
+        Ok(if sources.len() < MOST_SOURCES || sources.contains_key(&name) { name } else { "http".to_owned() })
+    }
+}
+
+pub async fn logs(State(app): Shared, Query(sender): Query<Sender>, request: Request) -> Result<Response, Failure> {
+    let source = sender.name(&app)?;
     let (body, room) = receive(&app, request).await?;
     let bytes = body.len();
     let Tally { lines, used, skipped, failures, .. } =
-        if bytes > 0 { store(&app, "http", Payload::Text(body), room).await? } else { Tally::default() };
+        if bytes > 0 { store(&app, &source, "http", Payload::Text(body), room).await? } else { Tally::default() };
+    let failures = crate::ingest::failure::messages(&failures);
     let receipt =
         serde_json::json!({ "bytes": bytes, "lines": lines, "used": used, "skipped": skipped, "failures": failures });
     Ok(Json(receipt).into_response())
@@ -98,7 +145,7 @@ async fn otlp(State(app): Shared, signal: Signal, request: Request) -> Result<Re
     if let Some((_, cause)) = parsed.rejects.first().filter(|_| parsed.used + parsed.ignored == 0) {
         return Err(Failure::bad_request(cause));
     }
-    store(&app, "otlp", Payload::Telemetry(parsed), room).await?;
+    store(&app, "otlp", "otlp", Payload::Telemetry(parsed), room).await?;
     Ok(if is_protobuf {
         ([(header::CONTENT_TYPE, PROTOBUF)], "").into_response()
     } else {

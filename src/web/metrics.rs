@@ -124,6 +124,7 @@ pub async fn scrape(State(app): Shared) -> Result<impl IntoResponse, Failure> {
         "Open alerts",
         states.map(|(name, state)| (label("state", name), alerts.iter().filter(|it| it.state == state).count() as f64)),
     );
+    gauge(registry, "problems", "The problems that /api/v1/health lists", plain(Some(health.problems.len() as f64)));
     gauge(registry, "lag_seconds", "The age of the newest stored request", plain(health.lag_seconds));
     gauge(
         registry,

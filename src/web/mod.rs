@@ -2,6 +2,7 @@
 
 mod access;
 mod alerts;
+mod connections;
 mod intake;
 mod metrics;
 mod query;
@@ -16,7 +17,8 @@ use axum::routing::{delete, get, post};
 use axum::{Json, Router, middleware};
 
 pub use access::{Access, INGEST_TOKEN, TOKEN};
-pub use query::{ARROW_STREAM, Queries};
+pub use connections::serve;
+pub use query::{ARROW_STREAM, Queries, WORKER_COMMAND, work};
 
 use crate::daemon::Daemon;
 use crate::report::html;

@@ -53,10 +53,11 @@ async fn view(app: &App, period: Period) -> Result<(Arc<View>, Range<Micros>), F
 
 async fn build(app: &App, period: Period) -> Result<Report, Failure> {
     let (view, span) = view(app, period).await?;
+    let engine = app.daemon.with_lines_of(&view.engine, &span);
     Ok(app
         .queries
         .runtime
-        .spawn(async move { crate::report::build(&view.engine, view.judgement.clone(), span).await })
+        .spawn(async move { crate::report::build(&engine, view.judgement.clone(), span).await })
         .await??)
 }
 

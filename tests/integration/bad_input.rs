@@ -44,14 +44,14 @@ fn a_cut_off_file_yields_what_it_holds_and_says_so() {
     for whole in [gzip(joined(&lines)), zstandard(joined(&lines)), array.into_bytes()] {
         let tally = read(&whole[..whole.len() * 3 / 4]);
         assert!((1_000..6_000).contains(&tally.used), "{tally:?}");
-        assert!(tally.failures[0].contains("cut off"), "{tally:?}");
+        assert!(tally.failures[0].to_string().contains("cut off"), "{tally:?}");
     }
 }
 
 #[test]
 fn an_archive_that_cannot_be_read_is_named() {
-    assert!(read(b"BZh91AY&SY").failures[0].contains("bzcat"));
-    assert!(read(b"PK\x03\x04\x14\0").failures[0].contains("unzip"));
+    assert!(read(b"BZh91AY&SY").failures[0].to_string().contains("bzcat"));
+    assert!(read(b"PK\x03\x04\x14\0").failures[0].to_string().contains("unzip"));
 }
 
 #[test]

@@ -33,7 +33,7 @@ fn a_finding_at_the_threshold_exits_1() {
 fn input_with_no_request_exits_2() {
     let scratch = Scratch::with("notes", "dear diary\n");
     scratch.write("empty", "");
-    let run = scratch.run(&["analyze", "notes"]).exits(2).complains("notes:1: dear diary").complains("[[formats]]");
+    let run = scratch.run(&["analyze", "notes"]).exits(2).complains("notes:1: *** ***").complains("[[formats]]");
     assert_eq!(run.stdout, "");
     scratch.run(&["analyze", "empty"]).exits(2).complains("no requests");
     scratch.run(&["analyze", "missing"]).exits(2).complains("missing");

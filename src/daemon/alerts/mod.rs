@@ -30,6 +30,8 @@ pub struct Condition {
     pub began: Micros,
     /// How long it must hold, from the step that first sees it; 0 fires at once.
     pub pending: Micros,
+    /// From the configuration.
+    pub labels: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -56,11 +58,18 @@ pub struct Alert {
     pub pending: Micros,
     pub fired_at: Option<Micros>,
     pub resolved_at: Option<Micros>,
+    /// Receivers know an alert by its labels, so these stay as they were when it fired.
+    #[serde(default)]
+    pub labels: BTreeMap<String, String>,
+    /// It is resolved only because it goes on at a higher severity.
+    #[serde(skip)]
+    pub is_superseded: bool,
 }
 
 impl From<&Condition> for Alert {
     fn from(condition: &Condition) -> Self {
-        let Condition { rule, host, subject, severity, summary, action, clients, began, pending } = condition.clone();
+        let Condition { rule, host, subject, severity, summary, action, clients, began, pending, labels } =
+            condition.clone();
         Self {
             state: AlertState::Pending,
             silenced: false,
@@ -75,6 +84,8 @@ impl From<&Condition> for Alert {
             pending,
             fired_at: None,
             resolved_at: None,
+            labels,
+            is_superseded: false,
         }
     }
 }
@@ -90,6 +101,9 @@ struct Open {
     announced: bool,
     /// Receivers know its present severity, and no silence has come since.
     up_to_date: bool,
+    /// The severity that receivers know it by, where it has risen since.
+    #[serde(default)]
+    outdated_severity: Option<String>,
 }
 
 impl Open {
@@ -100,8 +114,12 @@ impl Open {
         if before.state == AlertState::Firing {
             self.alert.state = AlertState::Firing;
             self.alert.fired_at = before.fired_at;
+            self.alert.labels = before.labels;
             if rank(&condition.severity) > rank(&before.severity) {
                 self.up_to_date = false;
+                if self.announced {
+                    self.outdated_severity.get_or_insert(before.severity);
+                }
             } else {
                 self.alert.severity = before.severity;
             }
@@ -139,17 +157,17 @@ pub struct Alerts {
 impl Alerts {
     /// Returns what to announce: alerts that fired, escalated, outlived a silence or resolved.
     ///
-    /// A firing alert resolves once its condition has been absent for `keep_firing`. A rule that is not `judged` has
-    /// said nothing: its alerts stay as they were and its conditions are ignored.
+    /// A firing alert resolves once its condition has been absent for `keep_firing`. Where a rule has not `judged` a
+    /// host, it has said nothing: its alerts stay as they were and its conditions are ignored.
     pub fn step(
         &mut self,
         now: Micros,
         active: &[Condition],
-        judged: &dyn Fn(&str) -> bool,
+        judged: &dyn Fn(&str, Option<&str>) -> bool,
         keep_firing: Micros,
     ) -> Vec<Alert> {
         let mut conditions: BTreeMap<_, &Condition> = BTreeMap::new();
-        for condition in active.iter().filter(|condition| judged(&condition.rule)) {
+        for condition in active.iter().filter(|condition| judged(&condition.rule, condition.host.as_deref())) {
             let identity = (condition.rule.clone(), condition.host.clone(), condition.subject.clone());
             let worst = conditions.entry(identity).or_insert(condition);
             if rank(&condition.severity) > rank(&worst.severity) {
@@ -162,7 +180,7 @@ impl Alerts {
             let identity = (open.alert.rule.clone(), open.alert.host.clone(), open.alert.subject.clone());
             if let Some(condition) = conditions.remove(&identity) {
                 open.hold(condition, now);
-            } else if judged(&open.alert.rule) && !open.linger(now, keep_firing) {
+            } else if judged(&open.alert.rule, open.alert.host.as_deref()) && !open.linger(now, keep_firing) {
                 changes.extend(self.close(open, now));
                 continue;
             }
@@ -170,7 +188,14 @@ impl Alerts {
         }
         for condition in conditions.into_values() {
             let alert = Alert::from(condition);
-            let mut open = Open { alert, first_seen: now, clear_since: None, announced: false, up_to_date: false };
+            let mut open = Open {
+                alert,
+                first_seen: now,
+                clear_since: None,
+                announced: false,
+                up_to_date: false,
+                outdated_severity: None,
+            };
             open.hold(condition, now);
             self.open.push(open);
         }
@@ -181,6 +206,11 @@ impl Alerts {
             if !open.alert.silenced && !open.up_to_date {
                 open.announced = true;
                 changes.push(open.alert.clone());
+                // Severity is a label, so to receivers the milder alert is another one, which has to end.
+                if let Some(severity) = open.outdated_severity.take() {
+                    let resolved = Alert { state: AlertState::Resolved, resolved_at: Some(now), ..open.alert.clone() };
+                    changes.push(Alert { severity, is_superseded: true, ..resolved });
+                }
             }
             open.up_to_date = !open.alert.silenced;
         }
@@ -195,7 +225,8 @@ impl Alerts {
         let alert = Alert { state: AlertState::Resolved, resolved_at: Some(now), ..open.alert };
         self.resolved.push_front(alert.clone());
         self.resolved.truncate(RESOLVED_KEPT);
-        open.announced.then_some(alert)
+        let severity = open.outdated_severity.unwrap_or_else(|| alert.severity.clone());
+        open.announced.then_some(Alert { severity, ..alert })
     }
 
     /// Firing alerts, then pending ones, each worst first; then the latest resolved ones.

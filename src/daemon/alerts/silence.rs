@@ -10,11 +10,15 @@ use crate::request::Micros;
 pub struct Matcher {
     pub rule: Option<String>,
     pub host: Option<String>,
+    #[serde(default)]
+    pub subject: Option<String>,
 }
 
 impl Matcher {
     pub fn matches(&self, alert: &Alert) -> bool {
-        self.rule.as_ref().is_none_or(|rule| *rule == alert.rule) && (self.host.is_none() || self.host == alert.host)
+        self.rule.as_ref().is_none_or(|rule| *rule == alert.rule)
+            && (self.host.is_none() || self.host == alert.host)
+            && (self.subject.is_none() || self.subject == alert.subject)
     }
 }
 

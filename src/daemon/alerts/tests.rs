@@ -13,7 +13,7 @@ fn storm(severity: &str) -> Condition {
 }
 
 fn step(alerts: &mut Alerts, now: Micros, active: &[Condition]) -> Vec<AlertState> {
-    alerts.step(now, active, &|_| true, KEEP_FIRING).iter().map(|alert| alert.state).collect()
+    alerts.step(now, active, &|_, _| true, KEEP_FIRING).iter().map(|alert| alert.state).collect()
 }
 
 #[test]
@@ -45,10 +45,20 @@ fn a_flapping_condition_is_one_alert() {
 fn it_escalates_once() {
     let mut alerts = Alerts::default();
     step(&mut alerts, 0, &[storm("warning")]);
-    assert_eq!(step(&mut alerts, 1, &[storm("warning"), storm("critical")]), [Firing]);
+    assert_eq!(step(&mut alerts, 1, &[storm("warning"), storm("critical")]), [Firing, Resolved]);
     assert_eq!(step(&mut alerts, 2, &[storm("warning")]), []);
     assert_eq!(step(&mut alerts, 3, &[storm("critical")]), []);
     assert_eq!(alerts.list().len(), 1);
+}
+
+#[test]
+fn an_alert_that_escalates_in_silence_resolves_as_its_receivers_know_it() {
+    let mut alerts = Alerts::default();
+    step(&mut alerts, 0, &[storm("warning")]);
+    alerts.silence(Matcher::default(), 1000, String::new());
+    assert_eq!(step(&mut alerts, 1, &[storm("critical")]), []);
+    let resolved = alerts.step(2, &[], &|_, _| true, 0);
+    assert_eq!((resolved[0].state, resolved[0].severity.as_str()), (Resolved, "warning"));
 }
 
 #[test]
@@ -57,7 +67,7 @@ fn a_rule_that_was_not_judged_changes_nothing() {
     step(&mut alerts, 0, &[storm("warning"), Condition { host: None, pending: 30, ..storm("warning") }]);
     let before = alerts.clone();
     for now in [100, 1000] {
-        assert!(alerts.step(now, &[], &|_| false, KEEP_FIRING).is_empty());
+        assert!(alerts.step(now, &[], &|_, _| false, KEEP_FIRING).is_empty());
     }
     assert_eq!(alerts, before);
 }
@@ -65,7 +75,7 @@ fn a_rule_that_was_not_judged_changes_nothing() {
 #[test]
 fn an_alert_that_outlives_its_silence_is_announced() {
     let mut alerts = Alerts::default();
-    alerts.silence(Matcher { rule: None, host: Some("api".into()) }, 100, "load test".into());
+    alerts.silence(Matcher { host: Some("api".into()), ..Matcher::default() }, 100, "load test".into());
     let active = [storm("warning"), Condition { host: Some("search".into()), ..storm("warning") }];
     assert_eq!(step(&mut alerts, 0, &active), [Firing]);
     assert_eq!((alerts.firing(99).len(), alerts.firing(100).len()), (1, 2));
@@ -101,8 +111,8 @@ fn a_restart_pages_nobody_again() {
 fn only_the_latest_resolved_alerts_are_kept() {
     let mut alerts = Alerts::default();
     for now in 0..300 {
-        alerts.step(now, &[storm("warning")], &|_| true, 0);
-        alerts.step(now, &[], &|_| true, 0);
+        alerts.step(now, &[storm("warning")], &|_, _| true, 0);
+        alerts.step(now, &[], &|_, _| true, 0);
     }
     assert_eq!((alerts.list().len(), alerts.list()[0].resolved_at), (RESOLVED_KEPT, Some(299)));
 }

@@ -45,6 +45,8 @@ pub struct Chunk {
     pub bytes: Vec<u8>,
     /// Written well before the file was found.
     pub history: bool,
+    /// When the file was last written, in seconds since the epoch.
+    pub modified: i64,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -164,6 +166,11 @@ impl Follower {
     pub fn status(&self) -> Vec<FileStatus> {
         let followed = self.files.iter().filter(|file| file.lost_since.is_none() && !file.position.settled);
         followed.map(Tracked::status).chain(self.notes.iter().chain(&self.damaged).cloned()).collect()
+    }
+
+    /// The paths of the logs that still have a file.
+    pub fn labels(&self) -> HashSet<&Path> {
+        self.files.iter().filter(|file| file.lost_since.is_none()).map(|file| file.position.label.as_path()).collect()
     }
 
     /// Whether history that can be read is still to come.

@@ -214,6 +214,7 @@ impl Tracked {
                         first_line: before.lines + 1,
                         bytes,
                         history: lane == Lane::History,
+                        modified: self.position.modified,
                     });
                 }
                 return Ok((cursor.offset - before.offset) as usize);

@@ -1,58 +1,71 @@
 //! Parses what has come since the last commit, and writes it as files that are not committed yet.
 
-use std::collections::HashSet;
+use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use indicatif::ProgressBar;
 
 use super::Payload;
+use super::repeats::Repeats;
 use crate::daemon::Daemon;
 use crate::daemon::follow::Chunk;
-use crate::ingest::sink::Collector;
+use crate::daemon::sources::{Arrival, LogState, TrackPlan};
+use crate::ingest::failure::FailureKind;
+use crate::ingest::shards::SHARDS;
+use crate::ingest::sink::{Collector, Log};
 use crate::ingest::source::{Body, Source};
-use crate::ingest::tally::Tally;
-use crate::ingest::{self, Options};
-use crate::store::write::{self, Written};
+use crate::ingest::tally::{Skip, Tally};
+use crate::ingest::{self, Options, packing};
+use crate::request::{MINUTE, Micros, Request, SECOND};
+use crate::store::commit::FileEntry;
+use crate::store::write;
 
 /// Lines that are stored together.
-#[derive(Default)]
 pub struct Batch {
-    sources: Vec<Source>,
-    /// What senders sent, each with its source's name.
+    is_history: bool,
+    /// By the name that their rows get as `source`.
+    logs: BTreeMap<String, Incoming>,
+    /// What senders sent, each with its log's name.
     payloads: Vec<(String, Payload)>,
-    /// Once it is written, a tally for each payload.
+}
+
+/// One log's part of a batch.
+struct Incoming {
+    /// What the user gave: for a file, the pattern that it matches.
+    given_as: String,
+    kind: &'static str,
+    at: Micros,
+    files: Vec<Source>,
+    tally: Tally,
+}
+
+/// A batch whose files are written.
+#[derive(Default)]
+pub struct Parsed {
+    pub files: Vec<FileEntry>,
+    pub tally: Tally,
+    /// A tally for each payload.
     pub receipts: Vec<Tally>,
     pub heard: Vec<Heard>,
 }
 
+/// What a batch has shown of one log. It holds once the batch is committed.
 pub struct Heard {
-    /// What the rows give as their `source`.
-    name: String,
-    /// What the user gave: for a file, the pattern that it matches.
+    pub name: String,
     pub given_as: String,
     pub kind: &'static str,
-    pub lines: u64,
+    pub tally: Tally,
+    pub arrival: Arrival,
+    pub state: LogState,
+    pub plan: TrackPlan,
 }
 
-impl Heard {
-    fn new(name: &str, kind: &'static str, lines: u64) -> Self {
-        Self { name: name.to_owned(), given_as: name.to_owned(), kind, lines }
-    }
-}
-
-fn line_count(bytes: &[u8]) -> u64 {
-    memchr::memchr_iter(b'\n', bytes).count().max(1) as u64
-}
-
-/// Adds a payload to the collector, and returns the tally of that payload alone.
-fn read_apart(name: String, payload: Payload, collector: &Collector<'_>) -> Tally {
+/// Reads into the collector, and returns the tally of that reading alone.
+fn read_apart(collector: &Collector<'_>, sources: impl FnOnce() -> Vec<Source>) -> Tally {
     let mut all = std::mem::take(&mut *collector.tally.lock());
-    let text = match payload {
-        Payload::Text(bytes) => bytes,
-        Payload::Telemetry(parsed) => Bytes::from(collector.add_telemetry(parsed, &name)),
-    };
-    if !text.is_empty() {
-        ingest::read_all(vec![Source::from_bytes(name, text)], collector, &ProgressBar::hidden());
+    let sources = sources();
+    if !sources.is_empty() {
+        ingest::read_all(sources, collector, &ProgressBar::hidden());
     }
     let mut tally = collector.tally.lock();
     all.merge(&tally);
@@ -60,58 +73,166 @@ fn read_apart(name: String, payload: Payload, collector: &Collector<'_>) -> Tall
 }
 
 impl Batch {
-    pub fn of_export(source: Source) -> Self {
-        Self { heard: vec![Heard::new(&source.name, "file", 0)], sources: vec![source], ..Self::default() }
+    pub fn new(is_history: bool) -> Self {
+        Self { is_history, logs: BTreeMap::new(), payloads: Vec::new() }
     }
 
-    pub fn add_chunk(&mut self, chunk: Chunk, patterns: &[String]) {
+    pub fn of_export(source: Source, wall: Micros) -> Self {
+        let mut batch = Self::new(true);
+        batch.log(&source.name.clone(), &source.name.clone(), "file", wall).files.push(source);
+        batch
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.logs.is_empty()
+    }
+
+    fn log(&mut self, name: &str, given_as: &str, kind: &'static str, at: Micros) -> &mut Incoming {
+        let new = || Incoming { given_as: given_as.to_owned(), kind, at, files: Vec::new(), tally: Tally::default() };
+        let log = self.logs.entry(name.to_owned()).or_insert_with(new);
+        log.at = log.at.max(at);
+        log
+    }
+
+    /// `at` is when the lines count as having arrived.
+    pub fn add_chunk(&mut self, chunk: Chunk, patterns: &[String], at: Micros) {
         let is_its = |pattern: &&String| {
             chunk.path.starts_with(pattern)
                 || glob::Pattern::new(pattern).is_ok_and(|glob| glob.matches_path(&chunk.path))
         };
         let name = chunk.path.display().to_string();
-        let given_as = patterns.iter().find(is_its).unwrap_or(&name).clone();
-        self.heard.push(Heard { given_as, ..Heard::new(&name, "file", line_count(&chunk.bytes)) });
+        let given_as = patterns.iter().find(is_its).unwrap_or(&name);
         let size = chunk.bytes.len() as u64;
-        let body = Body::Excerpt {
-            head: Bytes::from_owner(chunk.head),
-            first_line: chunk.first_line,
-            lines: chunk.bytes.into(),
-        };
-        self.sources.push(Source::new(name, size, body));
+        let body = Body::Excerpt { head: Bytes::from_owner(chunk.head), lines: chunk.bytes.into() };
+        let source = Source { first_line: chunk.first_line, ..Source::new(&name, size, body) };
+        self.log(&name, given_as, "file", at).files.push(source);
     }
 
-    pub fn add_payload(&mut self, source: String, kind: &'static str, payload: Payload) {
-        let lines = match &payload {
-            Payload::Text(bytes) => line_count(bytes),
-            Payload::Telemetry(parsed) => parsed.lines,
-        };
-        self.heard.push(Heard::new(&source, kind, lines));
-        self.payloads.push((source, payload));
+    pub fn add_payload(&mut self, name: String, kind: &'static str, payload: Payload, wall: Micros) {
+        self.log(&name, &name, kind, wall);
+        self.payloads.push((name, payload));
     }
 
-    pub fn write(&mut self, daemon: &Daemon) -> anyhow::Result<(Written, Tally)> {
-        if self.sources.is_empty() && self.payloads.is_empty() {
-            return Ok(Default::default());
+    pub fn write(mut self, daemon: &Daemon, repeats: &mut Repeats) -> anyhow::Result<Parsed> {
+        if self.is_empty() {
+            return Ok(Parsed::default());
         }
-        let options = Options { keep_text: true, ..daemon.settings().job.options.clone() };
+        let settings = daemon.settings();
+        let options = Options { keep_text: true, ..settings.job.options.clone() };
         let collector = Collector::new(&options);
-        if !self.sources.is_empty() {
-            ingest::read_all(std::mem::take(&mut self.sources), &collector, &ProgressBar::hidden());
-        }
-        self.receipts.extend(self.payloads.drain(..).map(|(name, payload)| read_apart(name, payload, &collector)));
+        collector.compare_formats();
+        let is_resent = repeats.has_seen(&self.payloads);
+        let receipts = self.read(daemon, &collector);
         let mut log = collector.finish()?;
-        let mut written = write::write(&log, &daemon.store.place, options.client_key)?;
+        repeats.mark(daemon, &mut log, &options, is_resent)?;
+        let heard = self.observe(daemon, &log, settings.job.config.daemon.lateness.micros())?;
+
+        let plan_of = |&source: &u32| heard.iter().find(|it| is_part_of(log.names.get(source), &it.name));
+        let plans: Vec<Option<&Heard>> = log.names.sources.iter().map(plan_of).collect();
+        let track_of =
+            |request: &Request| plans[request.source as usize].map_or(0, |it| it.plan.track_of(request.ended_at));
+        let written = write::write(&log, &daemon.store.place, options.client_key, &track_of)?;
         log.tally.discard_duplicates(written.duplicates);
-        // Metrics are stamped as they are scraped, so they would put the clock ahead of a log that lags.
-        if daemon.store.inspect(|commit| commit.tally.requests + commit.tally.events == 0) {
-            log.samples.iter().for_each(|sample| *written.seconds.entry(sample.at).or_default() += 1);
-        }
-        // Lines that no longer parse leave the daemon as blind as silence does.
-        let gave_rows = written.sources.iter().map(|&source| log.names.get(log.names.sources[source as usize]));
-        let readable: HashSet<&str> =
-            gave_rows.chain(log.samples.iter().map(|sample| sample.source.as_str())).collect();
-        self.heard.retain(|heard| readable.contains(heard.name.as_str()));
-        Ok((written, log.tally))
+        Ok(Parsed { files: written.files, tally: log.tally, receipts, heard })
     }
+
+    /// Returns a tally for each payload.
+    fn read(&mut self, daemon: &Daemon, collector: &Collector<'_>) -> Vec<Tally> {
+        // When summer time ends, a stamp means the time that is nearest to where its log has got.
+        let follows = |name: &str, log: &Incoming| {
+            let clock = daemon.state.lock().sources.log(&log.given_as, name).and_then(|state| state.clock(log.at));
+            Some(clock.unwrap_or(log.at) - 20 * MINUTE).filter(|_| !self.is_history)
+        };
+        for (name, log) in &mut self.logs {
+            let follows = follows(name, log);
+            let files = std::mem::take(&mut log.files).into_iter().map(|file| Source { follows, ..file });
+            log.tally = read_apart(collector, || files.collect());
+        }
+        // Senders' lines are numbered on from batch to batch, so that lines of one second stay in their order.
+        let mut lines_before = daemon.store.inspect(|commit| commit.tally.lines);
+        let mut receipts = Vec::new();
+        for (name, payload) in self.payloads.drain(..) {
+            let Some(log) = self.logs.get_mut(&name) else { continue };
+            let mut receipt = read_apart(collector, || {
+                let text = match payload {
+                    Payload::Text(bytes) => bytes,
+                    Payload::Telemetry(parsed) => Bytes::from(collector.add_telemetry(parsed, &name)),
+                };
+                let source = Source {
+                    first_line: lines_before + 1,
+                    follows: follows(&name, log),
+                    ..Source::from_bytes(&name, text)
+                };
+                if source.size == 0 { Vec::new() } else { vec![source] }
+            });
+            log.tally.merge(&receipt);
+            for failure in receipt.failures.iter_mut().filter(|failure| failure.source == name) {
+                if let FailureKind::Interrupted { line } = &mut failure.kind {
+                    *line -= lines_before;
+                }
+            }
+            lines_before += receipt.lines;
+            receipts.push(receipt);
+        }
+        receipts
+    }
+
+    /// Works out each log's next state, and with it the track of each of its lines.
+    fn observe(self, daemon: &Daemon, log: &Log, lateness: Micros) -> anyhow::Result<Vec<Heard>> {
+        let by_source = count_seconds(log)?;
+        let mut heard = Vec::new();
+        for (name, Incoming { given_as, kind, at, mut tally, .. }) in self.logs {
+            let mut arrival = Arrival { at, lost: tally.lost(), is_history: self.is_history, ..Arrival::default() };
+            for (&source, counts) in log.names.sources.iter().zip(&by_source) {
+                if is_part_of(log.names.get(source), &name) {
+                    arrival.seconds.extend(&counts.seconds);
+                    tally.discard_duplicates(counts.copies);
+                }
+            }
+            if tally.requests + tally.events == 0 {
+                arrival.is_metrics = true;
+                for sample in log.samples.iter().filter(|sample| sample.source == name) {
+                    *arrival.seconds.entry(sample.at).or_default() += 1;
+                }
+            }
+            // A line that is left out as a copy was readable all the same.
+            arrival.used = tally.used + tally.skipped.get(&Skip::Duplicate).unwrap_or(&0);
+            let mut state = daemon.state.lock().sources.log(&given_as, &name).cloned().unwrap_or_default();
+            let plan = state.observe(&arrival, lateness);
+            heard.push(Heard { name, given_as, kind, tally, arrival, state, plan });
+        }
+        Ok(heard)
+    }
+}
+
+/// Whether rows with this `source` come from the log, or from a member of it if it is an archive.
+fn is_part_of(source: &str, log: &str) -> bool {
+    source.strip_prefix(log).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+}
+
+#[derive(Clone, Default)]
+struct SourceCounts {
+    /// By second, how many requests ended in it.
+    seconds: hashbrown::HashMap<Micros, u64>,
+    copies: u64,
+}
+
+/// The counts of each of the log's sources. A run that is resent says nothing of where its source's clock stands.
+fn count_seconds(log: &Log) -> std::io::Result<Vec<SourceCounts>> {
+    let mut by_source = vec![SourceCounts::default(); log.names.sources.len()];
+    let mut request = Request::BLANK;
+    for shard in 0..SHARDS {
+        log.shards.visit(shard, |page| {
+            for (core, bounds) in packing::records(page) {
+                let counts = &mut by_source[log.names.deliveries[core.delivery() as usize].source as usize];
+                let is_copy = log.copies.contains(core.delivery(), core.line);
+                counts.copies += u64::from(is_copy);
+                if !is_copy || log.copies.has_whole(core.delivery()) {
+                    packing::unpack(std::slice::from_ref(page), packing::place(0, bounds.start), &mut request);
+                    *counts.seconds.entry(request.ended_at / SECOND * SECOND).or_default() += 1;
+                }
+            }
+        })?;
+    }
+    Ok(by_source)
 }

@@ -7,6 +7,7 @@ mod slack;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -95,7 +96,11 @@ impl Notifiers {
 }
 
 /// Sends a test alert to each receiver, once, and returns each one's name and outcome.
-pub async fn send_test(configs: &[NotifierConfig], dashboard_url: &str) -> Vec<(String, Result<(), String>)> {
+pub async fn send_test(
+    configs: &[NotifierConfig],
+    labels: BTreeMap<String, String>,
+    dashboard_url: &str,
+) -> Vec<(String, Result<(), String>)> {
     let now = Timestamp::now().as_microsecond();
     let condition = Condition {
         rule: "retryscope_test".to_owned(),
@@ -103,6 +108,7 @@ pub async fn send_test(configs: &[NotifierConfig], dashboard_url: &str) -> Vec<(
         summary: "This is a test alert from retryscope.".to_owned(),
         action: "None: alerts reach this receiver.".to_owned(),
         began: now,
+        labels,
         ..Condition::default()
     };
     let alerts = [Alert { state: AlertState::Firing, fired_at: Some(now), ..Alert::from(&condition) }];

@@ -59,14 +59,17 @@ pub fn webhook(alert: &Alert, dashboard_url: &str) -> Value {
     })
 }
 
-/// Labels are an alert's identity. Severity is not among them, as an escalation would then open a second alert.
-fn labels(alert: &Alert) -> BTreeMap<&'static str, String> {
-    present([
+/// Labels are an alert's identity, and all that Alertmanager can route on.
+fn labels(alert: &Alert) -> BTreeMap<&str, String> {
+    let mut labels = BTreeMap::from([("job", "retryscope".to_owned())]);
+    labels.extend(alert.labels.iter().map(|(name, value)| (name.as_str(), value.clone())));
+    labels.extend(present([
         ("alertname", alert.rule.clone()),
-        ("job", "retryscope".to_owned()),
+        ("severity", alert.severity.clone()),
         ("host", alert.host.clone().unwrap_or_default()),
         ("subject", alert.subject.clone().unwrap_or_default()),
-    ])
+    ]));
+    labels
 }
 
 fn annotations(alert: &Alert) -> BTreeMap<&'static str, String> {

@@ -14,6 +14,7 @@ use super::endpoint::{Endpoint, Failure};
 use super::{payload, slack};
 use crate::config::NotifierKind;
 use crate::daemon::alerts::Alert;
+use crate::words;
 
 /// In messages. The oldest is dropped first, because later ones tell the present state.
 pub const CAPACITY: usize = 1000;
@@ -39,6 +40,18 @@ pub struct NotifierHealth {
     pub queued: usize,
     /// Why the latest attempt failed, if it did.
     pub last_error: Option<String>,
+}
+
+impl NotifierHealth {
+    /// What to tell the user while the receiver has not had the latest message.
+    pub fn problem(&self) -> Option<String> {
+        let error = self.last_error.as_ref()?;
+        let fate = match self.queued {
+            0 => "The last message to it was lost".to_owned(),
+            queued => format!("It is still owed {}", words::counted(queued as u64, "message")),
+        };
+        Some(format!("Alerts are not reaching {}: {error}. {fate}.", self.name))
+    }
 }
 
 #[derive(Default)]
@@ -67,6 +80,9 @@ impl Queue {
             NotifierKind::Webhook => 1,
             NotifierKind::Slack => slack::ALERTS_PER_MESSAGE,
         };
+        // People who read "resolved" beside an escalation would take the trouble to be over.
+        let is_wanted = |alert: &&Alert| !(alert.is_superseded && self.kind == NotifierKind::Slack);
+        let alerts: Vec<Alert> = alerts.iter().filter(is_wanted).cloned().collect();
         let mut state = self.state.lock();
         for message in alerts.chunks(per_message) {
             if state.waiting.len() == CAPACITY {

@@ -63,7 +63,7 @@ fn firing() -> Alert {
     let condition = Condition {
         rule: "retry_storm".into(),
         host: Some("api".into()),
-        severity: "warning".into(),
+        severity: "critical".into(),
         summary: "Retries double the load.".into(),
         action: "Throttle acme.".into(),
         clients: vec!["acme".into(), "globex".into()],
@@ -74,7 +74,7 @@ fn firing() -> Alert {
 }
 
 fn resolved() -> Alert {
-    Alert { state: AlertState::Resolved, resolved_at: Some(400 * SECOND), severity: "critical".into(), ..firing() }
+    Alert { state: AlertState::Resolved, resolved_at: Some(400 * SECOND), ..firing() }
 }
 
 #[tokio::test]
@@ -101,7 +101,10 @@ async fn every_alertmanager_gets_resends_and_a_webhook_does_not() {
 #[test]
 fn alertmanager_sees_one_identity_that_ends_by_the_wall_clock() {
     let body = payload::alertmanager(&[firing(), resolved()], DASHBOARD, 3600 * SECOND);
-    assert_eq!(body[0]["labels"], json!({"alertname": "retry_storm", "host": "api", "job": "retryscope"}));
+    assert_eq!(
+        body[0]["labels"],
+        json!({"alertname": "retry_storm", "host": "api", "job": "retryscope", "severity": "critical"})
+    );
     assert_eq!(body[0]["labels"], body[1]["labels"]);
     assert_eq!(body[0]["annotations"]["clients"], "acme, globex");
     assert_eq!(body[0]["generatorURL"], "http://127.0.0.1:9000/#from=100000");
@@ -164,7 +167,7 @@ async fn a_test_alert_reports_each_receiver_and_no_secret() {
         config(NotifierKind::Slack, "hush"),
         NotifierConfig { token_env: Some("hush-token".into()), ..config(NotifierKind::Webhook, &working.url) },
     ];
-    let outcomes = send_test(&configs, DASHBOARD).await;
+    let outcomes = send_test(&configs, BTreeMap::new(), DASHBOARD).await;
     let delivered: Vec<bool> = outcomes.iter().map(|(_, outcome)| outcome.is_ok()).collect();
     assert_eq!(delivered, [true, false, false, false, false]);
     let shown = format!("{outcomes:?} {configs:?}");

@@ -155,6 +155,7 @@ fn attribute(rivals: &[Series<'_>]) -> Vec<Increase> {
             .map(|measure| Contest::new(measure, rivals));
     let mut rows = Vec::new();
     let mut balance = Vec::new();
+    let mut shortfalls = Vec::new();
     for series in rivals {
         let meaning = &series.meaning;
         let response = meaning.response.unwrap_or_default();
@@ -169,6 +170,18 @@ fn attribute(rivals: &[Series<'_>]) -> Vec<Increase> {
                 && first_attempts.covering(step.from, at, SAME_EXPORT).is_some()
             {
                 balance.push(Entry { at, row: rows.len(), attempts: sent, calls: first_attempts.share(meaning, step) });
+            }
+            if view == Some(View::Attempts) {
+                let has = |role: Role| meaning.roles.contains(&role);
+                let ended = answered_if(has(Role::FinalResponses) && !has(Role::RetriedResponses));
+                let implied_failures = resent + if response.failed { ended } else { 0.0 };
+                shortfalls.push(Shortfall {
+                    at,
+                    row: rows.len(),
+                    counted: sent,
+                    implied: resent + ended,
+                    implied_failures,
+                });
             }
             rows.push(Increase {
                 from: step.from,
@@ -193,7 +206,39 @@ fn attribute(rivals: &[Series<'_>]) -> Vec<Increase> {
         }
     }
     derive_retries(balance, &mut rows);
+    add_uncounted_attempts(shortfalls, &mut rows);
     rows
+}
+
+struct Shortfall {
+    at: Micros,
+    row: usize,
+    /// Attempts that a counter of attempts has.
+    counted: f64,
+    /// Attempts that retries and final responses prove.
+    implied: f64,
+    /// Those of them that failed. Each retry follows a failure.
+    implied_failures: f64,
+}
+
+/// A counter of attempts may leave some out, as Envoy's does those that never connect. There are never fewer than are proved.
+fn add_uncounted_attempts(mut shortfalls: Vec<Shortfall>, rows: &mut [Increase]) {
+    shortfalls.sort_by_key(|entry| entry.at);
+    // A call may end an export later than its attempt was counted, but no later than that.
+    let mut unanswered: f64 = 0.0;
+    for export in shortfalls.chunk_by(|one, next| next.at - one.at < SAME_EXPORT) {
+        let counted: f64 = export.iter().map(|entry| entry.counted).sum();
+        let implied: f64 = export.iter().map(|entry| entry.implied).sum();
+        let missing = implied - counted - unanswered;
+        unanswered = (-missing).clamp(0.0, counted);
+        let implied_failures: f64 = export.iter().map(|entry| entry.implied_failures).sum();
+        let counted_failures: f64 = export.iter().map(|entry| rows[entry.row].failures).sum();
+        for entry in export.iter().filter(|_| missing > 0.0) {
+            let share = entry.implied / implied;
+            rows[entry.row].requests += missing * share;
+            rows[entry.row].failures += (implied_failures - counted_failures).clamp(0.0, missing) * share;
+        }
+    }
 }
 
 struct Entry {

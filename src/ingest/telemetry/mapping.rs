@@ -8,6 +8,7 @@ use serde::Deserialize;
 
 use super::labels::{self, Labels};
 use super::response::Response;
+use crate::ingest::redact;
 
 /// The client of a series that names none.
 const UNKNOWN_CLIENT: &str = "unknown";
@@ -70,6 +71,10 @@ pub enum Role {
     Retries,
     /// Answers by status, which say nothing of how many requests were sent.
     Responses,
+    /// Answers that ended a call. With the retries, they are the least that can have been attempted.
+    FinalResponses,
+    /// Answers that a pattern for final responses matches too, though they were retried.
+    RetriedResponses,
     /// Failed attempts.
     Errors,
     /// Operations abandoned for want of a further retry.
@@ -227,7 +232,7 @@ impl<'a> Catalog<'a> {
             .or(labels::client(labels))
             .or(from_name("client"));
         Some(Meaning {
-            client: client.unwrap_or(UNKNOWN_CLIENT).to_owned(),
+            client: redact::name(client.unwrap_or(UNKNOWN_CLIENT)).into_owned(),
             deployment: from_label(&table.deployment_label).or(labels::deployment(labels)).map(str::to_owned),
             traffic: table.traffic.clone(),
             family: family.place,

@@ -40,7 +40,11 @@ impl Drop for Scratch {
 }
 
 pub async fn open(job: &Job, scheduler: &str, mut inputs: Inputs) -> anyhow::Result<Engine> {
-    ensure!(inputs.failures.is_empty(), "cannot read {}", inputs.failures.join("; "));
+    ensure!(
+        inputs.failures.is_empty(),
+        "cannot read {}",
+        crate::ingest::failure::messages(&inputs.failures).join("; ")
+    );
     ensure!(
         inputs.sources.is_empty() && inputs.datasets.len() == 1,
         "--cluster reads one dataset; make it with `retryscope ingest`"

@@ -52,7 +52,7 @@ pub struct Outcome {
 
 impl Task {
     pub fn split(job: &Job, dataset: &Dataset, files: Vec<FileEntry>, scratch: &str) -> Vec<Self> {
-        let bucket_of = |file: &FileEntry| file.bucket.filter(|_| file.client_key == job.options.client_key);
+        let bucket_of = |file: &FileEntry| file.bucket_under(job.options.client_key);
         let task = |bucket: usize| Self {
             location: dataset.place.locate(""),
             files: files.iter().filter(|file| bucket_of(file).is_none_or(|own| own == bucket)).cloned().collect(),

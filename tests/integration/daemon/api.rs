@@ -2,13 +2,12 @@
 
 use std::net::TcpListener;
 use std::thread;
-use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::json;
 
 use crate::support::{
-    Daemon, STORM, Scratch, assert_contains, assert_lacks, assert_matches, cpu_ticks, items, live_lines,
+    Daemon, STORM, Scratch, assert_contains, assert_lacks, assert_matches, children_of, items, live_lines,
 };
 
 #[test]
@@ -153,10 +152,6 @@ fn an_endless_query_is_stopped_and_lines_are_stored_meanwhile() {
         }
         assert_contains(&refusal.join().unwrap(), "took over");
     });
-    daemon.until("its work has stopped", || {
-        let before = cpu_ticks(daemon.pid());
-        thread::sleep(Duration::from_secs(1));
-        cpu_ticks(daemon.pid()) - before < 10
-    });
+    daemon.until("its process has ended", || children_of(daemon.pid()).is_empty());
     assert_eq!(daemon.query("SELECT 1 AS one"), json!([{"one": 1}]));
 }

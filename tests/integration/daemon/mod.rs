@@ -2,8 +2,15 @@
 
 mod alerts;
 mod api;
+mod clocks;
+mod isolation;
+mod parity;
+mod repeats;
+mod routing;
 mod senders;
+mod sight;
 mod store;
+mod upgrade;
 
 use std::time::UNIX_EPOCH;
 

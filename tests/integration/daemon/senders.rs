@@ -54,14 +54,15 @@ fn each_shape_of_batch_is_read() {
 }
 
 #[test]
-fn a_resent_batch_counts_once_only_if_its_lines_have_request_ids() {
+fn a_line_that_is_resent_by_itself_counts_once_only_if_it_has_a_request_id() {
     let daemon = Daemon::start(&Scratch::new(), &[]);
     let mut with_id = record(1, "with-id");
     with_id["request_id"] = json!("7f3a9c1e5b2d4086");
     with_id["status"] = json!(503);
-    let batch = format!("{with_id}\n{}\n", record(1, "without"));
-    daemon.send_logs(&batch);
-    daemon.send_logs(&batch);
+    for line in [with_id, record(1, "without")] {
+        daemon.send_logs(line.to_string());
+        daemon.send_logs(line.to_string());
+    }
     daemon.until_rows(BY_CLIENT, &json!([{"client": "with-id", "n": 1}, {"client": "without", "n": 2}]));
 }
 

@@ -8,6 +8,7 @@ mod process;
 mod report;
 mod scratch;
 mod terminal;
+mod traffic;
 
 pub use daemon::*;
 pub use http::*;
@@ -17,6 +18,7 @@ pub use process::*;
 pub use report::*;
 pub use scratch::*;
 pub use terminal::*;
+pub use traffic::*;
 
 #[track_caller]
 pub fn assert_none(faults: &[String]) {

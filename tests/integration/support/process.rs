@@ -47,3 +47,13 @@ pub fn cpu_ticks(pid: u32) -> u64 {
     let (_, fields) = stat.rsplit_once(')').unwrap();
     fields.split_whitespace().skip(11).take(2).map(|field| field.parse::<u64>().unwrap()).sum()
 }
+
+/// The ids of the processes that any of a process's threads has started.
+pub fn children_of(pid: u32) -> Vec<u32> {
+    let entries = fs::read_dir("/proc").unwrap().flatten();
+    let is_child = |other: &u32| {
+        let status = fs::read_to_string(format!("/proc/{other}/status")).unwrap_or_default();
+        status.contains(&format!("\nPPid:\t{pid}\n"))
+    };
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).filter(is_child).collect()
+}

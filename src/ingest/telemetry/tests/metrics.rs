@@ -99,6 +99,21 @@ fn envoy_subsets_are_not_added() {
 }
 
 #[test]
+fn envoy_attempts_that_never_connect_are_requests() {
+    let tagged = [
+        r#"envoy_cluster_upstream_rq_total{envoy_cluster_name="down"} 0"#,
+        r#"envoy_cluster_upstream_rq_retry{envoy_cluster_name="down"} 24"#,
+        r#"envoy_cluster_upstream_rq{envoy_cluster_name="down",envoy_response_code="503"} 12"#,
+        r#"envoy_cluster_upstream_rq_total{envoy_cluster_name="stock"} 50"#,
+        r#"envoy_cluster_upstream_rq{envoy_cluster_name="stock",envoy_response_code="200"} 50"#,
+    ];
+    assert_eq!(snapshot(&tagged), [86, 24, 0, 12, 36, 0]);
+    let dotted = ["upstream_rq_total:4", "upstream_rq_retry:6", "upstream_rq_503:3", "retry.upstream_rq_503:4"]
+        .map(|stat| format!("envoy.cluster.stock.{stat}|c"));
+    assert_eq!(sums(&rows(Kind::Statsd, &dotted.join("\n")))[..2], [9, 6]);
+}
+
+#[test]
 fn client_go_requests_include_their_retries() {
     let lines = [r#"rest_client_requests_total{code="429"} 10"#, r#"rest_client_request_retries_total{code="429"} 6"#];
     assert_eq!(snapshot(&lines), [10, 6, 10, 0, 10, 0]);
