@@ -215,6 +215,14 @@ pub fn check_read(tally: &Tally, job: &Job) -> anyhow::Result<()> {
                 words::instant(words::timestamp(job.plan.window.start))
             )
         }
+        Some(first) if matches!(first.reason, Skip::AmbiguousDate | Skip::AmbiguousNumber) => {
+            bail!(
+                "no line can be read. The first is {}:{}: {}",
+                words::printable(&first.source),
+                first.line,
+                first.reason.explain()
+            )
+        }
         Some(first) => bail!(
             "no line is a request in a known format. The first is {}:{}: {}.\n\
              If this is an access log, paste the gateway's format string into retryscope.toml:\n\n  \

@@ -152,8 +152,10 @@ impl Daemon {
                 input.blind_spots.push(format!("{share} of the lines from {name} could not be read in this range."));
             }
             in_span.merge(&tally);
+            in_span.sources += 1;
         }
         drop(state);
+        input.sources = in_span.sources;
         input.blind_spots.extend(lapses.into_iter().map(|lapse| lapse.summary));
         // A view is made only when rows change, and unreadable lines change none.
         let counted =

@@ -109,7 +109,7 @@ impl Arranged {
             let from = self.keep(page?)?;
             let (number, page) = (self.pages.len() - 1, &self.pages[self.pages.len() - 1][from..]);
             for (core, bounds) in packing::records(page).filter(|(core, _)| span.contains(&core.started_at())) {
-                if copies.contains(core.delivery(), core.line) {
+                if copies.contains(&core) {
                     self.copies += u64::from(run.contains(&core.started_at()));
                     continue;
                 }

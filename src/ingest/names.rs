@@ -102,7 +102,7 @@ pub struct Names {
 pub struct Delivery {
     /// An index into [`Names::sources`].
     pub source: u32,
-    /// Its requests come from a dataset.
+    /// Its requests come from the first dataset, which holds no copies.
     pub is_stored: bool,
 }
 
@@ -154,7 +154,7 @@ pub struct NamesBuilder {
     error_codes: Vec<Name>,
     /// Each delivery's source, and whether it is a dataset's.
     deliveries: Vec<(Name, bool)>,
-    stored_deliveries: hashbrown::HashMap<Name, u32>,
+    stored_deliveries: hashbrown::HashMap<(Name, usize), u32>,
 }
 
 impl Default for NamesBuilder {
@@ -266,14 +266,14 @@ impl NamesBuilder {
         self.add_delivery(name, false)
     }
 
-    /// The number of all that datasets hold of a source.
-    pub fn stored_delivery(&mut self, source: &str) -> u32 {
+    /// The number of all that a dataset holds of a source. Any dataset but the first may repeat what another holds.
+    pub fn stored_delivery(&mut self, source: &str, dataset: usize) -> u32 {
         let name = self.name(Some(source));
-        if let Some(&known) = self.stored_deliveries.get(&name) {
+        if let Some(&known) = self.stored_deliveries.get(&(name, dataset)) {
             return known;
         }
-        let delivery = self.add_delivery(name, true);
-        self.stored_deliveries.insert(name, delivery);
+        let delivery = self.add_delivery(name, dataset == 0);
+        self.stored_deliveries.insert((name, dataset), delivery);
         delivery
     }
 

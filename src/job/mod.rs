@@ -24,7 +24,7 @@ use crate::ingest::tally::Tally;
 use crate::ingest::{self, Options, copies, telemetry};
 use crate::link::{CONTEXT, SLICE};
 use crate::request::{MINUTE, Micros};
-use crate::store::commit::FileEntry;
+use crate::store::commit::{Dataset, FileEntry};
 use crate::store::place::Place;
 use crate::store::read::{self, Selection};
 use crate::store::{BUCKETS, bucket_of};
@@ -177,7 +177,7 @@ impl Job {
         progress
             .set_length(sources.iter().map(|source| source.size).chain(files.iter().map(|(_, file)| file.bytes)).sum());
         let mut samples = Vec::new();
-        for buckets in self.passes(&files, sources.is_empty()) {
+        for buckets in self.passes(&files, sources.is_empty() && !overlap(&datasets)) {
             let is_wanted = |file: &FileEntry| match file.bucket_under(options.client_key) {
                 Some(bucket) => buckets.contains(&bucket),
                 None => !file.metrics || buckets.start == self.buckets.start,
@@ -235,6 +235,13 @@ impl Job {
         let width = (BUCKETS / passes.max(1) as usize).max(1);
         self.buckets.clone().step_by(width).map(|start| start..(start + width).min(self.buckets.end)).collect()
     }
+}
+
+/// Whether two of the datasets cover some of the same time. Only all their clients together can show a copy.
+fn overlap(datasets: &[Dataset]) -> bool {
+    let mut spans: Vec<_> = datasets.iter().filter_map(|dataset| dataset.contents.tally.span).collect();
+    spans.sort_unstable();
+    spans.windows(2).any(|pair| pair[1].0 <= pair[0].1)
 }
 
 /// A bar that appears on stderr only once a run has taken a while.

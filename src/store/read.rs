@@ -82,10 +82,18 @@ pub fn read_all(
     progress: &ProgressBar,
 ) {
     let next = AtomicUsize::new(0);
+    let mut places: Vec<&Place> = files.iter().map(|(place, _)| *place).collect();
+    places.dedup_by(|one, other| std::ptr::eq(*one, *other));
     let work = || {
-        let mut reader =
-            FileReader { sink: Sink::new(collector), selection, sources: ByHash::default(), text: Vec::new() };
+        let mut reader = FileReader {
+            sink: Sink::new(collector),
+            selection,
+            dataset: 0,
+            sources: ByHash::default(),
+            text: Vec::new(),
+        };
         while let Some((place, file)) = files.get(next.fetch_add(1, Relaxed)) {
+            reader.dataset = places.iter().take_while(|&&other| !std::ptr::eq(other, *place)).count();
             if let Err(error) =
                 unless_damaged(|| reader.read(fetch(place, &file.path)?, file).map_err(io::Error::other))
             {
@@ -111,6 +119,8 @@ pub fn fetch(place: &Place, path: &str) -> io::Result<Bytes> {
 struct FileReader<'a> {
     sink: Sink<'a>,
     selection: &'a Selection,
+    /// Which of the datasets the file at hand is in.
+    dataset: usize,
     sources: ByHash<u32>,
     text: Vec<u8>,
 }
@@ -185,8 +195,8 @@ impl FileReader<'_> {
         let mut source = |name: &str| {
             *self
                 .sources
-                .entry(xxh3_64_with_seed(name.as_bytes(), 0))
-                .or_insert_with(|| sink.collector.names.lock().stored_delivery(name))
+                .entry(xxh3_64_with_seed(name.as_bytes(), self.dataset as u64))
+                .or_insert_with(|| sink.collector.names.lock().stored_delivery(name, self.dataset))
         };
         words("source").fill(&mut requests, &mut source, |request, source| request.source = source);
         let without = self.selection.without.iter().filter(|(_, track)| *track == file.track);

@@ -97,6 +97,8 @@ fn a_dataset_takes_only_the_new_part_of_an_export() {
     let scratch = folder(&[as_combined(&hits[..500]), as_combined(&hits[350..])]);
     scratch.run(&["ingest", "logs/0", "--to", "dataset"]).exits(0);
     assert_eq!(scratch.count_requests(&["dataset", "logs/1"]), 800);
+    scratch.run(&["ingest", "logs/1", "--to", "another"]).exits(0);
+    assert_eq!(scratch.count_requests(&["dataset", "another"]), 800);
     scratch.run(&["ingest", "logs/1", "--to", "dataset"]).exits(0);
     assert_eq!(scratch.count_requests(&["dataset"]), 800);
 }

@@ -124,8 +124,8 @@ impl Batch {
         let is_resent = repeats.has_seen(&self.payloads);
         let receipts = self.read(daemon, &collector);
         let mut log = collector.finish()?;
-        repeats.mark(daemon, &mut log, &options, is_resent)?;
-        let heard = self.observe(daemon, &log, settings.job.config.daemon.lateness.micros())?;
+        let second_records = repeats.mark(daemon, &mut log, &options, is_resent)?;
+        let heard = self.observe(daemon, &log, &second_records, settings.job.config.daemon.lateness.micros())?;
 
         let plan_of = |&source: &u32| heard.iter().find(|it| is_part_of(log.names.get(source), &it.name));
         let plans: Vec<Option<&Heard>> = log.names.sources.iter().map(plan_of).collect();
@@ -178,8 +178,14 @@ impl Batch {
     }
 
     /// Works out each log's next state, and with it the track of each of its lines.
-    fn observe(self, daemon: &Daemon, log: &Log, lateness: Micros) -> anyhow::Result<Vec<Heard>> {
-        let by_source = count_seconds(log)?;
+    fn observe(
+        self,
+        daemon: &Daemon,
+        log: &Log,
+        second_records: &[u32],
+        lateness: Micros,
+    ) -> anyhow::Result<Vec<Heard>> {
+        let by_source = count_seconds(log, second_records)?;
         let mut heard = Vec::new();
         for (name, Incoming { given_as, kind, at, mut tally, .. }) in self.logs {
             let mut arrival = Arrival { at, lost: tally.lost(), is_history: self.is_history, ..Arrival::default() };
@@ -218,16 +224,18 @@ struct SourceCounts {
 }
 
 /// The counts of each of the log's sources. A run that is resent says nothing of where its source's clock stands.
-fn count_seconds(log: &Log) -> std::io::Result<Vec<SourceCounts>> {
+///
+/// The deliveries in `second_records` are left out for another reason, and do say that.
+fn count_seconds(log: &Log, second_records: &[u32]) -> std::io::Result<Vec<SourceCounts>> {
     let mut by_source = vec![SourceCounts::default(); log.names.sources.len()];
     let mut request = Request::BLANK;
     for shard in 0..SHARDS {
         log.shards.visit(shard, |page| {
             for (core, bounds) in packing::records(page) {
                 let counts = &mut by_source[log.names.deliveries[core.delivery() as usize].source as usize];
-                let is_copy = log.copies.contains(core.delivery(), core.line);
+                let is_copy = log.copies.contains(&core);
                 counts.copies += u64::from(is_copy);
-                if !is_copy || log.copies.has_whole(core.delivery()) {
+                if !is_copy || second_records.contains(&core.delivery()) {
                     packing::unpack(std::slice::from_ref(page), packing::place(0, bounds.start), &mut request);
                     *counts.seconds.entry(request.ended_at / SECOND * SECOND).or_default() += 1;
                 }

@@ -3,6 +3,7 @@
 mod batch;
 mod queue;
 mod repeats;
+mod second_records;
 
 use std::io::Read;
 use std::time::{Duration, Instant};

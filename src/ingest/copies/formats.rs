@@ -135,6 +135,8 @@ pub struct DoubleRecord {
     pub greater: Recorder,
     /// The part of the lesser's requests that the greater has too.
     pub share: f64,
+    /// Each has about as many requests as the other.
+    pub is_mutual: bool,
     /// The greater has all that the lesser has, from its first line to its last, and as many fields.
     pub is_redundant: bool,
 }
@@ -166,7 +168,7 @@ impl TrafficMemory {
         let mut numbers = HashMap::<(u32, Recording), u32>::new();
         let mut added = TrafficSample { requests: Vec::new(), halvings: log.traffic.halvings };
         let mut known: HashMap<Recorder, u32> = self.recorders.iter().cloned().zip(0..).collect();
-        for sampled in log.traffic.requests.iter().filter(|it| !log.copies.contains(it.origin, it.line)) {
+        for sampled in log.traffic.requests.iter().filter(|it| log.copies.around(it.origin, it.line).is_none()) {
             let origin = *numbers.entry((sampled.origin, sampled.recording)).or_insert_with(|| {
                 let source = log.names.sources[log.names.deliveries[sampled.origin as usize].source as usize];
                 let recorder = Recorder { source: log.names.get(source).to_owned(), recording: sampled.recording };
@@ -231,6 +233,7 @@ impl TrafficMemory {
                     lesser: recorder(lesser),
                     greater: recorder(greater),
                     share,
+                    is_mutual: is_as_large,
                     is_redundant,
                 });
             }

@@ -17,39 +17,56 @@ use anyhow::ensure;
 
 pub use formats::{DoubleRecord, Recorder, Recording, Sighting, TrafficMemory, TrafficSample};
 
+use super::packing::Core;
 use super::sink::Log;
+use crate::request::SECOND;
 
 /// The lines that repeat others, by delivery.
 #[derive(Default)]
-pub struct Copies(BTreeMap<u32, Vec<RangeInclusive<u32>>>);
+pub struct Copies(BTreeMap<u32, Vec<Stretch>>);
+
+/// Consecutive lines. A dataset may hold several files of one name, so a line is known by its time as well.
+struct Stretch {
+    lines: RangeInclusive<u32>,
+    /// The seconds in which its requests start.
+    seconds: RangeInclusive<u32>,
+}
 
 impl Copies {
     #[inline(always)]
-    pub fn contains(&self, delivery: u32, line: u32) -> bool {
-        !self.0.is_empty() && self.0.get(&delivery).is_some_and(|ranges| holds(ranges, line))
+    pub fn contains(&self, core: &Core) -> bool {
+        let holds = |stretch: &Stretch| stretch.seconds.contains(&((core.started_at() / SECOND) as u32));
+        !self.0.is_empty() && self.around(core.delivery(), core.line).is_some_and(holds)
+    }
+
+    fn around(&self, delivery: u32, line: u32) -> Option<&Stretch> {
+        let stretches = self.0.get(&delivery)?;
+        let next = stretches.get(stretches.partition_point(|stretch| *stretch.lines.end() < line))?;
+        next.lines.contains(&line).then_some(next)
     }
 
     /// A delivery's lines must be added in order.
-    fn add(&mut self, delivery: u32, line: u32) {
-        let ranges = self.0.entry(delivery).or_default();
-        match ranges.last_mut() {
-            Some(last) if last.end() + 1 == line => *last = *last.start()..=line,
-            _ => ranges.push(line..=line),
+    fn add(&mut self, delivery: u32, line: u32, second: u32) {
+        let stretches = self.0.entry(delivery).or_default();
+        match stretches.last_mut() {
+            Some(Stretch { lines, seconds }) if lines.end() + 1 >= line => {
+                *lines = *lines.start()..=line;
+                *seconds = second.min(*seconds.start())..=second.max(*seconds.end());
+            }
+            _ => stretches.push(Stretch { lines: line..=line, seconds: second..=second }),
         }
     }
 
-    /// Whether the delivery is left out as a second record of another log.
-    pub fn has_whole(&self, delivery: u32) -> bool {
-        self.contains(delivery, u32::MAX) && self.contains(delivery, 0)
+    /// Makes these the copies of a delivery that is one file or batch.
+    pub fn replace(&mut self, delivery: u32, mut lines: Vec<u32>) {
+        lines.sort_unstable();
+        let stretch = |run: &[u32]| Stretch { lines: run[0]..=run[run.len() - 1], seconds: 0..=u32::MAX };
+        self.0.insert(delivery, lines.chunk_by(|line, next| line + 1 == *next).map(stretch).collect());
     }
 
-    pub fn add_whole(&mut self, delivery: u32) {
-        self.0.insert(delivery, vec![0..=u32::MAX]);
+    fn add_whole(&mut self, delivery: u32) {
+        self.0.insert(delivery, vec![Stretch { lines: 0..=u32::MAX, seconds: 0..=u32::MAX }]);
     }
-}
-
-fn holds(ranges: &[RangeInclusive<u32>], line: u32) -> bool {
-    ranges.get(ranges.partition_point(|range| *range.end() < line)).is_some_and(|range| range.contains(&line))
 }
 
 /// Marks the lines of `log` that repeat a run of its own, or of the `stored` requests. They are counted as they are left out.

@@ -70,7 +70,7 @@ pub fn find(twins: &[Twin]) -> Copies {
         index = longest_end;
         if let Some((run, delivery)) = accepted.zip(twin.delivery) {
             for twin in &twins[run.copy.clone()] {
-                copies.add(delivery, twin.line);
+                copies.add(delivery, twin.line, twin.second);
             }
             settled = run.copy.end;
             last_original = Some(twins[run.original.start].rank);
@@ -101,9 +101,10 @@ fn extend(twins: &[Twin], copy: usize, original: usize, is_reversed: bool, settl
     let continues = |from: isize, to: isize| {
         pair(from).zip(pair(to)).is_some_and(|((ours, theirs), (next_ours, next_theirs))| {
             let step = ours.line.abs_diff(next_ours.line);
-            next_ours.record == next_theirs.record
-                && step == theirs.line.abs_diff(next_theirs.line)
-                && step <= WIDEST_STEP
+            let their_step = theirs.line.abs_diff(next_theirs.line);
+            // Between two stored batches of one sender lie the numbers of other batches.
+            let is_next_batch = step == 1 && their_step > WIDEST_STEP && theirs.delivery.is_none();
+            next_ours.record == next_theirs.record && ((step == their_step && step <= WIDEST_STEP) || is_next_batch)
         })
     };
     // A run cannot overlap its own original.

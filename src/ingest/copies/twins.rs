@@ -23,7 +23,7 @@ pub struct Twin {
     pub record: u64,
     /// A hash of who asked for what, and of when if the stamp has a fraction of a second.
     pub request: u32,
-    /// The second in which it ended.
+    /// The second in which it started.
     pub second: u32,
     pub is_success: bool,
     pub is_precise: bool,
@@ -149,7 +149,7 @@ impl<'a> RankedLog<'a> {
             delivery: Some(delivery).filter(|&index| !names.deliveries[index as usize].is_stored),
             record,
             request: if is_precise { record } else { asked } as u32,
-            second: (request.ended_at / SECOND) as u32,
+            second: (request.started_at / SECOND) as u32,
             is_success: request.outcome == Outcome::Success,
             is_precise,
             is_at_edge: false,

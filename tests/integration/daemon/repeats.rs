@@ -47,6 +47,17 @@ fn one_traffic_in_two_followed_formats_counts_once_and_is_named() {
 }
 
 #[test]
+fn a_second_format_adds_the_time_that_the_first_lacks() {
+    let hits = traffic("api", now() - 200..now(), Weather::Calm);
+    for [first, second] in [[as_combined, as_json], [as_json, as_combined]] {
+        let daemon = Daemon::start(&Scratch::new(), &[]);
+        daemon.post("/api/v1/logs?source=first", first(&hits[..600])).json();
+        daemon.post("/api/v1/logs?source=second", second(&hits)).json();
+        assert_eq!(daemon.query(COUNT), json!([{"n": 1000}]));
+    }
+}
+
+#[test]
 fn an_encoding_is_undone_or_refused() {
     let daemon = Daemon::start(&Scratch::new(), &[]);
     let mut deflated = flate2::write::ZlibEncoder::new(Vec::new(), flate2::Compression::fast());
