@@ -19,6 +19,7 @@ mod s3;
 mod safety;
 mod saved_files;
 mod shell;
+mod snapshots;
 mod spellings;
 mod support;
 mod telemetry;
