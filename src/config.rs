@@ -7,10 +7,10 @@ use anyhow::{Context, anyhow};
 use jiff::SignedDuration;
 use serde::{Deserialize, Deserializer, Serialize};
 
-use crate::ingest::definition::Definition;
-use crate::ingest::telemetry::Mapping;
-use crate::ingest::time::DateOrder;
+use crate::format::definition::Definition;
+use crate::parse::decode::time::DateOrder;
 use crate::suggest;
+use crate::telemetry::Mapping;
 
 pub const DEFAULT_FILE: &str = "retryscope.toml";
 
@@ -21,7 +21,7 @@ pub struct Config {
     pub trusted_proxies: Vec<Network>,
     pub time_zone: Option<String>,
     pub date_order: Option<DateOrder>,
-    pub decimal_mark: Option<crate::ingest::number::DecimalMark>,
+    pub decimal_mark: Option<crate::parse::decode::number::DecimalMark>,
     /// The wait to assume for a refusal that shows none.
     pub stated_wait: Option<Span>,
     /// Requests a second that all hosts together can serve.

@@ -1,21 +1,29 @@
 //! Finds retry storms in gateway logs and client telemetry.
 //!
-//! A line's path: [`ingest`] parses it into a [`request::Request`]; [`link`] says whether that repeats a failure;
-//! [`engine`] counts the result into Arrow tables and runs the SQL rules over them; and [`report`] puts the findings into words.
-//! [`job`] drives one such run, for the commands in [`cli`] and for the [`daemon`], which turns findings into alerts.
+//! A line's path: [`input`] cuts a file into blocks, and [`parse`] reads each line by its [`mod@format`] into the request
+//! [`table`]. [`link`] says which requests repeat a failure, and [`rollup`] counts them. [`sql`] opens the result to
+//! DataFusion, in which the [`rules`] run. [`analysis`] draws the conclusions, and [`render`] shows them. [`pipeline`]
+//! drives one such run, for the commands in [`cli`] and for the [`daemon`], which turns findings into alerts.
 
+pub mod analysis;
 pub mod cli;
 pub mod config;
 pub mod daemon;
-pub mod engine;
+pub mod dataset;
+pub mod format;
 mod hints;
-pub mod ingest;
-pub mod job;
+pub mod input;
 pub mod link;
-pub mod report;
-pub mod request;
+pub mod model;
+pub mod parse;
+pub mod pipeline;
+pub mod redact;
+pub mod render;
+pub mod rollup;
+pub mod rules;
 pub mod simulate;
-pub mod store;
+pub mod sql;
 pub mod suggest;
-pub mod web;
+pub mod table;
+pub mod telemetry;
 pub mod words;

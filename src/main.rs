@@ -9,7 +9,7 @@ fn main() -> std::process::ExitCode {
     // A command that ends soon is quicker if it can take some of it again.
     let delay = if std::env::args_os()
         .nth(1)
-        .is_some_and(|command| command == "serve" || command == retryscope::web::WORKER_COMMAND)
+        .is_some_and(|command| command == "serve" || command == retryscope::daemon::http::WORKER_COMMAND)
     {
         10
     } else {

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use jiff::Timestamp;
 
-use crate::request::Micros;
+use crate::model::time::Micros;
 
 /// `12,345`, or for a small number as many decimals as matter.
 pub fn number(value: f64) -> String {

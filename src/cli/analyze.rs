@@ -4,10 +4,9 @@ use std::io::{BufWriter, Write};
 
 use super::input::InputArgs;
 use super::{Exit, print};
-use crate::engine::derive::ALWAYS;
-use crate::engine::rules::Severity;
-use crate::report;
-use crate::words;
+use crate::model::time::ALWAYS;
+use crate::rules::Severity;
+use crate::{analysis, words};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -37,12 +36,12 @@ enum Output {
 pub async fn run(args: &Args) -> anyhow::Result<Exit> {
     let job = args.input.job()?;
     let (engine, judgement) = match args.output {
-        Output::Html => args.input.judge(&job, &[report::explain::SQL, report::throttle::SQL].concat()).await?,
+        Output::Html => args.input.judge(&job, &[analysis::explain::SQL, analysis::throttle::SQL].concat()).await?,
         _ => args.input.judge_without_samples(&job, &[]).await?,
     };
     tracing::debug!("judged");
     let judged = if args.output == Output::Html { judgement.findings.clone() } else { Vec::new() };
-    let report = report::build(&engine, judgement, ALWAYS).await?;
+    let report = analysis::build(&engine, judgement, ALWAYS).await?;
     tracing::debug!("reported");
     if report.summary.requests == 0 && engine.input.requests > 0 {
         let span = engine
@@ -53,9 +52,11 @@ pub async fn run(args: &Args) -> anyhow::Result<Exit> {
         anyhow::bail!("--since, --until and --where leave no request; the lines that were parsed run from {span}");
     }
     match args.output {
-        Output::Text => print(&report::text::render(&report)?)?,
-        Output::Markdown => print(&report::markdown::render(&report)?)?,
-        Output::Html => super::Stdout.write_all(report::html::render(&engine, &report, &judged).await?.as_bytes())?,
+        Output::Text => print(&crate::render::text::render(&report)?)?,
+        Output::Markdown => print(&crate::render::markdown::render(&report)?)?,
+        Output::Html => {
+            super::Stdout.write_all(crate::render::html::render(&engine, &report, &judged).await?.as_bytes())?
+        }
         Output::Json => {
             let mut out = BufWriter::with_capacity(1 << 16, super::Stdout);
             serde_json::to_writer(&mut out, &report).map_err(std::io::Error::from)?;

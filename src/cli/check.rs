@@ -5,10 +5,10 @@ use anyhow::{Context, ensure};
 use super::input::Reading;
 use super::{Exit, print};
 use crate::daemon::notify::{Notifiers, send_test};
-use crate::engine::needs::Needs;
-use crate::engine::rules::Rules;
-use crate::engine::{Workload, reports};
-use crate::job::Derived;
+use crate::pipeline::Derived;
+use crate::rules::Rules;
+use crate::sql::needs::Needs;
+use crate::sql::{Workload, reports};
 use crate::words::counted;
 
 #[derive(clap::Args)]

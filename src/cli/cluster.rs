@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use anyhow::{Context, ensure};
 
 use super::Exit;
-use crate::job::cluster::node;
+use crate::pipeline::cluster::node;
 
 #[derive(clap::Args)]
 #[command(after_help = "Ballista has no authentication: whoever reaches a node can read and write files as its user.

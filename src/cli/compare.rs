@@ -6,11 +6,11 @@ use anyhow::{Context, bail, ensure};
 
 use super::input::{InputArgs, parse_time};
 use super::{Exit, Output, print};
-use crate::engine::derive::ALWAYS;
-use crate::job::Job;
-use crate::job::inputs::STDIN;
-use crate::report::compare::{self, Judged};
-use crate::request::Micros;
+use crate::analysis::compare;
+use crate::analysis::compare::Judged;
+use crate::model::time::{ALWAYS, Micros};
+use crate::pipeline::Job;
+use crate::pipeline::inputs::STDIN;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:

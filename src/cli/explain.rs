@@ -5,10 +5,10 @@ use std::path::Path;
 
 use super::input::InputArgs;
 use super::{Exit, Output, print};
-use crate::engine::Workload;
-use crate::engine::derive::ALWAYS;
-use crate::engine::needs::Needs;
-use crate::report::{explain, throttle};
+use crate::analysis::{explain, throttle};
+use crate::model::time::ALWAYS;
+use crate::sql::Workload;
+use crate::sql::needs::Needs;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:

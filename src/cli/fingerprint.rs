@@ -3,7 +3,7 @@
 use anyhow::Context;
 
 use super::{Exit, print};
-use crate::ingest::redact;
+use crate::redact;
 
 #[derive(clap::Args)]
 #[command(after_help = "Keys are read from stdin, one to a line, so that they stay out of the shell's history.

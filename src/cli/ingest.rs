@@ -6,13 +6,13 @@ use anyhow::ensure;
 
 use super::input::{Reading, check_read};
 use super::{Exit, print};
-use crate::ingest::Options;
-use crate::ingest::source::Body;
-use crate::job::inputs::Inputs;
-use crate::job::{Job, progress_bar};
-use crate::store::append::{Appended, append};
-use crate::store::commit::Dataset;
-use crate::store::place::Place;
+use crate::dataset::append::{Appended, append};
+use crate::dataset::commit::Dataset;
+use crate::dataset::place::Place;
+use crate::input::source::Body;
+use crate::parse::Options;
+use crate::pipeline::inputs::Inputs;
+use crate::pipeline::{Job, progress_bar};
 use crate::words::{count, counted};
 
 #[derive(clap::Args, Clone)]
@@ -65,7 +65,7 @@ fn ingest(args: &Args, job: &Job) -> anyhow::Result<Exit> {
         {
             check_read(&tally, job)?;
         } else {
-            eprint!("{}", crate::report::text::losses(&tally));
+            eprint!("{}", crate::render::text::losses(&tally));
         }
         let known = if files_already_stored > 0 {
             format!(" It already held {}.", counted(files_already_stored as u64, "file"))

@@ -10,17 +10,16 @@ use regex::Regex;
 
 use super::Exit;
 use crate::config::{Config, Network, Size, Span};
-use crate::engine::derive::ALWAYS;
-use crate::engine::filter::Filter;
-use crate::engine::needs::Needs;
-use crate::engine::rules::Rules;
-use crate::engine::{Engine, Judgement, Workload};
-use crate::ingest::tally::{Skip, Tally};
-use crate::ingest::time::{Clock, DateOrder};
-use crate::job::inputs::{Inputs, STDIN};
-use crate::job::{Job, default_memory};
-use crate::request::Micros;
-use crate::{report, words};
+use crate::model::tally::{Skip, Tally};
+use crate::model::time::{ALWAYS, Micros};
+use crate::parse::decode::time::{Clock, DateOrder};
+use crate::pipeline::inputs::{Inputs, STDIN};
+use crate::pipeline::{Job, default_memory};
+use crate::rules::{Judgement, Rules};
+use crate::sql::filter::Filter;
+use crate::sql::needs::Needs;
+use crate::sql::{Engine, Workload};
+use crate::{analysis, words};
 
 /// How to read logs.
 #[derive(clap::Args, Clone, Default)]
@@ -43,7 +42,7 @@ pub struct Reading {
     pub date_order: Option<DateOrder>,
     /// How to read a duration such as 1,250 [default: as the file's other durations show]
     #[arg(long, value_enum)]
-    pub decimal_mark: Option<crate::ingest::number::DecimalMark>,
+    pub decimal_mark: Option<crate::parse::decode::number::DecimalMark>,
     /// Spills to temporary files past this much memory, such as 1GB [default: half of the machine's or container's]
     #[arg(long, value_name = "SIZE")]
     pub memory_limit: Option<Size>,
@@ -133,7 +132,7 @@ impl Selecting {
         if let Some(condition) = &self.condition {
             job.plan.filter = Some(Filter::new(condition)?);
             if let Some(found) =
-                ONE_CLIENT.captures(condition).filter(|_| !crate::engine::needs::words(condition).contains("or"))
+                ONE_CLIENT.captures(condition).filter(|_| !crate::sql::needs::words(condition).contains("or"))
             {
                 job.focus_on(&found[1]);
             }
@@ -168,7 +167,7 @@ impl InputArgs {
 
     pub async fn judge_without_samples(&self, job: &Job, also: &[&str]) -> anyhow::Result<(Engine, Judgement)> {
         let rules = Rules::load(&job.config)?;
-        let mut needs = report::needs(&rules);
+        let mut needs = analysis::needs(&rules);
         also.iter().for_each(|sql| needs.add(sql));
         let engine = self.open(job, needs, Workload::Rules).await?;
         let judgement = engine.judge(&rules).await?;
@@ -193,7 +192,7 @@ pub async fn find(paths: &[String]) -> anyhow::Result<Inputs> {
 
 /// Reports what was skipped, and fails if that was everything.
 pub fn check_read(tally: &Tally, job: &Job) -> anyhow::Result<()> {
-    eprint!("{}", report::text::losses(tally));
+    eprint!("{}", crate::render::text::losses(tally));
     let is_stored_but_unreadable =
         tally.requests + tally.events == 0 && !tally.failures.is_empty() && !tally.fields.is_empty();
     ensure!(!is_stored_but_unreadable, "nothing could be read");

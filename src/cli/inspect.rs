@@ -2,9 +2,9 @@
 
 use super::input::{InputArgs, Reading};
 use super::{Exit, print};
-use crate::engine::Workload;
-use crate::engine::needs::Needs;
-use crate::report::inspect;
+use crate::analysis::inspect;
+use crate::sql::Workload;
+use crate::sql::needs::Needs;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:

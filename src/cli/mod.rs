@@ -78,7 +78,7 @@ enum Command {
     )]
     Completions { shell: clap_complete::Shell },
     /// Runs one query for the daemon
-    #[command(name = crate::web::WORKER_COMMAND, hide = true)]
+    #[command(name = crate::daemon::http::WORKER_COMMAND, hide = true)]
     QueryWorker,
 }
 
@@ -120,7 +120,7 @@ async fn run(command: Command) -> anyhow::Result<Exit> {
         Command::Cluster(args) => cluster::run(&args).await,
         Command::Fingerprint(args) => fingerprint::run(&args),
         Command::Generate(args) => generate::run(&args).map(|()| Exit::Done),
-        Command::QueryWorker => crate::web::work().await.map(|()| Exit::Done),
+        Command::QueryWorker => crate::daemon::http::work().await.map(|()| Exit::Done),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "retryscope", &mut script);
@@ -142,7 +142,7 @@ pub fn main() -> ExitCode {
         .init();
     // SQL plans nest deeply, and a debug build's frames are large.
     let takes_any_sql = matches!(command, Command::Query(_) | Command::Shell(_) | Command::QueryWorker);
-    let stack_bytes = if takes_any_sql { crate::engine::guard::STACK_BYTES } else { 8 << 20 };
+    let stack_bytes = if takes_any_sql { crate::sql::guard::STACK_BYTES } else { 8 << 20 };
     let execute = move || {
         let runtime =
             tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(stack_bytes).build()?;

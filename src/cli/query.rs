@@ -5,15 +5,16 @@ use std::fmt::Write;
 use anyhow::Context;
 
 use super::input::InputArgs;
-use super::rows::{self, Output};
-use super::{Exit, print};
+use super::rows::Output;
+use super::{Exit, print, rows};
 use crate::config::Config;
-use crate::engine::guard::{self, MemoryGuard};
-use crate::engine::needs::Needs;
-use crate::engine::rules::{Rules, findings_table};
-use crate::engine::{self, Engine, Workload, catalog, reports};
-use crate::job::{Derived, Job};
-use crate::report::style::{BOLD, RESET, wrap};
+use crate::pipeline::{Derived, Job};
+use crate::render::style::{BOLD, RESET, wrap};
+use crate::rules::{Rules, findings_table};
+use crate::sql;
+use crate::sql::guard::MemoryGuard;
+use crate::sql::needs::Needs;
+use crate::sql::{Engine, Workload, catalog, guard, reports};
 
 const MAX_SQL_BYTES: usize = 256 << 10;
 
@@ -87,7 +88,7 @@ pub fn guard_memory(job: &Job) -> MemoryGuard {
     const OVERHEAD_BYTES: usize = 256 << 20;
     guard::turn_aborts_into_errors();
     MemoryGuard::start(job.memory / 2 + OVERHEAD_BYTES, || {
-        eprintln!("error: {}", engine::TOO_LITTLE_MEMORY);
+        eprintln!("error: {}", sql::TOO_LITTLE_MEMORY);
         std::process::exit(Exit::Failed as i32);
     })
 }

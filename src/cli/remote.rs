@@ -6,10 +6,9 @@ use datafusion::execution::SendableRecordBatchStream;
 use datafusion::physical_plan::memory::MemoryStream;
 use serde_json::{Value, json};
 
-use crate::engine::derive::ALWAYS;
-use crate::job::Job;
-use crate::request::MILLISECOND;
-use crate::web::TOKEN;
+use crate::daemon::http::TOKEN;
+use crate::model::time::{ALWAYS, MILLISECOND};
+use crate::pipeline::Job;
 
 pub async fn query(server: &url::Url, sql: &str, job: &Job) -> anyhow::Result<SendableRecordBatchStream> {
     let window = &job.plan.window;

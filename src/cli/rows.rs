@@ -9,8 +9,7 @@ use comfy_table::{CellAlignment, ContentArrangement, Table, presets};
 use datafusion::execution::SendableRecordBatchStream;
 use futures::StreamExt;
 
-use crate::engine;
-use crate::words;
+use crate::{sql, words};
 
 /// A table is held in memory to align it, and nobody reads more than this on a screen.
 const MOST_TABLE_ROWS: usize = 10_000;
@@ -25,7 +24,7 @@ pub enum Output {
 
 pub async fn print(mut stream: SendableRecordBatchStream, output: Output) -> anyhow::Result<()> {
     let (schema, mut out) = (stream.schema(), BufWriter::with_capacity(1 << 16, super::Stdout));
-    let mut next = async || stream.next().await.transpose().map_err(engine::explain);
+    let mut next = async || stream.next().await.transpose().map_err(sql::explain);
     match output {
         Output::Table => {
             let mut batches = vec![RecordBatch::new_empty(schema)];
@@ -42,7 +41,7 @@ pub async fn print(mut stream: SendableRecordBatchStream, output: Output) -> any
             writeln!(out, "{}", table(&batches)?)?;
         }
         Output::Json => {
-            let mut writer = engine::json_writer(&mut out);
+            let mut writer = sql::json_writer(&mut out);
             while let Some(batch) = next().await? {
                 writer.write(&batch)?;
             }
@@ -50,7 +49,7 @@ pub async fn print(mut stream: SendableRecordBatchStream, output: Output) -> any
             writeln!(out)?;
         }
         Output::Csv => {
-            let mut writer = crate::report::csv::Writer::new(&mut out);
+            let mut writer = crate::render::csv::Writer::new(&mut out);
             writer.write(&RecordBatch::new_empty(schema))?;
             while let Some(batch) = next().await? {
                 writer.write(&batch)?;
@@ -74,7 +73,7 @@ fn table(batches: &[RecordBatch]) -> anyhow::Result<Table> {
     let (mut table, schema) = (Table::new(), batches[0].schema());
     table.load_preset(presets::UTF8_BORDERS_ONLY).set_content_arrangement(ContentArrangement::Dynamic);
     table.set_header(schema.fields().iter().map(|field| words::printable(field.name()).into_owned()));
-    let options = FormatOptions::new().with_timestamp_format(Some(engine::TIMESTAMP_FORMAT));
+    let options = FormatOptions::new().with_timestamp_format(Some(sql::TIMESTAMP_FORMAT));
     for batch in batches {
         let columns = batch
             .columns()

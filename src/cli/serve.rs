@@ -13,12 +13,12 @@ use super::input::{InputArgs, Reading};
 use super::{Exit, print, state_folder};
 use crate::config::Size;
 use crate::daemon::alerts::AlertState;
-use crate::daemon::{Daemon, Settings, replay};
-use crate::job::default_memory;
-use crate::report::style::wrap;
-use crate::store::commit::Dataset;
-use crate::store::place::Place;
-use crate::web::{self, Access, App, Queries};
+use crate::daemon::http::{Access, App, Queries};
+use crate::daemon::{Daemon, Settings, http, replay};
+use crate::dataset::commit::Dataset;
+use crate::dataset::place::Place;
+use crate::pipeline::default_memory;
+use crate::render::style::wrap;
 use crate::words;
 
 /// A daemon shares its machine with a gateway, and works the same in far less than a command's default.
@@ -102,9 +102,9 @@ pub async fn run(args: &Args) -> anyhow::Result<Exit> {
     let daemon = Daemon::start(settings, &folder, patterns, &url, args.demo).await?;
     eprintln!("The dashboard is at {url} and the data in {}", folder.display());
 
-    let router = web::router(App { daemon: daemon.clone(), access, queries: Queries::start()? });
+    let router = http::router(App { daemon: daemon.clone(), access, queries: Queries::start()? });
     let (stop, stopping) = tokio::sync::watch::channel(());
-    let server = tokio::spawn(web::serve(listener, router, stopping));
+    let server = tokio::spawn(http::serve(listener, router, stopping));
     loop {
         tokio::select! {
             _ = hang_up.recv() => daemon.reload(args.settings()),
@@ -122,7 +122,7 @@ async fn print_replay(args: &Args) -> anyhow::Result<Exit> {
     let input = InputArgs { paths: args.paths.clone(), reading: args.reading.clone(), ..InputArgs::default() };
     let Settings { mut job, rules } = Settings::new(input.job()?)?;
     let (engine, judgement) = input.judge(&job, &crate::daemon::conditions::SQL).await?;
-    job.plan.needs = crate::report::needs(&rules);
+    job.plan.needs = crate::analysis::needs(&rules);
     crate::daemon::conditions::SQL.iter().for_each(|sql| job.plan.needs.add(sql));
     let (changes, mut out) = (replay::replay(&job, &engine, &judgement, &rules).await?, String::new());
     for (at, alert) in changes.iter().filter(|(_, alert)| !alert.is_superseded) {

@@ -10,12 +10,12 @@ use anyhow::{Context, anyhow, bail, ensure};
 use clap::ValueEnum;
 
 use super::input::InputArgs;
-use super::rows::{self, Output};
-use super::{Exit, print, query};
-use crate::engine::needs::Needs;
-use crate::engine::{Engine, catalog, reports};
-use crate::job::inputs::STDIN;
-use crate::report::style::wrap;
+use super::rows::Output;
+use super::{Exit, print, query, rows};
+use crate::pipeline::inputs::STDIN;
+use crate::render::style::wrap;
+use crate::sql::needs::Needs;
+use crate::sql::{Engine, catalog, reports};
 use crate::{suggest, words};
 use editor::Prompt;
 

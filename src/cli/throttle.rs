@@ -2,8 +2,8 @@
 
 use super::input::InputArgs;
 use super::{Exit, print};
-use crate::report::explain;
-use crate::report::throttle::{self, Gateway, Options, Reason};
+use crate::analysis::throttle::{Gateway, Options, Reason};
+use crate::analysis::{explain, throttle};
 
 #[derive(clap::Args)]
 #[command(after_help = "It only prints. Nothing changes until you paste the lines and reload the gateway.

@@ -6,13 +6,14 @@ use std::time::{Duration, Instant};
 use indicatif::ProgressBar;
 
 use super::{Daemon, Part, wall_clock};
-use crate::engine::derive::ALWAYS;
-use crate::ingest::Options;
-use crate::ingest::failure::{FailureKind, ReadFailure};
-use crate::ingest::sink::Collector;
-use crate::store::commit::{Commit, FileEntry};
-use crate::store::read::{self, Selection};
-use crate::store::write::{self, ROWS_WORTH_SPLITTING};
+use crate::dataset::commit::{Commit, FileEntry};
+use crate::dataset::read::Selection;
+use crate::dataset::write::ROWS_WORTH_SPLITTING;
+use crate::dataset::{read, write};
+use crate::model::failure::{FailureKind, ReadFailure};
+use crate::model::time::ALWAYS;
+use crate::parse::Options;
+use crate::parse::sink::Collector;
 
 /// So many files of about one size are merged into one.
 const FAN_IN: usize = 16;

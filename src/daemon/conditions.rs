@@ -5,12 +5,12 @@ use std::collections::HashSet;
 use serde::Deserialize;
 
 use super::alerts::{Alert, AlertState, Alerts, Condition};
+use crate::analysis::report::{Incident, Report, State, Summary};
 use crate::config::Config;
-use crate::engine::derive::ALWAYS;
-use crate::engine::rules::{Finding, Severity};
-use crate::engine::{self, Engine, Judgement};
-use crate::report::model::{Incident, Report, State, Summary};
-use crate::request::{MINUTE, Micros, SECOND};
+use crate::model::time::{ALWAYS, MINUTE, Micros, SECOND};
+use crate::rules::{Finding, Judgement, Severity};
+use crate::sql;
+use crate::sql::Engine;
 
 const STORM: &str = "retry_storm";
 const FAILING: &str = "service_failing";
@@ -129,18 +129,18 @@ impl Verdicts {
             let action = "Fix the rule's SQL, then send SIGHUP.";
             verdicts.conditions.push(own_condition(RULE_FAILED, &failed.rule, summary, action, now));
         }
-        let heard: Vec<HostRow> = engine.rows(HOSTS_HEARD, &[engine::time("since", now - STILL_GOING)]).await?;
+        let heard: Vec<HostRow> = engine.rows(HOSTS_HEARD, &[sql::time("since", now - STILL_GOING)]).await?;
         verdicts.hosts_heard.extend(heard.into_iter().filter_map(|row| row.host));
         let active: Vec<&Finding> = judgement.findings.iter().filter(is_alerting).collect();
         if active.is_empty() {
             return Ok(verdicts);
         }
         let since = active.iter().map(|finding| finding.to.as_microsecond()).fold(now, Micros::min) - 2 * STILL_GOING;
-        let report = crate::report::build(engine, judgement.clone(), since..ALWAYS.end).await?;
+        let report = crate::analysis::build(engine, judgement.clone(), since..ALWAYS.end).await?;
         let mut troubled_hosts: Vec<TroubledHost> = engine.rows(TROUBLED_HOSTS, &[]).await?;
         troubled_hosts.retain(|it| is_going_on(it.began, it.until, it.ongoing));
         let accused = report.clients.iter().filter(|client| client.accused).map(|client| client.client.as_str());
-        let parameters = [engine::time("since", since), engine::texts("clients", accused)];
+        let parameters = [sql::time("since", since), sql::texts("clients", accused)];
         let retrying_clients = engine.rows(RETRYING_CLIENTS, &parameters).await?;
         let circumstances = Circumstances { active: &active, report, troubled_hosts, retrying_clients };
         for finding in &active {

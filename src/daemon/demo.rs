@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::intake::Payload;
 use super::{Daemon, wall_clock};
-use crate::request::SECOND;
+use crate::model::time::SECOND;
 use crate::simulate::{Scenario, Simulation, Style};
 
 /// The first play starts this far in, so that the storm is under way when the page opens.

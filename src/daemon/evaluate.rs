@@ -12,8 +12,7 @@ use super::conditions::{Coverage, DAEMON_PROBLEM, Present, SOURCE_SILENT, SOURCE
 use super::sources::{ClockGroup, Lapse, Status};
 use super::views::{HORIZON, Recent, View};
 use super::{Daemon, Part, wall_clock};
-use crate::engine::derive::ALWAYS;
-use crate::request::{MINUTE, Micros, SECOND};
+use crate::model::time::{ALWAYS, MINUTE, Micros, SECOND};
 use crate::words;
 
 const INTERVAL: Duration = Duration::from_secs(1);

@@ -11,12 +11,12 @@ use super::notify::NotifierHealth;
 use super::sources::Status;
 use super::views::HORIZON;
 use super::{Daemon, Part, wall_clock};
-use crate::engine::Engine;
-use crate::engine::derive::ALWAYS;
-use crate::engine::rules::NotJudged;
-use crate::ingest::tally::{Example, Skip, Tally, is_mostly_unread};
-use crate::request::{MINUTE, Micros, SECOND};
-use crate::words::{self, timestamp};
+use crate::model::tally::{Example, Skip, Tally, is_mostly_unread};
+use crate::model::time::{ALWAYS, MINUTE, Micros, SECOND};
+use crate::rules::NotJudged;
+use crate::sql::Engine;
+use crate::words;
+use crate::words::timestamp;
 
 /// Time zones differ by up to this much. The default range reaches back to a live log that is no further behind.
 const WIDEST_CLOCK_GAP: Micros = 26 * 60 * MINUTE;

@@ -7,6 +7,7 @@ mod demo;
 mod evaluate;
 pub mod follow;
 pub mod health;
+pub mod http;
 pub mod intake;
 pub mod notify;
 mod pull;
@@ -25,10 +26,10 @@ use std::time::Duration;
 use jiff::Timestamp;
 use parking_lot::{Mutex, RwLock};
 
-use crate::engine::rules::Rules;
-use crate::job::Job;
-use crate::report;
-use crate::request::Micros;
+use crate::analysis;
+use crate::model::time::Micros;
+use crate::pipeline::Job;
+use crate::rules::Rules;
 use intake::Intake;
 use notify::Notifiers;
 use state::State;
@@ -44,10 +45,10 @@ pub struct Settings {
 impl Settings {
     pub fn new(mut job: Job) -> anyhow::Result<Self> {
         let rules = Rules::load(&job.config)?;
-        job.plan.needs = report::needs(&rules);
-        report::explain::SQL
+        job.plan.needs = analysis::needs(&rules);
+        analysis::explain::SQL
             .iter()
-            .chain(report::throttle::SQL)
+            .chain(analysis::throttle::SQL)
             .chain(&conditions::SQL)
             .for_each(|sql| job.plan.needs.add(sql));
         job.shows_progress = false;

@@ -10,8 +10,8 @@ use url::Url;
 
 use super::intake::Payload;
 use super::{Daemon, wall_clock};
-use crate::config;
-use crate::ingest::telemetry::{self, Kind};
+use crate::telemetry::Kind;
+use crate::{config, telemetry};
 
 const MAX_SCRAPE_BYTES: usize = 32 << 20;
 const STATSD_FLUSH: Duration = Duration::from_secs(1);
@@ -50,7 +50,7 @@ async fn scrape_for_ever(daemon: Arc<Daemon>, client: reqwest::Client, target: U
     // The URL itself may hold a password or a token.
     let instance =
         format!("{}:{}", target.host_str().unwrap_or_default(), target.port_or_known_default().unwrap_or_default());
-    let name = format!("{instance}{}", crate::ingest::redact::path(target.path()));
+    let name = format!("{instance}{}", crate::redact::path(target.path()));
     let mut ticks = tokio::time::interval(interval);
     ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
     while !daemon.is_stopping() {

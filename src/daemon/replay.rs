@@ -6,11 +6,11 @@ use std::sync::Arc;
 use super::alerts::{Alert, AlertState, Alerts};
 use super::conditions::{Coverage, Present, Verdicts, alerting_rules};
 use super::views::HORIZON;
-use crate::engine::rules::{Finding, Rules};
-use crate::engine::tables::Tables;
-use crate::engine::{Engine, Judgement, Workload, slice_of};
-use crate::job::{Derived, Job};
-use crate::request::{MINUTE, Micros, SECOND};
+use crate::model::time::{MINUTE, Micros, SECOND, slice_of};
+use crate::pipeline::{Derived, Job};
+use crate::rules::{Finding, Judgement, Rules};
+use crate::sql::tables::Tables;
+use crate::sql::{Engine, Workload};
 
 const STEP: Micros = 5 * SECOND;
 /// Trouble stays a condition for at least this long, so none can come and go between two judgements so far apart.

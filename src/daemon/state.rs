@@ -8,8 +8,8 @@ use super::alerts::{Alerts, EventClock};
 use super::follow::FileStatus;
 use super::sources::{Ledger, Sources};
 use super::store::Store;
-use crate::store::commit::{seal, unseal};
-use crate::store::place::IfExists;
+use crate::dataset::commit::{seal, unseal};
+use crate::dataset::place::IfExists;
 
 const FILE: &str = "alerts.json";
 

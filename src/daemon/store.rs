@@ -9,9 +9,9 @@ use anyhow::{Context, anyhow, bail, ensure};
 use parking_lot::Mutex;
 
 use super::follow::Positions;
-use crate::request::Micros;
-use crate::store::commit::{Commit, DAEMON_COMMIT, Damaged, Dataset, FileEntry};
-use crate::store::place::{IfExists, Place};
+use crate::dataset::commit::{Commit, DAEMON_COMMIT, Damaged, Dataset, FileEntry};
+use crate::dataset::place::{IfExists, Place};
+use crate::model::time::Micros;
 
 pub struct Store {
     pub place: Place,

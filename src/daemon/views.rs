@@ -9,12 +9,12 @@ use parking_lot::Mutex;
 
 use super::sources::ClockGroup;
 use super::{Daemon, Settings};
-use crate::engine::derive::ALWAYS;
-use crate::engine::{Carry, Engine, Judgement, Workload, slice_of};
-use crate::job::Derived;
-use crate::job::inputs::Inputs;
-use crate::link::CONTEXT;
-use crate::request::{MINUTE, Micros, SECOND};
+use crate::link::carry::Carry;
+use crate::model::time::{ALWAYS, CONTEXT, MINUTE, Micros, SECOND, slice_of};
+use crate::pipeline::Derived;
+use crate::pipeline::inputs::Inputs;
+use crate::rules::Judgement;
+use crate::sql::{Engine, Workload};
 
 /// How far back alerts look, for a baseline and for the capacity.
 pub const HORIZON: Micros = 60 * MINUTE;

@@ -5,7 +5,8 @@ use std::ops::Range;
 use super::notable::keep_rows;
 use super::pair::{GRACE, Pair, Pairs, gap, shortest_wait};
 use super::{After, Link, OpenChains, Weight};
-use crate::request::{MILLISECOND, Micros, Request, SECOND, Traits, WaitSignal};
+use crate::model::request::{Request, Traits, WaitSignal};
+use crate::model::time::{MILLISECOND, Micros, SECOND};
 
 /// Gaps that differ by no more than this are the same gap.
 const SAME_GAP: Micros = 50 * MILLISECOND;

@@ -1,7 +1,8 @@
 //! How often a client repeats a request by chance, as its successes show.
 
 use super::pair::{failed, gap, seconds};
-use crate::request::{MILLISECOND, Micros, Request, SECOND};
+use crate::model::request::Request;
+use crate::model::time::{MILLISECOND, Micros, SECOND};
 
 /// Upper ends of the ranges of gap that are compared one by one.
 pub const GAP_EDGES: [Micros; 5] = [100 * MILLISECOND, SECOND, 4 * SECOND, 16 * SECOND, Micros::MAX];

@@ -8,7 +8,8 @@ use super::likelihood::Band;
 use super::pair::{Pair, Pairs, ROUNDING, failed, horizon};
 use super::series::{CROWDED_RECURRENCES, Series};
 use super::share::Habit;
-use crate::request::{Micros, Request, SECOND, Traits};
+use crate::model::request::{Request, Traits};
+use crate::model::time::{Micros, SECOND};
 
 /// How late a retry that missed the usual delay may come.
 const LATEST: Micros = 20 * SECOND;

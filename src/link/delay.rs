@@ -1,7 +1,7 @@
 //! The delays after which a client might retry, and the moments from which they run.
 
 use super::likelihood::Band;
-use crate::request::{MILLISECOND, Micros, SECOND};
+use crate::model::time::{MILLISECOND, Micros, SECOND};
 
 const fn band(from_ms: Micros, to_ms: Micros) -> Band {
     Band { from: from_ms * MILLISECOND, to: to_ms * MILLISECOND }

@@ -1,6 +1,7 @@
 //! What the linker says about one request.
 
-use crate::request::{Micros, Outcome, WaitSignal};
+use crate::model::request::{Outcome, WaitSignal};
+use crate::model::time::Micros;
 
 /// A request's place in a failure chain. Requests outside every chain get none.
 #[derive(Clone, Copy, Debug, PartialEq)]

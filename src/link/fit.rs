@@ -12,7 +12,7 @@ use super::likelihood::{
 };
 use super::pair::seconds;
 use super::share::{Habit, Posterior, STEPS, share_at};
-use crate::request::{MILLISECOND, Micros, SECOND};
+use crate::model::time::{MILLISECOND, Micros, SECOND};
 
 /// What the rival explanations pay for their freedom, in natural logarithms of odds.
 const CONTROL_COST: f64 = 2.0;

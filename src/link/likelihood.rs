@@ -5,7 +5,7 @@
 use std::ops::Range;
 
 use super::pair::seconds;
-use crate::request::{Micros, SECOND};
+use crate::model::time::{Micros, SECOND};
 
 /// How many shares are tried in one pass over the arrivals.
 pub const LANES: usize = 8;

@@ -5,10 +5,12 @@
 //! (`sparse`), and from rates where it recurs all the time (`crowded`). `chain` then turns pairs into evidence.
 //! Nothing here touches a clock, a file or a log format.
 
+pub mod carry;
 mod chain;
 mod chance;
 mod crowded;
 mod delay;
+pub mod driver;
 mod evidence;
 mod fit;
 mod likelihood;
@@ -28,17 +30,13 @@ pub use evidence::{After, Link, Weight};
 pub use notable::find_notable;
 pub use open::OpenChains;
 
-use crate::request::{Micros, Request, SECOND};
+use crate::model::request::Request;
+use crate::model::time::{CONTEXT, Micros, SLICE};
 use chain::Chains;
 use crowded::Crowded;
 use pair::{Pairs, failed};
 use series::{Grouping, Kind};
 use sparse::Sparse;
-
-/// The clock-aligned stretch of time that is linked as one.
-pub const SLICE: Micros = 300 * SECOND;
-/// How far the linker sees on either side of a slice.
-pub const CONTEXT: Micros = 60 * SECOND;
 
 /// One client's requests in and around one slice. All indexes are into `requests`.
 pub struct Window<'a> {

@@ -1,7 +1,7 @@
 //! Quick tests that spare most requests and windows the work of linking.
 
 use super::pair::failed;
-use crate::request::{Outcome, Request, Traits};
+use crate::model::request::{Outcome, Request, Traits};
 
 /// Windows with more than this are not worth a quick test.
 const MOST_SCANS: usize = 6;

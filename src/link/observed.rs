@@ -1,7 +1,7 @@
 //! Pairs the attempts that an operation id, an idempotency key or an attempt number shows.
 
 use super::pair::{Pair, Pairs, failed, follows, gap, is_on_time};
-use crate::request::{Request, Traits};
+use crate::model::request::{Request, Traits};
 
 /// How many rows back a retry looks for its failure. This keeps the work linear on a busy URL.
 const REACH: usize = 256;

@@ -4,8 +4,8 @@ use super::chain::Chain;
 use super::chance::Chance;
 use super::fit::Fit;
 use super::pair::{failed, horizon};
-use super::{CONTEXT, SLICE};
-use crate::request::{MINUTE, Micros, Request, Traits};
+use crate::model::request::{Request, Traits};
+use crate::model::time::{CONTEXT, MINUTE, Micros, SLICE};
 
 const MOST_TAILS: usize = 16_384;
 const MOST_LESSONS: usize = 32;

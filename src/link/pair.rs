@@ -1,7 +1,8 @@
 //! A candidate pairing of a failure with a later attempt, and the timing tests that every kind of pairing shares.
 
 use super::Weight;
-use crate::request::{MILLISECOND, Micros, Request, SECOND, Traits};
+use crate::model::request::{Request, Traits};
+use crate::model::time::{MILLISECOND, Micros, SECOND};
 
 /// How long after its wait a failure can still draw an inferred retry.
 pub const LOOK_AHEAD: Micros = 60 * SECOND;

@@ -4,7 +4,8 @@ use super::OpenChains;
 use super::notable::keep_rows;
 use super::pair::failed;
 use crate::hints::prefetch;
-use crate::request::{Micros, Outcome, Request, Traits};
+use crate::model::request::{Outcome, Request, Traits};
+use crate::model::time::Micros;
 
 /// Up to this many rows, the table that numbers them is in the processor's cache.
 const CACHED_ROWS: usize = 8192;
@@ -58,7 +59,7 @@ impl Series {
     /// Whether the trouble may run on into the next slice, which may then hold no success to compare with.
     pub fn is_failing_at(&self, rows: &[Request], slice_end: Micros) -> bool {
         let last = &rows[self.last as usize];
-        last.started_at >= slice_end - super::CONTEXT && self.draws_retry(last)
+        last.started_at >= slice_end - crate::model::time::CONTEXT && self.draws_retry(last)
     }
 
     fn count(&mut self, marks: &[Mark], members: &[u32]) {

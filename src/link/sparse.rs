@@ -8,7 +8,8 @@ use super::pair::{
 use super::series::{Grouping, Kind, Numbering, Series};
 use super::share::Habit;
 use super::{OpenChains, Weight};
-use crate::request::{MILLISECOND, Micros, Request, SECOND, Traits};
+use crate::model::request::{Request, Traits};
+use crate::model::time::{MILLISECOND, Micros, SECOND};
 
 /// How many of a series' latest open failures a repeat may answer.
 const REACH: usize = 8;

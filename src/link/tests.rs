@@ -3,8 +3,9 @@
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 
-use super::{After, CONTEXT, Link, Linker, OpenChains, SLICE, Weight, Window, find_notable};
-use crate::request::{MILLISECOND, Micros, NO_WAIT, Outcome, Request, SECOND, Traits, WaitSignal};
+use super::{After, Link, Linker, OpenChains, Weight, Window, find_notable};
+use crate::model::request::{NO_WAIT, Outcome, Request, Traits, WaitSignal};
+use crate::model::time::{CONTEXT, MILLISECOND, Micros, SECOND, SLICE};
 
 fn micros(seconds: f64) -> Micros {
     (seconds * 1_000.0).round() as Micros * MILLISECOND

@@ -1,6 +1,6 @@
 //! A bad line or a damaged file is counted and reported, and costs no other line.
 
-use retryscope::ingest::tally::Skip;
+use retryscope::model::tally::Skip;
 
 use crate::support::{gzip, joined, json_lines, read, zstandard};
 

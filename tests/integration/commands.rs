@@ -1,7 +1,7 @@
 //! Exit codes, selection, and the named reports.
 
-use retryscope::engine::{catalog, sql_file};
 use retryscope::simulate::{Scenario, Style};
+use retryscope::sql::{catalog, files};
 use serde_json::Value;
 
 use crate::support::{Scratch, gzip, hammering_log, in_project, items, joined, json_lines, number, render, scenario};
@@ -76,7 +76,7 @@ fn a_mistake_gets_the_nearest_name() {
 fn every_named_report_is_listed_and_runs() {
     let scratch = Scratch::with("gateway.log", hammering_log(Style::Json));
     scratch.write("events.log", hammering_log(Style::Events));
-    let (reports, list) = (sql_file::built_in("reports"), scratch.run(&["query", "--list"]).exits(0).stdout);
+    let (reports, list) = (files::built_in("reports"), scratch.run(&["query", "--list"]).exits(0).stdout);
     assert!(!reports.is_empty());
     for report in reports {
         assert!(list.contains(&report.name) && !report.get("about").is_empty(), "{}", report.name);

@@ -2,8 +2,8 @@
 
 use std::fmt::{self, Write};
 
-use retryscope::engine::catalog::{self, TableDescription};
-use retryscope::engine::sql_file;
+use retryscope::sql::catalog::TableDescription;
+use retryscope::sql::{catalog, files};
 
 use crate::support::in_project;
 
@@ -14,7 +14,7 @@ fn cell(text: &str) -> String {
 }
 
 fn rules_page(out: &mut String) -> fmt::Result {
-    let rules = sql_file::built_in("rules");
+    let rules = files::built_in("rules");
     writeln!(out, "# Rules\n\n{NOTICE}\n")?;
     writeln!(out, "Each rule is one SQL file in [`queries/rules`](../queries/rules).")?;
     writeln!(out, "To change a setting, put it under the rule's name in `retryscope.toml`:\n")?;

@@ -1,8 +1,8 @@
 //! Every built-in format reads its own samples.
 
 use rayon::prelude::*;
-use retryscope::ingest::definition::{Definition, Sample};
-use retryscope::ingest::field::Field;
+use retryscope::format::definition::{Definition, Sample};
+use retryscope::model::field::Field;
 use serde_json::Value;
 
 use crate::support::{Scratch, assert_none, items, read, toml_files};

@@ -6,8 +6,9 @@ use std::path::Path;
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
-use retryscope::ingest::tally::Skip;
-use retryscope::ingest::{container, telemetry};
+use retryscope::input::container;
+use retryscope::model::tally::Skip;
+use retryscope::telemetry;
 
 use crate::formats::definitions;
 use crate::support::{gzip, joined, json_lines, parquet_of, read, utf16, zstandard};

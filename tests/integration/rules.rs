@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use rayon::prelude::*;
-use retryscope::engine::sql_file;
+use retryscope::sql::files;
 
 use crate::support::{
     STORM, Scratch, assert_none, client_id, false_accusations, findings, in_project, render, scenario, stem, toml_files,
@@ -45,7 +45,7 @@ fn place_load_counts_each_refusal_once_overall_and_once_by_host() {
 
 #[test]
 fn every_rule_has_a_whole_header_and_both_fixtures() {
-    for rule in sql_file::built_in("rules") {
+    for rule in files::built_in("rules") {
         let name = &rule.name;
         for key in ["finds", "hurts", "fix", "wrong", "owner", "summary"] {
             assert!(!rule.get(key).is_empty(), "{name} has no `{key}`");
@@ -63,7 +63,7 @@ fn every_rule_has_a_whole_header_and_both_fixtures() {
 
 #[test]
 fn every_fixture_belongs_to_a_rule() {
-    let rules = sql_file::built_in("rules");
+    let rules = files::built_in("rules");
     for path in toml_files("fixtures/rules") {
         let name = stem(&path).split('.').next().unwrap();
         assert!(rules.iter().any(|rule| rule.name == name), "there is no rule {name}");

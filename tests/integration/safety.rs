@@ -2,9 +2,9 @@
 
 use std::fs::{self, File};
 
-use retryscope::engine::catalog;
-use retryscope::ingest::container;
+use retryscope::input::container;
 use retryscope::simulate::Style;
+use retryscope::sql::catalog;
 use serde_json::{Value, json};
 
 use crate::support::{Scratch, accusations, hammering_log, has_ending, joined, json_lines, read};

@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use rayon::prelude::*;
-use retryscope::engine::sql_file;
 use retryscope::simulate::Style;
+use retryscope::sql::files;
 use serde_json::Value;
 
 use crate::support::{STORM, Scratch, in_project, items, render, scenario, stem, toml_files};
@@ -56,7 +56,7 @@ fn every_named_reports_rows() {
     let storm = scenario(STORM);
     let scratch = Scratch::with("logs/gateway", render(&storm, Style::Json).0);
     scratch.write("logs/events", render(&storm, Style::Events).0);
-    let reports = sql_file::built_in("reports");
+    let reports = files::built_in("reports");
     let rows: Vec<String> = reports
         .par_iter()
         .map(|report| scratch.run(&["query", &report.name, "logs", "-o", "csv"]).exits(0).stdout)

@@ -14,7 +14,7 @@ use rustyline::{CompletionType, Context, Editor, Helper};
 use super::{COMMANDS, statements};
 use crate::cli::state_folder;
 use crate::config::Config;
-use crate::engine::{catalog, reports};
+use crate::sql::{catalog, reports};
 
 const KEYWORDS: &str = "select from where group by order having limit offset join left using with as and or not in is \
     null like between case when then else end distinct union all asc desc filter over partition interval explain \

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use serde::{Deserialize, Serialize};
 
-use crate::request::{MINUTE, Micros};
+use crate::model::time::{MINUTE, Micros};
 
 /// The fewest lines that move the clock. A quiet log's clock is therefore four lines behind.
 const QUORUM: u64 = 5;
@@ -77,7 +77,7 @@ fn reached_by(witnesses: &mut [Witness], lines: u64) -> Option<Micros> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::request::SECOND;
+    use crate::model::time::SECOND;
 
     const WALL: Micros = 1_000_000 * MINUTE;
 

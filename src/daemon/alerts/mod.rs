@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use serde::{Deserialize, Serialize};
 
-use crate::request::Micros;
+use crate::model::time::Micros;
 pub use clock::EventClock;
 pub use silence::{Matcher, Silence};
 

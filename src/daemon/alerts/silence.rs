@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Alert, Alerts};
-use crate::request::Micros;
+use crate::model::time::Micros;
 
 /// A field that is left out matches every alert.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

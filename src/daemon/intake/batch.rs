@@ -10,15 +10,18 @@ use super::repeats::Repeats;
 use crate::daemon::Daemon;
 use crate::daemon::follow::Chunk;
 use crate::daemon::sources::{Arrival, LogState, TrackPlan};
-use crate::ingest::failure::FailureKind;
-use crate::ingest::shards::SHARDS;
-use crate::ingest::sink::{Collector, Log};
-use crate::ingest::source::{Body, Source};
-use crate::ingest::tally::{Skip, Tally};
-use crate::ingest::{self, Options, packing};
-use crate::request::{MINUTE, Micros, Request, SECOND};
-use crate::store::commit::FileEntry;
-use crate::store::write;
+use crate::dataset::commit::FileEntry;
+use crate::dataset::write;
+use crate::input::source::{Body, Source};
+use crate::model::failure::FailureKind;
+use crate::model::request::Request;
+use crate::model::tally::{Skip, Tally};
+use crate::model::time::{MINUTE, Micros, SECOND};
+use crate::parse;
+use crate::parse::Options;
+use crate::parse::sink::{Collector, Log};
+use crate::table::packing;
+use crate::table::shards::SHARDS;
 
 /// Lines that are stored together.
 pub struct Batch {
@@ -65,7 +68,7 @@ fn read_apart(collector: &Collector<'_>, sources: impl FnOnce() -> Vec<Source>) 
     let mut all = std::mem::take(&mut *collector.tally.lock());
     let sources = sources();
     if !sources.is_empty() {
-        ingest::read_all(sources, collector, &ProgressBar::hidden());
+        parse::read_all(sources, collector, &ProgressBar::hidden());
     }
     let mut tally = collector.tally.lock();
     all.merge(&tally);
@@ -127,8 +130,8 @@ impl Batch {
         let second_records = repeats.mark(daemon, &mut log, &options, is_resent)?;
         let heard = self.observe(daemon, &log, &second_records, settings.job.config.daemon.lateness.micros())?;
 
-        let plan_of = |&source: &u32| heard.iter().find(|it| is_part_of(log.names.get(source), &it.name));
-        let plans: Vec<Option<&Heard>> = log.names.sources.iter().map(plan_of).collect();
+        let plan_of = |&source: &u32| heard.iter().find(|it| is_part_of(log.table.names.get(source), &it.name));
+        let plans: Vec<Option<&Heard>> = log.table.names.sources.iter().map(plan_of).collect();
         let track_of =
             |request: &Request| plans[request.source as usize].map_or(0, |it| it.plan.track_of(request.ended_at));
         let written = write::write(&log, &daemon.store.place, options.client_key, &track_of)?;
@@ -189,8 +192,8 @@ impl Batch {
         let mut heard = Vec::new();
         for (name, Incoming { given_as, kind, at, mut tally, .. }) in self.logs {
             let mut arrival = Arrival { at, lost: tally.lost(), is_history: self.is_history, ..Arrival::default() };
-            for (&source, counts) in log.names.sources.iter().zip(&by_source) {
-                if is_part_of(log.names.get(source), &name) {
+            for (&source, counts) in log.table.names.sources.iter().zip(&by_source) {
+                if is_part_of(log.table.names.get(source), &name) {
                     arrival.seconds.extend(&counts.seconds);
                     tally.discard_duplicates(counts.copies);
                 }
@@ -227,13 +230,13 @@ struct SourceCounts {
 ///
 /// The deliveries in `second_records` are left out for another reason, and do say that.
 fn count_seconds(log: &Log, second_records: &[u32]) -> std::io::Result<Vec<SourceCounts>> {
-    let mut by_source = vec![SourceCounts::default(); log.names.sources.len()];
+    let mut by_source = vec![SourceCounts::default(); log.table.names.sources.len()];
     let mut request = Request::BLANK;
     for shard in 0..SHARDS {
-        log.shards.visit(shard, |page| {
+        log.table.shards.visit(shard, |page| {
             for (core, bounds) in packing::records(page) {
-                let counts = &mut by_source[log.names.deliveries[core.delivery() as usize].source as usize];
-                let is_copy = log.copies.contains(&core);
+                let counts = &mut by_source[log.table.names.deliveries[core.delivery() as usize].source as usize];
+                let is_copy = log.table.copies.contains(&core);
                 counts.copies += u64::from(is_copy);
                 if !is_copy || second_records.contains(&core.delivery()) {
                     packing::unpack(std::slice::from_ref(page), packing::place(0, bounds.start), &mut request);

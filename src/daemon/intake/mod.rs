@@ -10,12 +10,11 @@ use std::time::{Duration, Instant};
 
 use super::follow::Follower;
 use super::{Daemon, Part, wall_clock};
-use crate::ingest;
-use crate::ingest::source::decompress;
-use crate::ingest::tally::Tally;
-use crate::job::inputs::Inputs;
-use crate::request::SECOND;
-use crate::store::commit::{Commit, SourceEntry};
+use crate::dataset::commit::{Commit, SourceEntry};
+use crate::input::source::decompress;
+use crate::model::tally::Tally;
+use crate::model::time::SECOND;
+use crate::pipeline::inputs::Inputs;
 use batch::{Batch, Heard};
 use queue::Submission;
 pub use queue::{Intake, Payload, Room};
@@ -102,8 +101,8 @@ fn is_export(path: &std::path::Path) -> bool {
     let opened = std::fs::File::open(path).and_then(|file| decompress(Box::new(file)));
     let _ = opened.and_then(|reader| reader.take(4096).read_to_end(&mut head));
     [&b"PAR1"[..], b"\xff\xfe"].iter().any(|magic| head.starts_with(magic))
-        || ingest::archive::is_tar(&head)
-        || ingest::container::is_json_document(&head)
+        || crate::input::archive::is_tar(&head)
+        || crate::input::container::is_json_document(&head)
 }
 
 /// Stores the paths that cannot be followed line by line, once each: files such as Parquet or a JSON array.

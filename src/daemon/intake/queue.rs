@@ -7,8 +7,8 @@ use bytes::Bytes;
 use parking_lot::{Condvar, Mutex};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
-use crate::ingest::tally::Tally;
-use crate::ingest::telemetry::Parsed;
+use crate::model::tally::Tally;
+use crate::telemetry::Parsed;
 
 /// Bytes that senders may have waiting. Past this they are told to come back later.
 const QUEUE_BYTES: usize = 128 << 20;

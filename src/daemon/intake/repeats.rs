@@ -8,10 +8,10 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::Payload;
 use super::second_records::SecondRecords;
 use crate::daemon::{Daemon, Part};
-use crate::ingest::Options;
-use crate::ingest::copies;
-use crate::ingest::sink::Log;
-use crate::store::read;
+use crate::dataset::read;
+use crate::parse::Options;
+use crate::parse::sink::Log;
+use crate::table::copies;
 
 /// Comparing batches with the store may take this share of the intake's time, and this much at a stretch.
 const TIME_SHARE: f64 = 0.25;
@@ -68,7 +68,7 @@ impl Repeats {
         self.counted_at = began;
         let is_compared = (is_resent || self.allowance > 0.0) && log.tally.requests + log.tally.events > 1;
         let stored = if is_compared { read::overlapping(&daemon.store.dataset(), log, options, false)? } else { None };
-        copies::mark(log, stored.as_ref())?;
+        copies::mark(&mut log.table, stored.as_ref())?;
         self.allowance -= began.elapsed().as_secs_f64();
         let deliveries = self.second_records.mark(log)?;
         daemon.set_problem(Part::DoubleRecord, self.second_records.problem());

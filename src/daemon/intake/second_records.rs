@@ -4,11 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::time::{Duration, Instant};
 
-use crate::ingest::copies::{DoubleRecord, Recorder, TrafficMemory};
-use crate::ingest::packing;
-use crate::ingest::shards::SHARDS;
-use crate::ingest::sink::Log;
-use crate::request::{Request, SECOND};
+use crate::model::request::Request;
+use crate::model::time::SECOND;
+use crate::parse::sink::Log;
+use crate::table::copies::{DoubleRecord, Recorder, TrafficMemory};
+use crate::table::packing;
+use crate::table::shards::SHARDS;
 
 /// The sample is begun afresh this often, and a log that has not been heard for this long is forgotten.
 const LIFETIME: Duration = Duration::from_secs(600);
@@ -54,7 +55,7 @@ impl SecondRecords {
     /// Marks the lines whose second the store has from another log, and returns their deliveries.
     pub fn mark(&mut self, log: &mut Log) -> io::Result<Vec<u32>> {
         self.forget();
-        let recorders = self.traffic.add(log);
+        let recorders = self.traffic.add(&log.table);
         let is_due = self.compared_at.is_none_or(|at| at.elapsed() > COMPARISON_INTERVAL);
         if self.traffic.has_several_formats() && (is_due || log.tally.used >= LARGE_BATCH) {
             self.compared_at = Some(Instant::now());
@@ -76,7 +77,8 @@ impl SecondRecords {
         for (delivery, recorder) in deliveries {
             let mut lines = std::mem::take(&mut lines[delivery as usize]);
             if self.mark_lines(recorder, &mut lines) {
-                log.copies
+                log.table
+                    .copies
                     .replace(delivery, lines.iter().filter(|line| line.is_copy).map(|line| line.number).collect());
                 marked.push(delivery);
             }
@@ -126,17 +128,17 @@ impl SecondRecords {
 }
 
 fn lines_by_delivery(log: &Log) -> io::Result<Vec<Vec<Line>>> {
-    let mut lines: Vec<Vec<Line>> = log.names.deliveries.iter().map(|_| Vec::new()).collect();
+    let mut lines: Vec<Vec<Line>> = log.table.names.deliveries.iter().map(|_| Vec::new()).collect();
     let mut request = Request::BLANK;
     for shard in 0..SHARDS {
-        log.shards.visit(shard, |page| {
+        log.table.shards.visit(shard, |page| {
             for (core, bounds) in packing::records(page) {
                 packing::unpack(std::slice::from_ref(page), packing::place(0, bounds.start), &mut request);
                 let second = (request.ended_at / SECOND) as u32;
                 lines[core.delivery() as usize].push(Line {
                     number: core.line,
                     second,
-                    is_copy: log.copies.contains(&core),
+                    is_copy: log.table.copies.contains(&core),
                 });
             }
         })?;

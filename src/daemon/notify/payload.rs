@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::daemon::alerts::{Alert, AlertState};
-use crate::request::{MILLISECOND, MINUTE, Micros};
+use crate::model::time::{MILLISECOND, MINUTE, Micros};
 
 /// Four resends long, so that an alert outlives a few lost ones and still ends if the daemon dies.
 const LEASE: Micros = 4 * MINUTE;

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use tokio::net::TcpListener;
 
 use super::*;
-use crate::request::SECOND;
+use crate::model::time::SECOND;
 
 const DASHBOARD: &str = "http://127.0.0.1:9000/";
 const LIMIT: Duration = Duration::from_secs(30);

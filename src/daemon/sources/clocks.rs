@@ -3,7 +3,7 @@
 use super::Sources;
 use super::track::{SAME_CLOCK, Track};
 use crate::daemon::conditions::Present;
-use crate::request::Micros;
+use crate::model::time::Micros;
 
 /// Live tracks that agree on the time.
 #[derive(Clone)]

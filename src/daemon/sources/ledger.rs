@@ -5,8 +5,8 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use crate::ingest::tally::{Skip, Tally};
-use crate::request::{MINUTE, Micros};
+use crate::model::tally::{Skip, Tally};
+use crate::model::time::{MINUTE, Micros};
 
 const HOUR: Micros = 60 * MINUTE;
 /// A source's entries are by the minute for this long, and by the hour before that.

@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use super::Status;
 use super::track::{SAME_CLOCK, Stretch, Track};
 use crate::config;
-use crate::ingest::tally::is_mostly_unread;
-use crate::request::{MINUTE, Micros, SECOND};
+use crate::model::tally::is_mostly_unread;
+use crate::model::time::{MINUTE, Micros, SECOND};
 
 const MOST_TRACKS: u8 = 6;
 /// However busy a log is, it is overdue no sooner than this.

@@ -19,9 +19,8 @@ pub use clocks::ClockGroup;
 pub use ledger::Ledger;
 pub use log::{Arrival, LogState, TrackPlan};
 
-use crate::config;
-use crate::request::{MINUTE, Micros, SECOND};
-use crate::words;
+use crate::model::time::{MINUTE, Micros, SECOND};
+use crate::{config, words};
 
 /// A source that has been silent for a day was retired, and its alert ends.
 const GIVEN_UP_AFTER: Micros = 24 * 60 * MINUTE;

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 use serde::{Deserialize, Serialize};
 
 use super::Arrival;
-use crate::request::{MINUTE, Micros, SECOND};
+use crate::model::time::{MINUTE, Micros, SECOND};
 
 /// Clocks that differ by no more than this are one clock, seen through the delays of shipping.
 pub const SAME_CLOCK: Micros = 2 * MINUTE;

@@ -82,7 +82,8 @@ fn senders_that_share_a_commit_each_hear_of_their_own_lines() {
         for good in 0..12 {
             scope.spawn(move || {
                 let bad = good % 3;
-                let answer = daemon.send_logs(live_lines(0..good, "shop") + &"not a request\n".repeat(bad));
+                let answer =
+                    daemon.send_logs(live_lines(0..good, &format!("shop-{good}")) + &"not a request\n".repeat(bad));
                 assert_eq!(answer["lines"], good + bad, "{answer}");
                 assert_eq!(answer["used"], good, "{answer}");
                 assert_eq!(skipped_lines(&answer), bad, "{answer}");

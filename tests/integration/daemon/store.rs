@@ -1,15 +1,14 @@
 //! The daemon stores every line once, whatever happens to the file, the process or the disk.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs;
 use std::io::Write;
 use std::net::SocketAddr;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::PathBuf;
 use std::process::Stdio;
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::thread;
 use std::time::Duration;
+use std::{fs, thread};
 
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};

@@ -8,11 +8,11 @@ use std::sync::{Arc, LazyLock};
 use std::time::UNIX_EPOCH;
 
 use retryscope::config::Config;
-use retryscope::ingest::sink::Collector;
-use retryscope::ingest::source::Source;
-use retryscope::ingest::tally::Tally;
-use retryscope::ingest::{self, Options};
-use retryscope::job::Job;
+use retryscope::input::source::Source;
+use retryscope::model::tally::Tally;
+use retryscope::parse::sink::Collector;
+use retryscope::parse::{self, Options};
+use retryscope::pipeline::Job;
 use retryscope::simulate::{self, Scenario, Style, Truth};
 use serde_json::{Value, json};
 
@@ -116,7 +116,7 @@ pub fn read(bytes: impl AsRef<[u8]>) -> Tally {
     });
     let collector = Collector::new(&OPTIONS);
     let source = Source::from_bytes("log", bytes.as_ref().to_vec());
-    ingest::read_all(vec![source], &collector, &indicatif::ProgressBar::hidden());
+    parse::read_all(vec![source], &collector, &indicatif::ProgressBar::hidden());
     let tally = collector.finish().unwrap().tally;
     assert_eq!(tally.lines, tally.used + tally.skipped.values().sum::<u64>());
     tally

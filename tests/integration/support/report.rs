@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use retryscope::engine::rules::ACCUSATIONS;
+use retryscope::rules::ACCUSATIONS;
 use retryscope::simulate::{Scenario, Style};
 use serde_json::Value;
 

@@ -1,0 +1,277 @@
+//! Did the fix work? The same figures before and after, and what became of each offender.
+
+mod render;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::Context;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+pub use render::{markdown, text};
+
+use super::report::SCHEMA_VERSION;
+use crate::rules::{ACCUSATIONS, Judgement};
+use crate::sql::Engine;
+use crate::words;
+use crate::words::{counted, percent};
+
+const TOTALS: &str = "SELECT min(at) AS first, max(at) + INTERVAL '1 second' AS last, sum(requests) AS requests, \
+    round(sum(retries), 1) AS retries, round(sum(requests) / greatest(sum(requests) - sum(retries), 1), 3) AS amplification, \
+    sum(status_429) / CAST(sum(requests) AS DOUBLE) AS ratio_429, sum(status_503) / CAST(sum(requests) AS DOUBLE) AS ratio_503, \
+    sum(server_errors + aborted) / CAST(sum(requests) AS DOUBLE) AS ratio_errors \
+    FROM timeline HAVING sum(requests) > 0";
+const CLIENTS: &str = "SELECT client, sum(requests) AS requests, round(sum(retries), 1) AS retries, \
+    sum(throttled + overloaded) AS refused, sum(server_errors + aborted) AS errors, sum(permanent_errors) AS permanent_errors \
+    FROM client_totals WHERE client IN (SELECT client FROM findings) GROUP BY client";
+
+/// All that [`compare`] runs.
+pub const SQL: &[&str] = &[TOTALS, CLIENTS];
+
+/// The rules ask for ten bad retries, so fewer failures than this cannot clear a client.
+const FEWEST_FAILURES: u64 = 10;
+/// A rate must move by this factor to count as a change.
+const CHANGE: f64 = 1.3;
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Comparison {
+    pub schema_version: u32,
+    pub verdict: String,
+    pub before: Totals,
+    pub after: Totals,
+    /// Those that need attention first.
+    pub offenders: Vec<Offender>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Totals {
+    #[serde(alias = "first")]
+    pub from: Timestamp,
+    #[serde(alias = "last")]
+    pub to: Timestamp,
+    pub requests: u64,
+    pub retries: f64,
+    pub amplification: f64,
+    pub ratio_429: f64,
+    pub ratio_503: f64,
+    /// Other 5xx and aborts. A dead backend refuses nothing, so the other ratios would call it an improvement.
+    pub ratio_errors: f64,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Offender {
+    pub client: String,
+    pub change: Change,
+    pub reason: String,
+    pub before: Conduct,
+    pub after: Conduct,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Change {
+    New,
+    Worse,
+    Same,
+    Better,
+    /// The second log cannot show whether it has changed.
+    Unknown,
+    /// It sent nothing afterwards.
+    Gone,
+    Fixed,
+}
+
+/// What one client did in one log.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Conduct {
+    #[serde(skip_serializing)]
+    client: String,
+    pub requests: u64,
+    pub retries: f64,
+    pub refused: u64,
+    /// Other 5xx and aborts.
+    pub errors: u64,
+    pub permanent_errors: u64,
+    #[serde(default)]
+    pub offences: BTreeSet<String>,
+}
+
+/// A log's tables and what the rules made of them.
+pub type Judged = (Engine, Judgement);
+
+pub async fn compare(before: &Judged, after: &Judged) -> anyhow::Result<Comparison> {
+    let findings = [&before.1.findings[..], &after.1.findings[..]].concat();
+    let named = crate::rules::findings_table(&findings)?;
+    before.0.put("findings", named.clone()).await?;
+    after.0.put("findings", named).await?;
+    let (totals_before, mut earlier) = measure(before).await?.context("there is no request before the change")?;
+    let (totals_after, mut later) = measure(after).await?.context("there is no request after the change")?;
+
+    let offending = earlier.iter().chain(&later).filter(|(_, conduct)| !conduct.offences.is_empty());
+    let clients: BTreeSet<String> = offending.map(|(client, _)| client.clone()).collect();
+    let mut offenders = Vec::new();
+    for client in clients {
+        let (was, is) = (earlier.remove(&client).unwrap_or_default(), later.remove(&client).unwrap_or_default());
+        let (change, reason) = change(&was, &is, &before.1, &after.1);
+        offenders.push(Offender { client, change, reason, before: was, after: is });
+    }
+    offenders.sort_by_key(|it| (it.change, std::cmp::Reverse(it.before.retries.max(it.after.retries) as u64)));
+    let verdict = verdict(&totals_before, &totals_after, &offenders);
+    Ok(Comparison { schema_version: SCHEMA_VERSION, verdict, before: totals_before, after: totals_after, offenders })
+}
+
+async fn measure((engine, judgement): &Judged) -> anyhow::Result<Option<(Totals, BTreeMap<String, Conduct>)>> {
+    let Some(totals) = engine.rows::<Totals>(TOTALS, &[]).await?.pop() else { return Ok(None) };
+    let rows: Vec<Conduct> = engine.rows(CLIENTS, &[]).await?;
+    let mut clients: BTreeMap<String, Conduct> = rows.into_iter().map(|row| (row.client.clone(), row)).collect();
+    for finding in judgement.findings.iter().filter(|finding| finding.is_offence()) {
+        if let Some(client) = &finding.client {
+            clients.entry(client.clone()).or_default().offences.insert(finding.rule.clone());
+        }
+    }
+    Ok(Some((totals, clients)))
+}
+
+impl Conduct {
+    fn retries_per_operation(&self) -> f64 {
+        self.retries / (self.requests as f64 - self.retries).max(1.0)
+    }
+
+    fn refused_share(&self) -> f64 {
+        self.refused as f64 / self.requests.max(1) as f64
+    }
+
+    /// The failures that would have drawn out this offence.
+    fn chances(&self, rule: &str) -> u64 {
+        match rule {
+            "permanent_error_retried" => self.permanent_errors,
+            "unsafe_retry" => self.errors,
+            "hammering" | "retry_after_ignored" | "firehose" | "shared_quota" => self.refused,
+            _ => self.refused + self.errors,
+        }
+    }
+
+    /// Which of the client's offences a log could not have shown, and why.
+    fn unjudged_in(&self, judgement: &Judgement) -> Option<String> {
+        let blind = judgement.not_judged.iter().find(|rule| self.offences.contains(&rule.rule))?;
+        Some(format!("{}, since {}", blind.rule, blind.reason))
+    }
+}
+
+fn change(before: &Conduct, after: &Conduct, first: &Judgement, second: &Judgement) -> (Change, String) {
+    if before.offences.is_empty() {
+        let doubt = after.unjudged_in(first).map(|why| format!(" The first log could not judge {why}."));
+        return (Change::New, format!("No rule named it before.{}", doubt.unwrap_or_default()));
+    }
+    if !after.offences.is_empty() {
+        let is_accused = before.offences.iter().any(|rule| ACCUSATIONS.contains(&rule.as_str()));
+        let (what, was, is) = match is_accused {
+            true => ("Retries", before.retries_per_operation(), after.retries_per_operation()),
+            false => ("Refusals", before.refused_share(), after.refused_share()),
+        };
+        let unit = if is_accused { "first attempt" } else { "request" };
+        let reason = format!("{what} for each {unit}: {} before, {} after.", words::number(was), words::number(is));
+        return (trend(was, is, 0.0), reason);
+    }
+    if after.requests == 0 {
+        return (Change::Gone, "It sent nothing afterwards, so it may come back unchanged.".to_owned());
+    }
+    if let Some(why) = before.unjudged_in(second) {
+        return (Change::Unknown, format!("The second log could not judge {why}."));
+    }
+    match before.offences.iter().map(|rule| after.chances(rule)).min().unwrap_or(0) {
+        0 => (Change::Unknown, "It met none of the failures that set it off, so its policy is untested.".to_owned()),
+        failures @ 1..FEWEST_FAILURES => {
+            (Change::Unknown, format!("It met only {}, too few to test its policy.", counted(failures, "failure")))
+        }
+        failures => (Change::Fixed, format!("It met {} and broke no rule.", counted(failures, "failure"))),
+    }
+}
+
+/// Whether a rate that should be low has moved, by more than `slack` too.
+fn trend(before: f64, after: f64, slack: f64) -> Change {
+    if after > before * CHANGE + slack {
+        Change::Worse
+    } else if before > after * CHANGE + slack {
+        Change::Better
+    } else {
+        Change::Same
+    }
+}
+
+fn verdict(before: &Totals, after: &Totals, offenders: &[Offender]) -> String {
+    let errors = trend(before.ratio_errors, after.ratio_errors, 0.005);
+    let trends = [
+        errors,
+        trend(before.amplification - 1.0, after.amplification - 1.0, 0.02),
+        trend(before.ratio_429, after.ratio_429, 0.005),
+        trend(before.ratio_503, after.ratio_503, 0.005),
+    ];
+    let word = match (trends.contains(&Change::Better), trends.contains(&Change::Worse)) {
+        (true, false) => "Better",
+        (false, true) => "Worse",
+        (true, true) => "Mixed",
+        (false, false) => "About the same",
+    };
+    let counts: Vec<String> = offenders
+        .chunk_by(|one, other| one.change == other.change)
+        .map(|alike| format!("{} {}", words::count(alike.len() as u64), alike[0].change.words()))
+        .collect();
+    let errors = if errors == Change::Same {
+        String::new()
+    } else {
+        format!(
+            " Other errors went from {} to {}.",
+            percent(before.ratio_errors, 1.0),
+            percent(after.ratio_errors, 1.0)
+        )
+    };
+    format!(
+        "{word}: amplification went from {:.2}x to {:.2}x, 429s from {} to {}, and 503s from {} to {}.{errors} \
+         Offenders: {}.",
+        before.amplification,
+        after.amplification,
+        percent(before.ratio_429, 1.0),
+        percent(after.ratio_429, 1.0),
+        percent(before.ratio_503, 1.0),
+        percent(after.ratio_503, 1.0),
+        if counts.is_empty() { "none found".to_owned() } else { words::list(&counts) }
+    )
+}
+
+impl Change {
+    fn words(self) -> &'static str {
+        ["new", "worse", "the same", "better", "unknown", "gone", "fixed"][self as usize]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::rules::NotJudged;
+
+    fn conduct(requests: u64, retries: f64, refused: u64, offence: Option<&str>) -> Conduct {
+        let offences = offence.into_iter().map(str::to_owned).collect();
+        Conduct { requests, retries, refused, offences, ..Conduct::default() }
+    }
+
+    fn after_hammering(after: &Conduct, second: &Judgement) -> Change {
+        change(&conduct(1000, 800.0, 900, Some("hammering")), after, &Judgement::default(), second).0
+    }
+
+    #[test]
+    fn a_shorter_log_is_no_improvement() {
+        let change = |retries| after_hammering(&conduct(100, retries, 90, Some("hammering")), &Judgement::default());
+        assert_eq!([80.0, 50.0, 95.0].map(change), [Change::Same, Change::Better, Change::Worse]);
+    }
+
+    #[test]
+    fn only_a_client_that_was_put_to_the_test_is_fixed() {
+        let (seeing, tested) = (Judgement::default(), conduct(200, 20.0, 30, None));
+        assert_eq!(after_hammering(&tested, &seeing), Change::Fixed);
+        assert_eq!(after_hammering(&conduct(200, 0.0, 0, None), &seeing), Change::Unknown);
+        assert_eq!(after_hammering(&Conduct::default(), &seeing), Change::Gone);
+        let not_judged = vec![NotJudged { rule: "hammering".into(), reason: "it failed".into(), failed: true }];
+        assert_eq!(after_hammering(&tested, &Judgement { not_judged, ..seeing }), Change::Unknown);
+    }
+}

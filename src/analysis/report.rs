@@ -1,0 +1,226 @@
+//! The report. Its JSON form is `analyze --output json`, and every other output is drawn from it.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::model::tally::{Example, Skip};
+use crate::rules::{Finding, NotJudged, Severity};
+
+pub const SCHEMA_VERSION: u32 = 1;
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Report {
+    pub schema_version: u32,
+    pub input: Input,
+    pub summary: Summary,
+    /// The worst first.
+    pub incidents: Vec<Incident>,
+    /// Accused clients first, then those with the most wasted requests.
+    pub clients: Vec<Client>,
+    pub findings: Vec<Finding>,
+    pub not_judged: Vec<NotJudged>,
+    pub timeline: Timeline,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Input {
+    pub lines: u64,
+    pub used: u64,
+    pub skipped: BTreeMap<Skip, u64>,
+    pub skipped_examples: Vec<Example>,
+    /// Files that could not be read in full.
+    pub failures: Vec<String>,
+    pub formats: Vec<String>,
+    pub from: Option<Timestamp>,
+    pub to: Option<Timestamp>,
+}
+
+/// The verdict in a word.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum State {
+    RetryStorm,
+    Outage,
+    Surge,
+    Throttling,
+    /// No incident, but some rule found something.
+    Findings,
+    #[default]
+    CannotTell,
+    Healthy,
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Summary {
+    pub state: State,
+    pub verdict: String,
+    pub requests: u64,
+    pub retries: u64,
+    pub amplification: f64,
+    pub amplification_range: [f64; 2],
+    pub succeeded: u64,
+    pub status_429: u64,
+    pub status_503: u64,
+    /// Refusals by what the body code says, else by status.
+    pub throttled: u64,
+    pub overloaded: u64,
+    /// The on-call questions, each with its answer.
+    pub answers: Vec<Answer>,
+    /// What limits the trust to put in the figures.
+    pub caveats: Vec<String>,
+    /// Nearly all requests share one address, which may be a proxy's.
+    pub is_one_address: bool,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Answer {
+    pub question: &'static str,
+    pub answer: String,
+}
+
+/// A row of the `incidents` table, and who was behind it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Incident {
+    /// `None` for all hosts together.
+    pub host: Option<String>,
+    /// The hosts in words, where several but not all are in trouble.
+    pub hosts: Option<String>,
+    pub kind: State,
+    #[serde(alias = "began")]
+    pub from: Timestamp,
+    #[serde(alias = "ended")]
+    pub to: Timestamp,
+    /// It lasts to the end of the log.
+    pub ongoing: bool,
+    /// `demand`, `errors` or `retries`; `None` when the log begins mid-incident.
+    pub first_mover: Option<String>,
+    pub requests: f64,
+    pub retries: f64,
+    pub throttled: f64,
+    pub overloaded: f64,
+    /// Other 5xx and client aborts.
+    pub errors: f64,
+    /// These four are requests a second.
+    pub offered: f64,
+    pub demand: f64,
+    pub goodput: f64,
+    pub capacity: Option<f64>,
+    pub amplification: f64,
+    pub advice: Advice,
+    #[serde(default)]
+    pub who: Option<String>,
+    #[serde(default)]
+    pub top_clients: Vec<Share>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Advice {
+    /// Real demand fits, so removing retries is enough.
+    Shed,
+    /// Real demand alone exceeds the capacity.
+    Scale,
+    /// The load fits and yet fails: the service is at fault.
+    Repair,
+    /// A limiter is doing its job.
+    None,
+    /// The log never shows the capacity.
+    Unknown,
+}
+
+/// The retries of one client or User-Agent during an incident.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Share {
+    pub name: Option<String>,
+    pub retries: f64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Client {
+    pub client: String,
+    pub user_agent: Option<String>,
+    pub by_address: bool,
+    pub retries: f64,
+    pub refused: u64,
+    /// Absent when the report covers only part of what was read.
+    #[serde(default)]
+    pub requests: Option<u64>,
+    /// The rules that name it, the worst first.
+    #[serde(default)]
+    pub offences: Vec<String>,
+    /// One of them says that it retries badly.
+    #[serde(default)]
+    pub accused: bool,
+    #[serde(default)]
+    pub severity: Option<Severity>,
+    /// From the configuration.
+    #[serde(default)]
+    pub name: Option<String>,
+    #[serde(default)]
+    pub contact: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Timeline {
+    pub step_seconds: i64,
+    /// Steps with no request are left out.
+    pub points: Vec<Point>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Point {
+    pub at: Timestamp,
+    pub requests: u64,
+    pub retries: f64,
+    pub succeeded: u64,
+    pub status_429: u64,
+    pub status_503: u64,
+}
+
+impl Report {
+    pub fn findings_of<'a>(&'a self, client: &'a str) -> impl Iterator<Item = &'a Finding> + Clone {
+        self.findings.iter().filter(move |finding| finding.client.as_deref() == Some(client))
+    }
+
+    /// Findings that name no client, or that are the server's to fix: the worst of each rule, and how many it has.
+    pub fn service_findings(&self) -> Vec<(&Finding, usize)> {
+        let mut grouped = Vec::<(&Finding, usize)>::new();
+        for finding in self.findings.iter().filter(|finding| finding.client.is_none() || !finding.is_offence()) {
+            match grouped.iter_mut().find(|(first, _)| first.rule == finding.rule) {
+                Some((_, count)) => *count += 1,
+                None => grouped.push((finding, 1)),
+            }
+        }
+        grouped
+    }
+
+    /// How many clients some rule says retry badly.
+    pub fn accused_count(&self) -> usize {
+        // A client may be an address to the gateway and a name to its own telemetry.
+        let seen_by = |client_side: bool| {
+            let accused =
+                self.findings.iter().filter(|finding| finding.accuses() && finding.from_client_side == client_side);
+            accused.map(|finding| &finding.client).collect::<std::collections::HashSet<_>>()
+        };
+        let (gateway, own) = (seen_by(false), seen_by(true));
+        let by_address = self.clients.iter().any(|client| client.by_address);
+        if by_address { gateway.len().max(own.len()) } else { gateway.union(&own).count() }
+    }
+
+    /// The rules that could not judge, grouped by why.
+    pub fn not_judged_by_reason(&self) -> BTreeMap<&str, Vec<&str>> {
+        let mut grouped = BTreeMap::<&str, Vec<&str>>::new();
+        self.not_judged.iter().for_each(|entry| grouped.entry(&entry.reason).or_default().push(&entry.rule));
+        grouped
+    }
+}
+
+impl Client {
+    /// The id, with the name and contact that the configuration gives it.
+    pub fn label(&self) -> String {
+        let known: Vec<&str> = [&self.name, &self.contact].into_iter().flatten().map(String::as_str).collect();
+        if known.is_empty() { self.client.clone() } else { format!("{} ({})", self.client, known.join(", ")) }
+    }
+}

@@ -1,0 +1,201 @@
+//! The process that runs one of the daemon's ad hoc queries. Whatever the query does, only this process suffers.
+
+use std::io::{self, Write};
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::time::{Duration, Instant};
+
+use anyhow::ensure;
+use arrow::array::RecordBatch;
+use arrow::ipc::reader::StreamReader;
+use futures::StreamExt;
+use rlimit::Resource;
+use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
+
+use super::protocol;
+use super::protocol::{Format, MAX_RESULT_BYTES, OUT_OF_MEMORY, Order, Reads, Reply, Supply};
+use crate::config::Config;
+use crate::dataset::commit::Dataset;
+use crate::dataset::place::Place;
+use crate::link::carry::Carry;
+use crate::model::failure;
+use crate::pipeline::derive::empty_tables;
+use crate::pipeline::inputs::Inputs;
+use crate::pipeline::{Derived, Job};
+use crate::render::csv;
+use crate::sql;
+use crate::sql::guard::MemoryGuard;
+use crate::sql::needs::Needs;
+use crate::sql::tables::TableWriter;
+use crate::sql::{Engine, Workload, local_context};
+
+/// Planning, and the answer on its way out, take about this much beside what the query itself may.
+const OVERHEAD_BYTES: usize = 3 * MAX_RESULT_BYTES;
+
+pub async fn work() -> anyhow::Result<()> {
+    give_way();
+    if let Err(error) = answer().await {
+        send(&Reply::Failed(format!("{error:#}")), &[])?;
+    }
+    Ok(())
+}
+
+/// Makes this process the last to get the processor, and the first to be ended when memory is short.
+fn give_way() {
+    // On Linux each thread has its own priority, and passes it on to those that it starts.
+    let threads = std::fs::read_dir("/proc/self/task").into_iter().flatten().flatten();
+    for thread in threads.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).chain([0]) {
+        // SAFETY: the call takes no pointer, and a thread that has ended makes it fail harmlessly.
+        unsafe { libc::setpriority(libc::PRIO_PROCESS, thread, 19) };
+    }
+    let _ = std::fs::write("/proc/self/oom_score_adj", "1000");
+    let _ = Resource::CORE.set(0, 0);
+    // The store may be on the disk that the query spills to.
+    if let Some(free) = free_bytes(&std::env::temp_dir()) {
+        let _ = Resource::FSIZE.set(free / 4, free / 4);
+    }
+}
+
+fn free_bytes(folder: &std::path::Path) -> Option<u64> {
+    let folder = std::fs::File::open(folder).ok()?;
+    let mut usage = std::mem::MaybeUninit::<libc::statvfs>::uninit();
+    // SAFETY: the descriptor is open, and the call fills `usage` whenever it returns 0.
+    let usage = unsafe {
+        (libc::fstatvfs(std::os::fd::AsRawFd::as_raw_fd(&folder), usage.as_mut_ptr()) == 0)
+            .then(|| usage.assume_init())?
+    };
+    Some((u128::from(usage.f_bavail) * u128::from(usage.f_frsize)) as u64)
+}
+
+fn send(reply: &Reply, body: &[u8]) -> anyhow::Result<()> {
+    let mut out = io::stdout().lock();
+    out.write_all(&protocol::line(reply)?)?;
+    out.write_all(body)?;
+    Ok(out.flush()?)
+}
+
+fn receive<T: DeserializeOwned>() -> anyhow::Result<T> {
+    let mut line = String::new();
+    io::stdin().read_line(&mut line)?;
+    Ok(serde_json::from_str(&line)?)
+}
+
+fn receive_table() -> anyhow::Result<StreamReader<io::StdinLock<'static>>> {
+    Ok(StreamReader::try_new(io::stdin().lock(), None)?)
+}
+
+async fn answer() -> anyhow::Result<()> {
+    let began = Instant::now();
+    let order: Order = receive()?;
+    let (name, text) = &order.configuration;
+    let mut config = Config::parse(name, text)?;
+    config.client_key.clone_from(&order.client_key);
+    let memory = config.daemon.query_memory.0 as usize;
+    // The daemon ends a slow query, unless it was killed itself.
+    let lifetime = config.daemon.query_timeout.0.unsigned_abs() + Duration::from_secs(5);
+    std::thread::spawn(move || {
+        std::thread::sleep(lifetime);
+        std::process::exit(2);
+    });
+    let guard = MemoryGuard::start(memory + OVERHEAD_BYTES, || std::process::exit(OUT_OF_MEMORY));
+
+    let mut job = Job::new(Arc::new(config), 2 * memory)?;
+    job.plan.needs = Needs::default();
+    job.plan.needs.add(&order.sql);
+    job.limit_to(order.span.clone());
+    job.engine(Derived::default(), Workload::AdHoc).await?.sql(&order.sql, &[]).await?;
+    let columns = |empty: &RecordBatch| empty.schema_ref().fields().iter().map(|field| field.name().clone()).collect();
+    let mut tables: Vec<(String, Vec<String>)> =
+        empty_tables(&job.plan.needs)?.iter().map(|(name, empty)| (name.clone(), columns(empty))).collect();
+    tables.retain(|(name, _)| name != "client_metrics" || job.plan.needs.table(name));
+    let reads_findings = job.plan.needs.table("findings");
+    send(&Reply::Reads(Reads { tables: tables.clone(), findings: reads_findings }), &[])?;
+
+    // Loading keeps to its own limit by spilling, and the SQL has no say in it.
+    guard.suspend();
+    let room = AtomicUsize::new(memory);
+    let derived = match receive()? {
+        Supply::Tables(tally) => {
+            let mut writer = TableWriter::new(&room);
+            for (name, _) in &tables {
+                for batch in receive_table()? {
+                    writer.push(name, batch?)?;
+                }
+            }
+            Derived { tables: writer.finish()?, tally: *tally }
+        }
+        Supply::Store { folder, contents } => {
+            let dataset = Dataset { place: Place::Folder(folder.into()), contents: *contents, commits: 0 };
+            job.derive_within(Inputs::of_dataset(dataset), &Carry::default(), &room)?
+        }
+    };
+    ensure!(derived.tally.failures.is_empty(), protocol::unreadable(&failure::messages(&derived.tally.failures)));
+    let context = local_context(Workload::AdHoc, memory)?;
+    let engine =
+        Engine::new(context, Arc::new(derived.tables), &job.plan.needs, Arc::new(derived.tally), job.config).await?;
+    if reads_findings {
+        let findings = receive_table()?.collect::<Result<Vec<_>, _>>()?;
+        engine.put("findings", arrow::compute::concat_batches(&findings[0].schema(), &findings)?).await?;
+    }
+    guard.allow(memory + memory / 2 + OVERHEAD_BYTES);
+    let (batches, truncated) = first_rows(&engine, &order).await?;
+    let body = encode(&batches, order.format, truncated, began)?;
+    send(&Reply::Rows { bytes: body.len(), truncated }, &body)
+}
+
+/// The rows, after an empty batch for their schema, and whether there were more.
+async fn first_rows(engine: &Engine, order: &Order) -> anyhow::Result<(Vec<RecordBatch>, bool)> {
+    let mut stream = engine.stream(&order.sql).await?;
+    let mut batches = vec![RecordBatch::new_empty(stream.schema())];
+    let mut rows_left = order.most_rows;
+    let mut bytes = 0;
+    while let Some(batch) = stream.next().await.transpose().map_err(sql::explain)? {
+        let kept = crate::table::arrays::compact(&batch.slice(0, batch.num_rows().min(rows_left)))?;
+        rows_left -= kept.num_rows();
+        bytes += kept.get_array_memory_size();
+        let is_cut = kept.num_rows() < batch.num_rows() || bytes > MAX_RESULT_BYTES;
+        batches.push(kept);
+        if is_cut {
+            return Ok((batches, true));
+        }
+    }
+    Ok((batches, false))
+}
+
+fn encode(batches: &[RecordBatch], format: Format, truncated: bool, began: Instant) -> anyhow::Result<Vec<u8>> {
+    #[derive(serde::Serialize)]
+    struct Answer<'a> {
+        columns: Vec<&'a String>,
+        rows: Box<RawValue>,
+        truncated: bool,
+        seconds: f64,
+    }
+
+    let mut body = Vec::new();
+    let schema = batches[0].schema();
+    match format {
+        Format::Json => {
+            let columns = schema.fields().iter().map(|field| field.name()).collect();
+            let rows = RawValue::from_string(String::from_utf8(sql::to_json(batches)?)?)?;
+            serde_json::to_writer(
+                &mut body,
+                &Answer { columns, rows, truncated, seconds: began.elapsed().as_secs_f64() },
+            )?;
+        }
+        Format::Csv => {
+            let mut writer = csv::Writer::new(&mut body);
+            for batch in batches {
+                writer.write(batch)?;
+            }
+        }
+        Format::Arrow => {
+            let mut writer = arrow::ipc::writer::StreamWriter::try_new(&mut body, &schema)?;
+            for batch in batches {
+                writer.write(batch)?;
+            }
+            writer.finish()?;
+        }
+    }
+    Ok(body)
+}

@@ -1,0 +1,228 @@
+//! A commit: the list of files that are part of a dataset. A file that no commit names does not count.
+
+use std::io;
+use std::ops::Range;
+
+use anyhow::{Context, anyhow, ensure};
+use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::layout;
+use super::place::{IfExists, Place};
+use crate::model::identity::ClientKey;
+use crate::model::tally::Tally;
+use crate::model::time::Micros;
+use crate::redact::preview;
+
+pub use super::layout::DAEMON_COMMIT;
+
+const VERSION: u32 = 1;
+/// Rises when more is masked. Whatever was stored under a lower number is masked again as it is read.
+pub const REDACTION: u32 = 1;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Commit {
+    pub files: Vec<FileEntry>,
+    /// The logs that went into it, so that none is stored twice.
+    pub sources: Vec<SourceEntry>,
+    pub tally: Tally,
+    /// The daemon's read positions, which must change together with the files.
+    pub positions: Option<serde_json::Value>,
+    /// The [`REDACTION`] of the tally's examples.
+    #[serde(default)]
+    pub redaction: u32,
+}
+
+impl Default for Commit {
+    fn default() -> Self {
+        Self { files: Vec::new(), sources: Vec::new(), tally: Tally::default(), positions: None, redaction: REDACTION }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FileEntry {
+    pub path: String,
+    /// It holds metric samples, not requests.
+    pub metrics: bool,
+    pub rows: u64,
+    /// How many of the rows are client events.
+    pub events: u64,
+    pub bytes: u64,
+    /// The earliest and the latest start.
+    pub first: Micros,
+    pub last: Micros,
+    /// The one bucket that its clients fall in, when they are named by `client_key`.
+    pub bucket: Option<usize>,
+    pub client_key: ClientKey,
+    /// When its newest row was stored, which is what the daemon's retention counts from.
+    pub stored_at: Micros,
+    /// The [`REDACTION`] that it was written under.
+    #[serde(default)]
+    pub redaction: u32,
+    /// Where one of a daemon's sources has lines on several clocks, which of them its rows are on.
+    #[serde(default)]
+    pub track: u8,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct SourceEntry {
+    pub name: String,
+    /// Hash of its first bytes, decompressed.
+    pub head: String,
+    /// Its length and its hash, decompressed.
+    pub length: u64,
+    pub hash: String,
+    /// Hashes of ever longer prefixes, to know a shorter copy by.
+    pub prefixes: Vec<u32>,
+    /// Set if reading was interrupted: only so many of its first lines are stored.
+    #[serde(default)]
+    pub stored_lines: Option<u64>,
+    /// When its commit was written.
+    #[serde(skip)]
+    pub stored_at: Micros,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Envelope<'a> {
+    version: u32,
+    checksum: String,
+    #[serde(borrow)]
+    content: &'a RawValue,
+}
+
+fn checksum(text: &RawValue) -> String {
+    format!("{:016x}", xxh3_64(text.get().as_bytes()))
+}
+
+/// A state file: JSON with its format's version and a checksum.
+pub fn seal(content: &impl Serialize) -> serde_json::Result<Vec<u8>> {
+    let content = serde_json::value::to_raw_value(content)?;
+    serde_json::to_vec(&Envelope { version: VERSION, checksum: checksum(&content), content: &content })
+}
+
+/// Marks the error of a state file whose bytes are not as they were written.
+#[derive(Debug)]
+pub struct Damaged;
+
+impl std::fmt::Display for Damaged {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.write_str("it is damaged")
+    }
+}
+
+pub fn unseal<T: serde::de::DeserializeOwned>(bytes: &[u8]) -> anyhow::Result<T> {
+    let envelope: Envelope<'_> = serde_json::from_slice(bytes).context(Damaged)?;
+    ensure!(
+        envelope.version <= VERSION,
+        "a newer retryscope wrote it (format {}); upgrade to read it",
+        envelope.version
+    );
+    if envelope.checksum != checksum(envelope.content) {
+        return Err(anyhow!("its checksum is wrong").context(Damaged));
+    }
+    Ok(serde_json::from_str(envelope.content.get())?)
+}
+
+impl FileEntry {
+    /// The one bucket that its clients fall in when they are named by `key`. Masking can rename a client too.
+    pub fn bucket_under(&self, key: ClientKey) -> Option<usize> {
+        self.bucket.filter(|_| self.client_key == key && self.redaction == REDACTION)
+    }
+
+    pub fn overlaps(&self, span: &Range<Micros>) -> bool {
+        self.first < span.end && self.last >= span.start
+    }
+}
+
+impl Commit {
+    pub fn read(place: &Place, path: &str) -> anyhow::Result<Self> {
+        let bytes = place.get(path).with_context(|| place.locate(path))?;
+        let mut commit: Self = unseal(&bytes).with_context(|| place.locate(path))?;
+        let stored_at = commit.files.iter().map(|file| file.stored_at).max().unwrap_or(0);
+        for source in &mut commit.sources {
+            source.stored_at = stored_at;
+        }
+        if commit.redaction < REDACTION {
+            for example in &mut commit.tally.examples {
+                example.text = preview::shape(example.text.as_bytes());
+            }
+            commit.redaction = REDACTION;
+        }
+        Ok(commit)
+    }
+
+    /// Once this returns, the commit and so its files survive a crash.
+    pub fn write(&self, place: &Place, path: &str, if_exists: IfExists) -> io::Result<()> {
+        place.put(path, seal(self)?, if_exists)
+    }
+
+    /// Whether the file at `path` is this very commit. A write can land and still report an error.
+    pub fn is_written(&self, place: &Place, path: &str) -> io::Result<bool> {
+        match place.get(path) {
+            Ok(bytes) => Ok(bytes == seal(self)?),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Gives the committed files their final names. Readers find them under either.
+    pub fn reveal(place: &Place, files: &[FileEntry]) -> io::Result<()> {
+        files.iter().try_for_each(|file| match place.rename(&layout::pending(&file.path), &file.path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+            renamed => renamed,
+        })
+    }
+
+    /// Hides files that are no longer committed. A reader that began before still finds them, until they are abandoned.
+    pub fn conceal(place: &Place, files: &[FileEntry]) {
+        files.iter().for_each(|file| drop(place.rename(&file.path, &layout::pending(&file.path))));
+    }
+
+    /// Removes files that were written and will never be committed.
+    pub fn abandon(place: &Place, files: &[FileEntry]) {
+        files.iter().for_each(|file| drop(place.delete(&layout::pending(&file.path))));
+    }
+}
+
+/// All of a dataset's commits as one.
+#[derive(Clone)]
+pub struct Dataset {
+    pub place: Place,
+    pub contents: Commit,
+    /// How many numbered commits it has.
+    pub commits: usize,
+}
+
+impl Dataset {
+    /// `None` if the place holds no commit.
+    pub fn open(place: &Place) -> anyhow::Result<Option<Self>> {
+        let paths: Vec<String> =
+            place.list(layout::COMMITS)?.into_iter().filter(|path| path.ends_with(".json")).collect();
+        let commits = paths.iter().filter(|path| *path != DAEMON_COMMIT).count();
+        let mut dataset = Self { place: place.clone(), contents: Commit::default(), commits };
+        for commit in paths.par_iter().map(|path| Commit::read(place, path)).collect::<anyhow::Result<Vec<_>>>()? {
+            dataset.contents.files.extend(commit.files);
+            dataset.contents.sources.extend(commit.sources);
+            dataset.contents.tally.merge(&commit.tally);
+        }
+        Ok((!paths.is_empty()).then_some(dataset))
+    }
+
+    /// Finishes the renames that a crash interrupted. With `is_sole_writer`, also removes files that were never committed.
+    pub fn tidy(&self, is_sole_writer: bool) -> anyhow::Result<()> {
+        let present: std::collections::HashSet<String> =
+            [self.place.list("requests")?, self.place.list("metrics")?].concat().into_iter().collect();
+        let hidden = self.contents.files.iter().filter(|file| present.contains(&layout::pending(&file.path)));
+        Commit::reveal(&self.place, &hidden.cloned().collect::<Vec<_>>())?;
+        let committed: std::collections::HashSet<&str> =
+            self.contents.files.iter().map(|file| file.path.as_str()).collect();
+        for path in
+            present.iter().filter(|path| is_sole_writer && !committed.contains(path.trim_end_matches(".pending")))
+        {
+            self.place.delete(path)?;
+        }
+        Ok(())
+    }
+}

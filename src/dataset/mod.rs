@@ -1,0 +1,13 @@
+//! Datasets: requests as versioned Parquet, in a folder or in object storage.
+//!
+//! A dataset holds facts only. Whatever is derived from them, such as which requests are retries, is derived on reading.
+
+pub mod append;
+pub mod commit;
+pub mod identity;
+mod layout;
+pub mod place;
+pub mod read;
+pub mod write;
+
+pub use layout::{BUCKETS, bucket_of};

@@ -1,0 +1,90 @@
+//! Matches JSON paths and column names to fields, however they are spelled.
+
+use std::collections::{BTreeMap, HashMap};
+
+use crate::model::field::Field;
+use crate::parse::scan::values::Target;
+
+/// Prefixes under which gateways log headers. Normalised, so `sent_http_` is `senthttp`.
+const HEADER_PREFIXES: [&str; 5] = ["senthttp", "http", "downstream", "request", "upstreamhttp"];
+/// A header of one of these names is not the request's own time, host or status.
+const NEVER_FROM_HEADERS: [Field; 6] = [Field::Time, Field::Start, Field::End, Field::Date, Field::Host, Field::Status];
+const COMMON_RANK: u8 = 64;
+const HEADER_RANK: u8 = 160;
+
+type Names = HashMap<String, Target>;
+
+#[derive(Clone, Debug, Default)]
+pub struct Keys {
+    own: Names,
+    common: Names,
+    marks: Vec<String>,
+}
+
+/// Drops what spellings of one name differ in: letter case, `-`, `_` and spaces.
+pub fn normalise(name: &str) -> String {
+    name.chars().filter(|character| !matches!(character, '-' | '_' | ' ')).flat_map(char::to_lowercase).collect()
+}
+
+fn ranked(keys: &BTreeMap<Field, Vec<String>>, first_rank: u8) -> Names {
+    let mut names = Names::new();
+    for (&field, paths) in keys {
+        for (rank, path) in paths.iter().enumerate() {
+            names.entry(normalise(path)).or_insert(Target { field, rank: first_rank + rank.min(62) as u8 });
+        }
+    }
+    names
+}
+
+impl Keys {
+    pub fn new(own: &BTreeMap<Field, Vec<String>>, common: &BTreeMap<Field, Vec<String>>, marks: &[String]) -> Self {
+        let marks = marks.iter().take(32).map(|mark| normalise(mark)).collect();
+        Self { own: ranked(own, 1), common: ranked(common, COMMON_RANK), marks }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.own.is_empty() && self.common.is_empty()
+    }
+
+    /// Makes `name` the best source of `field`.
+    pub fn prefer(&mut self, name: &str, field: Field) {
+        self.own.insert(normalise(name), Target { field, rank: 0 });
+        self.common.insert(normalise(name), Target { field, rank: 0 });
+    }
+
+    /// The value of `Values::marks` for a record of this format.
+    pub fn all_marks(&self) -> u32 {
+        ((1u64 << self.marks.len()) - 1) as u32
+    }
+
+    /// The field that a path holds, and the marks that it shows.
+    pub fn resolve(&self, segments: &[&str]) -> (Option<Target>, u32) {
+        // Elasticsearch wraps each search result's document.
+        let segments = segments.strip_prefix(&["_source"]).unwrap_or(segments);
+        let path = normalise(&segments.join("."));
+        let is_under =
+            |mark: &str| path.strip_prefix(mark).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'));
+        let marks = self.marks.iter().enumerate().fold(0, |bits, (bit, mark)| bits | u32::from(is_under(mark)) << bit);
+        let any_item: Vec<&str> =
+            path.split('.').map(|part| if matches!(part, "0" | "1") { "*" } else { part }).collect();
+        let any_item = any_item.join(".");
+        let whole_array = path.strip_suffix(".0").unwrap_or(&path);
+        let target = [path.as_str(), &any_item, whole_array]
+            .into_iter()
+            .find_map(|name| self.own.get(name).or_else(|| self.common.get(name)).copied())
+            .or_else(|| self.header(whole_array));
+        (target, marks)
+    }
+
+    fn header(&self, path: &str) -> Option<Target> {
+        let under_headers =
+            path.rsplit_once('.').filter(|(parent, _)| parent.ends_with("headers")).map(|(_, name)| name);
+        let names =
+            under_headers.into_iter().chain(HEADER_PREFIXES.iter().filter_map(|prefix| path.strip_prefix(prefix)));
+        let target = names.filter_map(|name| self.common.get(name)).next()?;
+        // What the upstream sent counts only where the log lacks what the client got.
+        let penalty = if path.starts_with("upstream") { 32 } else { 0 };
+        let rank = if target.rank == 0 { 0 } else { HEADER_RANK + (target.rank - COMMON_RANK) + penalty };
+        (!NEVER_FROM_HEADERS.contains(&target.field)).then_some(Target { field: target.field, rank })
+    }
+}

@@ -1,0 +1,7 @@
+//! Log formats as data: their definitions, pasted format strings, and the layout of a file.
+
+pub mod catalog;
+pub mod definition;
+pub mod keys;
+pub mod layout;
+mod pasted;

@@ -1,0 +1,209 @@
+//! Turns containers whose records are not lines into JSON lines: arrays, pretty-printed JSON, export envelopes and Parquet.
+
+use std::io::{self, BufRead, BufReader, Read};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::LazyLock;
+
+use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+use parquet::file::reader::ChunkReader;
+use regex::bytes::Regex;
+
+use super::limits::MAX_LINE;
+
+/// The keys under which exports hold their records, each with the depth of its object.
+const ENVELOPES: [(&[u8], usize); 5] =
+    [(b"\"records\":", 1), (b"\"logEvents\":", 1), (b"\"events\":", 1), (b"\"hits\":", 2), (b"\"values\":", 4)];
+/// Keys that a record could have too, which hold an export's records only when they come first.
+const LEADING_ENVELOPES: [&str; 5] = ["data", "logs", "results", "value", "entries"];
+
+/// Whether a file that starts like this is JSON with records that are not one to a line.
+pub fn is_json_document(head: &[u8]) -> bool {
+    static START: LazyLock<Regex> = LazyLock::new(|| {
+        let array = r"\[\s*[{\]]";
+        let pretty = r#"\{[ \t\r]*\n\s*""#;
+        let envelope = r#"\{\s*"(?:records|events)"\s*:\s*\[|\{\s*"(?:messageType|took)"|\{[^\n]{0,80}"resultType"\s*:\s*"streams""#;
+        let leading = format!(r#"\{{\s*"(?:{})"\s*:\s*\[\s*\{{"#, LEADING_ENVELOPES.join("|"));
+        Regex::new(&format!(r"(?-u)\A\s*(?:{array}|{pretty}|{envelope}|{leading})")).expect("a valid regex")
+    });
+    head.trim_ascii_start().first().is_some_and(|first| b"{[".contains(first)) && START.is_match(head)
+}
+
+/// The records of a text that starts with `head`, one to a line.
+pub fn lines_of(head: &[u8], reader: Box<dyn Read + Send>) -> Box<dyn Read + Send> {
+    if is_json_document(head) {
+        json_records(reader)
+    } else if !head.contains(&b'\n') && head.contains(&b'\r') {
+        returns_as_newlines(reader)
+    } else {
+        reader
+    }
+}
+
+/// Spreadsheets on macOS can end lines with a carriage return alone.
+fn returns_as_newlines(mut reader: Box<dyn Read + Send>) -> Box<dyn Read + Send> {
+    refilled(move |out| {
+        let length = reader.by_ref().take(64 << 10).read_to_end(out)?;
+        out.iter_mut().filter(|byte| **byte == b'\r').for_each(|byte| *byte = b'\n');
+        Ok(length > 0)
+    })
+}
+
+/// A reader that is filled a piece at a time by a function, which says whether there is more.
+struct Refilled<F> {
+    refill: F,
+    piece: io::Cursor<Vec<u8>>,
+    has_more: bool,
+}
+
+impl<F: FnMut(&mut Vec<u8>) -> io::Result<bool>> Read for Refilled<F> {
+    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
+        while self.piece.fill_buf()?.is_empty() && self.has_more {
+            self.piece.set_position(0);
+            self.piece.get_mut().clear();
+            self.has_more = (self.refill)(self.piece.get_mut())?;
+        }
+        self.piece.read(out)
+    }
+}
+
+pub fn refilled(refill: impl FnMut(&mut Vec<u8>) -> io::Result<bool> + Send + 'static) -> Box<dyn Read + Send> {
+    Box::new(Refilled { refill, piece: io::Cursor::default(), has_more: true })
+}
+
+/// The Parquet library panics on some damaged files.
+pub fn unless_damaged<T>(read: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+    catch_unwind(AssertUnwindSafe(read)).unwrap_or_else(|_| Err(io::Error::other("the Parquet file is damaged")))
+}
+
+pub fn parquet_rows(file: impl ChunkReader + 'static) -> io::Result<Box<dyn Read + Send>> {
+    let mut batches = unless_damaged(|| Ok(ParquetRecordBatchReaderBuilder::try_new(file)?.build()?))?;
+    Ok(refilled(move |out| {
+        unless_damaged(|| {
+            let Some(batch) = batches.next().transpose().map_err(io::Error::other)? else { return Ok(false) };
+            let builder = arrow::json::WriterBuilder::new().with_explicit_nulls(true);
+            builder
+                .build::<_, arrow::json::writer::LineDelimited>(&mut *out)
+                .write(&batch)
+                .map_err(io::Error::other)?;
+            Ok(true)
+        })
+    }))
+}
+
+pub fn json_records(reader: Box<dyn Read + Send>) -> Box<dyn Read + Send> {
+    let (mut reader, mut splitter) = (BufReader::with_capacity(256 << 10, reader), Splitter::default());
+    refilled(move |out| {
+        let input = reader.fill_buf()?;
+        let length = input.len();
+        splitter.feed(input, out);
+        reader.consume(length);
+        match length {
+            0 if splitter.depth > 0 => Err(io::Error::new(io::ErrorKind::UnexpectedEof, "the JSON is never closed")),
+            _ => Ok(length > 0),
+        }
+    })
+}
+
+#[derive(Default)]
+struct Splitter {
+    /// The current record, less its white space.
+    record: Vec<u8>,
+    depth: usize,
+    /// The depth inside the array of records, while in one.
+    array: Option<usize>,
+    /// The current top-level value has turned out to be an envelope, and is no record itself.
+    is_envelope: bool,
+    in_string: bool,
+    after_backslash: bool,
+}
+
+impl Splitter {
+    fn feed(&mut self, mut input: &[u8], out: &mut Vec<u8>) {
+        while let Some((&byte, rest)) = input.split_first() {
+            if self.in_string {
+                let skipped = usize::from(std::mem::take(&mut self.after_backslash));
+                let stop = memchr::memchr3(b'"', b'\\', b'\n', &input[skipped..]).map(|length| skipped + length);
+                let (piece, rest) = input.split_at(stop.map_or(input.len(), |stop| stop + 1));
+                let last = stop.map(|stop| input[stop]);
+                self.keep(piece.strip_suffix(b"\n").unwrap_or(piece));
+                (self.in_string, self.after_backslash) = (!matches!(last, Some(b'"' | b'\n')), last == Some(b'\\'));
+                input = rest;
+            } else {
+                self.punctuation(byte, out);
+                input = rest;
+            }
+        }
+    }
+
+    fn keep(&mut self, bytes: &[u8]) {
+        if self.record.len() <= MAX_LINE {
+            self.record.extend_from_slice(bytes);
+        }
+    }
+
+    fn punctuation(&mut self, byte: u8, out: &mut Vec<u8>) {
+        let between_records = self.array.map_or(self.depth == 0, |depth| depth == self.depth);
+        match byte {
+            b' ' | b'\t' | b'\r' | b'\n' => {}
+            b'[' if self.array.is_none() && (self.depth == 0 || self.opens_envelope()) => {
+                self.depth += 1;
+                (self.array, self.is_envelope) = (Some(self.depth), true);
+                self.record.clear();
+            }
+            b',' if between_records => self.emit(out),
+            b'}' | b']' => {
+                if between_records {
+                    self.emit(out);
+                    self.array = None;
+                } else {
+                    self.keep(&[byte]);
+                }
+                self.depth = self.depth.saturating_sub(1);
+                if self.depth == 0 && std::mem::take(&mut self.is_envelope) {
+                    self.record.clear();
+                } else if self.depth == self.array.unwrap_or(0) {
+                    self.emit(out);
+                }
+            }
+            _ => {
+                self.depth += usize::from(matches!(byte, b'{' | b'['));
+                self.in_string = byte == b'"';
+                self.keep(&[byte]);
+            }
+        }
+    }
+
+    fn opens_envelope(&self) -> bool {
+        let first_key = self.record.strip_prefix(b"{\"").and_then(|rest| rest.strip_suffix(b"\":"));
+        ENVELOPES.iter().any(|(key, depth)| self.depth == *depth && self.record.ends_with(key))
+            || LEADING_ENVELOPES.iter().any(|key| first_key == Some(key.as_bytes()))
+    }
+
+    fn emit(&mut self, out: &mut Vec<u8>) {
+        if !self.record.is_empty() {
+            out.append(&mut self.record);
+            out.push(b'\n');
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn records(text: &'static str) -> String {
+        assert!(is_json_document(text.as_bytes()));
+        io::read_to_string(json_records(Box::new(text.as_bytes()))).unwrap()
+    }
+
+    #[test]
+    fn each_record_gets_a_line() {
+        let expected = "{\"a\":\"x ]\\\"\"}\n{\"a\":[2]}\n";
+        assert_eq!(records("[\n {\"a\": \"x ]\\\"\"},\n {\"a\": [2]}\n]"), expected);
+        assert_eq!(records("{\n \"a\": \"x ]\\\"\"\n}\n{\n \"a\": [2]\n}"), expected);
+        assert_eq!(records(r#"{"records":[{"a":"x ]\""}],"next":"b"}{"records":[{"a":[2]}]}"#), expected);
+        assert_eq!(records(r#"{"data":[{"a":"x ]\""},{"a":[2]}],"meta":{"page":1}}"#), expected);
+        let loki = r#"{"data":{"resultType":"streams","result":[{"values":[["1","a"]]},{"values":[["2","b"]]}]}}"#;
+        assert_eq!(records(loki), "[\"1\",\"a\"]\n[\"2\",\"b\"]\n");
+    }
+}

@@ -1,0 +1,9 @@
+//! From a path or a URL to blocks of whole lines. Batch runs, datasets and following all use it.
+
+pub mod archive;
+pub mod blocks;
+pub mod bytes;
+pub mod container;
+pub mod limits;
+pub mod s3;
+pub mod source;

@@ -1,0 +1,41 @@
+//! Who sent a request: a client id, else a key's fingerprint, else the address.
+
+/// The name of everyone in a log that identifies nobody.
+pub const ANONYMOUS: &str = "(unknown)";
+
+/// What names a client, where the user overrides the usual order.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ClientKey {
+    #[default]
+    Best,
+    Address,
+    Secret,
+    Org,
+    UserAgent,
+}
+
+/// Every candidate identity in a line, with the credential already a fingerprint.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Identity<'a> {
+    pub client_id: Option<&'a str>,
+    pub key: Option<&'a str>,
+    pub ip: Option<&'a str>,
+    pub org: Option<&'a str>,
+    pub user_agent: Option<&'a str>,
+}
+
+impl<'a> Identity<'a> {
+    /// The client's name, and whether that is only an address.
+    pub fn client(&self, key: ClientKey) -> (&'a str, bool) {
+        let named = match key {
+            ClientKey::Best => self.client_id.or(self.key),
+            ClientKey::Address => None,
+            ClientKey::Secret => self.key,
+            ClientKey::Org => self.org,
+            ClientKey::UserAgent => self.user_agent,
+        };
+        let is_group = matches!(key, ClientKey::Org | ClientKey::UserAgent);
+        (named.or(self.ip).unwrap_or(ANONYMOUS), named.is_none() || is_group)
+    }
+}

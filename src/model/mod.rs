@@ -1,0 +1,8 @@
+//! The plain values that every other module speaks in.
+
+pub mod failure;
+pub mod field;
+pub mod identity;
+pub mod request;
+pub mod tally;
+pub mod time;

@@ -1,0 +1,200 @@
+//! One request as the rest of the program sees it: facts from a log, with no judgement in them.
+
+use super::time::{MILLISECOND, Micros, SECOND};
+
+/// Stands for "no value" in [`Request::wait_ms`] and [`Request::reset_ms`].
+pub const NO_WAIT: u32 = u32::MAX;
+
+pub const RECORD_BITS: u32 = 20;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Request {
+    pub started_at: Micros,
+    /// Equal to `started_at` when the log has no duration.
+    pub ended_at: Micros,
+    /// Hash of the method, the host and the URL less cache-busting and signature parameters.
+    pub fingerprint: u64,
+    /// Hash of the operation id or idempotency key; 0 when the request has neither.
+    pub operation_id: u64,
+    /// Hash of the gateway's request id, with a hash of its whole record in the low [`RECORD_BITS`]; 0 without an id.
+    pub request_id: u64,
+    /// Bytes in the request; 0 when not logged.
+    pub length: u32,
+    /// The wait that the response asked for, from `ended_at`.
+    pub wait_ms: u32,
+    /// When the quota resets, from `ended_at`, where a refusal said so beside its wait.
+    pub reset_ms: u32,
+    /// Index of the client, address, org and User-Agent in the name tables.
+    pub caller: u32,
+    /// Index of the method, host and route in the name tables.
+    pub endpoint: u32,
+    /// Index of the file in the name tables.
+    pub source: u32,
+    pub line: u32,
+    /// Where it is packed among its shard's pages, with its own strings, such as its path.
+    pub place: u32,
+    /// 0 when no response was sent.
+    pub status: u16,
+    /// Index of the body's error code in the name tables; 0 for none.
+    pub error_code: u16,
+    /// The attempt number that the client stated, from 1; 0 when it stated none.
+    pub stated_attempt: u16,
+    /// How often the gateway itself tried again upstream.
+    pub upstream_retries: u8,
+    pub outcome: Outcome,
+    pub wait_signal: WaitSignal,
+    pub traits: Traits,
+}
+
+impl Request {
+    pub const BLANK: Self = Self {
+        started_at: 0,
+        ended_at: 0,
+        fingerprint: 0,
+        operation_id: 0,
+        request_id: 0,
+        length: 0,
+        wait_ms: NO_WAIT,
+        reset_ms: NO_WAIT,
+        caller: 0,
+        endpoint: 0,
+        source: 0,
+        line: 0,
+        place: 0,
+        status: 0,
+        error_code: 0,
+        stated_attempt: 0,
+        upstream_retries: 0,
+        outcome: Outcome::Success,
+        wait_signal: WaitSignal::NotLogged,
+        traits: Traits(0),
+    };
+
+    /// How far each stamp may be from the truth.
+    pub fn precision(&self) -> Micros {
+        if self.traits.has(Traits::WHOLE_SECONDS) { SECOND } else { MILLISECOND }
+    }
+
+    /// The wait that the response asked for, if it asked for a usable one.
+    pub fn wait(&self) -> Option<Micros> {
+        (self.wait_ms != NO_WAIT).then(|| Micros::from(self.wait_ms) * MILLISECOND)
+    }
+
+    /// The time until the quota resets, if the response gave it.
+    pub fn reset(&self) -> Option<Micros> {
+        (self.reset_ms != NO_WAIT).then(|| Micros::from(self.reset_ms) * MILLISECOND)
+    }
+
+    /// Names the operation that this request begins, alike in every run over the same log.
+    pub fn identity(&self) -> u64 {
+        let mixed = self.fingerprint ^ (self.started_at as u64).rotate_left(17) ^ u64::from(self.line) << 32;
+        // 53 bits, so that JSON readers keep every digit.
+        mixed.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 11
+    }
+}
+
+/// What a response meant. The body code and the gateway's own signs outrank the status.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, bytemuck::Contiguous)]
+#[repr(u8)]
+pub enum Outcome {
+    /// 1xx to 3xx.
+    #[default]
+    Success,
+    /// A rate limit or quota: 429, or a 403, 503 or gRPC status that throttles.
+    Throttled,
+    /// Load shedding: 503, 529, or a code such as `backpressure`.
+    Overloaded,
+    /// Any other 5xx, and 408.
+    ServerError,
+    /// The client left first: 499, 460 or no status.
+    Aborted,
+    /// 400, 401, 403, 404 or 422, which a repeat cannot mend.
+    Permanent,
+    /// Any other 4xx.
+    OtherError,
+}
+
+impl Outcome {
+    /// Whether the server declined to do the work at all.
+    pub fn is_refusal(self) -> bool {
+        matches!(self, Self::Throttled | Self::Overloaded)
+    }
+
+    /// Whether a client might send the request again because of this.
+    pub fn draws_retries(self) -> bool {
+        (self != Self::Success) & (self != Self::OtherError)
+    }
+
+    pub fn name(self) -> &'static str {
+        ["success", "throttled", "overloaded", "server_error", "aborted", "permanent", "other_error"][self as usize]
+    }
+}
+
+/// Where a response's wait came from, or why it has none.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, bytemuck::Contiguous)]
+#[repr(u8)]
+pub enum WaitSignal {
+    #[default]
+    NotLogged,
+    NotSent,
+    Unparsable,
+    /// `Retry-After` held an epoch, which is not a legal value.
+    Epoch,
+    /// `Retry-After` in seconds, or one of its millisecond variants.
+    Seconds,
+    /// `Retry-After` as an HTTP-date, which is only good to a second.
+    Date,
+    /// The `RateLimit` field.
+    RateLimit,
+    /// A reset header.
+    Reset,
+    /// The fixed wait from the configuration.
+    Stated,
+}
+
+impl WaitSignal {
+    pub fn name(self) -> &'static str {
+        ["not_logged", "not_sent", "unparsable", "epoch", "seconds", "date", "ratelimit", "reset", "stated"]
+            [self as usize]
+    }
+}
+
+/// Yes-or-no facts about a request and the log that it came from.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Traits(pub u16);
+
+impl Traits {
+    /// The stamp has no fraction of a second.
+    pub const WHOLE_SECONDS: Self = Self(1);
+    /// The log gives both the start and the end.
+    pub const HAS_DURATION: Self = Self(1 << 1);
+    /// The log has only a route template, so different resources share one fingerprint.
+    pub const TEMPLATE_ONLY: Self = Self(1 << 2);
+    /// The client is known only by its address, which many users may share.
+    pub const BY_ADDRESS: Self = Self(1 << 3);
+    /// Another proxy logged this same call, and its line stands for both.
+    pub const SECOND_HOP: Self = Self(1 << 4);
+    /// A POST or PATCH.
+    pub const UNSAFE_METHOD: Self = Self(1 << 5);
+    pub const HAS_IDEMPOTENCY_KEY: Self = Self(1 << 6);
+    /// The log would show an idempotency key if one were sent.
+    pub const LOGS_IDEMPOTENCY_KEY: Self = Self(1 << 7);
+    /// The log would show the gateway's own retries.
+    pub const LOGS_UPSTREAM_RETRIES: Self = Self(1 << 8);
+    /// The client's own telemetry recorded this attempt, so its id and attempt number are exact.
+    pub const CLIENT_SIDE: Self = Self(1 << 9);
+    /// The log names no client and no address.
+    pub const ANONYMOUS: Self = Self(1 << 10);
+
+    /// Those that are worked out on every reading, and so are not stored.
+    pub const DERIVED: Self = Self(Self::BY_ADDRESS.0 | Self::SECOND_HOP.0 | Self::ANONYMOUS.0);
+
+    pub fn has(self, other: Self) -> bool {
+        self.0 & other.0 != 0
+    }
+
+    /// Adds `other` when `condition` holds.
+    pub fn set(&mut self, other: Self, condition: bool) {
+        self.0 |= other.0 * u16::from(condition);
+    }
+}

@@ -1,0 +1,8 @@
+//! The meaning of a single field's text.
+
+pub mod address;
+pub mod number;
+pub mod outcome;
+pub mod time;
+pub mod url;
+pub mod wait;

@@ -1,0 +1,194 @@
+//! From a URL to the request's fingerprint and its route.
+
+use std::ops::Range;
+
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+
+pub use crate::input::bytes::mix;
+use crate::input::bytes::{find, hash_of, slashes_and_digits};
+
+pub const ID: &[u8] = b"{id}";
+
+/// Where the host and the path of `scheme://user@host/path` start.
+pub fn split_absolute(url: &[u8]) -> Option<(usize, usize)> {
+    let authority = url.iter().take(6).position(|&byte| byte == b':').filter(|&at| url[at..].starts_with(b"://"))? + 3;
+    let path = find(url, authority, url.len(), [b'/', b'?']);
+    Some((memchr::memrchr(b'@', &url[authority..path]).map_or(authority, |at| authority + at + 1), path))
+}
+
+/// What a query string says about which request this is, and about who sent it.
+#[derive(Default)]
+pub struct Query {
+    /// Hash of the parameters in any order, less those that change when a request is sent again.
+    pub hash: u64,
+    pub api_key: Option<Range<usize>>,
+}
+
+impl Query {
+    pub fn read(text: &[u8], span: Range<usize>) -> Self {
+        let (mut query, mut at) = (Self::default(), span.start + usize::from(text[span.clone()].starts_with(b"?")));
+        while at < span.end {
+            let end = find(text, at, span.end, [b'&']);
+            let equals = find(text, at, end, [b'=']);
+            match &text[at..equals] {
+                b"_"
+                | b"_t"
+                | b"_ts"
+                | b"cb"
+                | b"cachebust"
+                | b"cachebuster"
+                | b"cacheBuster"
+                | b"nocache"
+                | b"rand"
+                | b"rnd"
+                | b"nonce"
+                | b"timestamp"
+                | b"Timestamp"
+                | b"sig"
+                | b"signature"
+                | b"Signature"
+                | b"Expires"
+                | b"oauth_nonce"
+                | b"oauth_signature"
+                | b"oauth_timestamp"
+                | b"X-Amz-Date"
+                | b"X-Amz-Signature"
+                | b"X-Amz-Credential"
+                | b"X-Amz-Security-Token"
+                | b"X-Goog-Date"
+                | b"X-Goog-Signature" => {}
+                b"api_key" | b"apikey" | b"apiKey" | b"api-key" | b"subscription-key" => {
+                    query.api_key = Some(equals + 1..end).filter(|key| !key.is_empty());
+                }
+                _ => query.hash = query.hash.wrapping_add(xxh3_64(&text[at..end])),
+            }
+            at = end + 1;
+        }
+        query
+    }
+}
+
+/// The same for two requests only if one could be a repeat of the other. Stored, so it must never change.
+#[inline(always)]
+pub fn fingerprint(method_and_host: u64, path: &[u8], query: u64) -> u64 {
+    xxh3_64_with_seed(path, method_and_host) ^ query
+}
+
+/// Whether a path segment names one resource among many.
+#[inline(always)]
+fn is_id(length: usize, digits: usize) -> bool {
+    digits > 0 && (digits == length || length >= 16 || (digits >= 3 && length >= 6))
+}
+
+/// Calls `keep` with each stretch of the path between its ids. Only segments with a digit are looked at.
+#[inline(always)]
+fn around_ids(text: &[u8], path: Range<usize>, mut keep: impl FnMut(Range<usize>)) {
+    let (mut kept_from, mut from) = (path.start, path.start);
+    while from < path.end {
+        let (slashes, mut digits, length) = slashes_and_digits(text, from, path.end);
+        let mut next = from + length;
+        while digits != 0 {
+            let first = digits.trailing_zeros();
+            let (before, after) = (slashes & ((1 << first) - 1), slashes >> first);
+            if after != 0 || next == path.end {
+                let (start, end) = (64 - before.leading_zeros(), (first + after.trailing_zeros()).min(length as u32));
+                let own = digits & ((1 << end) - 1);
+                digits ^= own;
+                let is_number = own + (1 << start) == 1 << end;
+                if is_number || (end - start >= 6 && is_id((end - start) as usize, own.count_ones() as usize)) {
+                    keep(std::mem::replace(&mut kept_from, from + end as usize)..from + start as usize);
+                }
+            } else {
+                break;
+            }
+        }
+        // The next window begins with the segment that this one cut. One that fills a window is long enough for any digit to make it an id.
+        if next < path.end && slashes != 0 {
+            next = from + 64 - slashes.leading_zeros() as usize;
+        } else if next < path.end {
+            next = find(text, next, path.end, [b'/']);
+            if text[from..next].iter().any(u8::is_ascii_digit) {
+                keep(std::mem::replace(&mut kept_from, next)..from);
+            }
+        }
+        from = next;
+    }
+    keep(kept_from..path.end);
+}
+
+/// The path with its ids folded: `/orders/17/items` becomes `/orders/{id}/items`.
+pub fn route(text: &[u8], path: Range<usize>) -> Vec<u8> {
+    let mut parts = Vec::new();
+    around_ids(text, path, |kept| parts.push(&text[kept]));
+    parts.join(ID)
+}
+
+/// Tells routes apart without writing them out.
+#[inline(always)]
+pub fn route_hash(text: &[u8], path: Range<usize>) -> u64 {
+    let mut hash = 0u64;
+    around_ids(
+        text,
+        path,
+        #[inline(always)]
+        |kept| {
+            hash = if kept.is_empty() { !hash } else { hash.rotate_left(21).wrapping_mul(5) ^ hash_of(text, kept) };
+        },
+    );
+    hash
+}
+
+pub fn has_id(text: &[u8], path: Range<usize>) -> bool {
+    let mut stretches = 0;
+    around_ids(text, path, |_| stretches += 1);
+    stretches > 1
+}
+
+/// Whether `path` fits a user's route pattern, where `{name}` is one segment and a final `*` is the rest.
+pub fn fits_route(pattern: &str, path: &[u8]) -> bool {
+    let mut segments = path.split(|&byte| byte == b'/');
+    for wanted in pattern.split('/') {
+        match segments.next() {
+            Some(_) if wanted == "*" => return true,
+            Some(segment) if wanted.as_bytes() == segment || (wanted.starts_with('{') && !segment.is_empty()) => {}
+            _ => return false,
+        }
+    }
+    segments.next().is_none()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ids_fold_and_versions_stay() {
+        let path = b"/v2/users/17/oauth2/cus_83a11x/";
+        assert_eq!(route(path, 0..path.len()), b"/v2/users/{id}/oauth2/{id}/");
+    }
+
+    #[test]
+    fn folding_by_windows_equals_folding_by_segments() {
+        use rand::{Rng, SeedableRng};
+        let mut random = rand::rngs::StdRng::seed_from_u64(1);
+        for _ in 0..5000 {
+            let alphabet =
+                [&b"/a1"[..], b"/aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa1", b"/111111111a"][random.random_range(0..3)];
+            let text: Vec<u8> = (0..200).map(|_| alphabet[random.random_range(0..alphabet.len())]).collect();
+            let path = 3..random.random_range(3..=200);
+            let fold = |segment: &[u8]| {
+                if is_id(segment.len(), segment.iter().filter(|it| it.is_ascii_digit()).count()) { ID } else { segment }
+                    .to_vec()
+            };
+            let expected: Vec<_> = text[path.clone()].split(|&byte| byte == b'/').map(fold).collect();
+            assert_eq!(route(&text, path), expected.join(&b'/'));
+        }
+    }
+
+    #[test]
+    fn a_cache_buster_does_not_make_a_new_request() {
+        let hash = |query: &str| Query::read(query.as_bytes(), 0..query.len()).hash;
+        assert_eq!(hash("a=1&b=2&_=1700"), hash("b=2&a=1&_=1800"));
+        assert_ne!(hash("a=1&b=2"), hash("a=2&b=1"));
+    }
+}

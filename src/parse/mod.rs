@@ -1,0 +1,20 @@
+//! From blocks of lines to redacted requests in the request table.
+
+mod block_reader;
+mod cache;
+pub mod decode;
+mod options;
+mod parser;
+mod record;
+mod request_line;
+mod routes;
+pub mod scan;
+mod sender;
+pub mod sink;
+mod texts;
+mod threads;
+mod timing;
+
+pub use options::Options;
+pub use record::UPSTREAM_FIELDS;
+pub use threads::read_all;

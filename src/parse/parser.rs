@@ -1,0 +1,307 @@
+//! Reads lines through their wrappers and their format, and works out which those are.
+
+use std::ops::Range;
+
+use super::Options;
+use super::decode::number::DecimalMark;
+use super::decode::time::Sequence;
+use super::record::RecordReader;
+use super::scan::batch::{Batch, Lines, ROWS};
+use super::scan::json::JsonScanner;
+use super::scan::lockstep::Lockstep;
+use super::scan::values::{Escaping, Scanned, Values};
+use super::sink::Sink;
+use super::timing::duration_text;
+use crate::format::catalog::{Catalog, Format};
+use crate::format::layout;
+use crate::format::layout::{Layer, Layout, Scan};
+use crate::input::bytes::PADDING;
+use crate::input::limits::SHORTEST_PIECE;
+use crate::model::field::Field;
+use crate::model::tally::Skip;
+use crate::model::time::Micros;
+
+const MAX_LAYERS: usize = 5;
+/// The working space of one layer.
+#[derive(Default)]
+struct Level {
+    values: Values,
+    unescaped: Vec<u8>,
+}
+
+/// What all layers share.
+struct Tools<'a> {
+    catalog: &'a Catalog,
+    json: Vec<JsonScanner>,
+    records: Box<RecordReader>,
+    batch: Batch,
+    /// The text of a batch whose lines were scanned one by one.
+    copied: Vec<u8>,
+}
+
+pub struct Parser<'a> {
+    tools: Tools<'a>,
+    levels: [Level; MAX_LAYERS],
+    candidates: Vec<Layer>,
+    ranks: Box<[[u8; ROWS]; 64]>,
+    /// By format, the fields that its lines had a place for; 0 for a format that no line had.
+    pub logged: Vec<u64>,
+}
+
+impl<'a> Parser<'a> {
+    pub fn new(options: &'a Options) -> Self {
+        let catalog = &options.catalog;
+        let json = catalog.0.iter().map(|_| JsonScanner::default()).collect();
+        Self {
+            tools: Tools {
+                catalog,
+                json,
+                records: Box::new(RecordReader::new(options)),
+                batch: Batch::default(),
+                copied: Vec::new(),
+            },
+            ranks: bytemuck::zeroed_box(),
+            levels: Default::default(),
+            candidates: layout::candidates(catalog),
+            logged: vec![0; catalog.0.len()],
+        }
+    }
+
+    /// Reads at most [`ROWS`] numbered lines together, and says why each that it did not take was left.
+    pub fn read_alike(
+        &mut self,
+        layer: &Layer,
+        text: &[u8],
+        lines: impl Iterator<Item = (Range<usize>, u32)>,
+        source: u32,
+        sink: &mut Sink<'_>,
+    ) -> &[Option<Skip>] {
+        let (Tools { catalog, json, batch, .. }, mut count) = (&mut self.tools, 0);
+        for (row, (line, number)) in (0..ROWS).zip(lines) {
+            batch.wholes.set(row, trimmed(text, line));
+            (batch.numbers[row], count) = (number, row + 1);
+        }
+        batch.count = count;
+        let (format, json, first) = (&catalog.0[layer.format], &mut json[layer.format], batch.wholes.get(0));
+        let lockstep = Lockstep::new(text, batch, &mut self.ranks);
+        let pattern = match &layer.scan {
+            Scan::Pattern(index) => Some(&format.patterns[*index]),
+            Scan::Columns(columns) => Some(&columns.pattern),
+            Scan::Json | Scan::Regex => None,
+        };
+        if let Some(pattern) = pattern {
+            pattern.scan_all(lockstep);
+        } else if !(matches!(layer.scan, Scan::Json)
+            && json.scan(&format.keys, text, first, &mut self.levels[0].values).is_ok()
+            && json.scan_all(&format.keys, lockstep))
+        {
+            batch.clear();
+            return &[Some(Skip::Malformed); ROWS][..count];
+        }
+        self.read_batch(layer.format, text, source, sink)
+    }
+
+    /// Scans a line by itself and keeps it for [`Self::read_queued`], which must come before another layout or a full batch.
+    pub fn queue(&mut self, layout: &[Layer], text: &[u8], line: Range<usize>, number: u32) -> Result<(), Skip> {
+        let line = self.tools.unwrap(&mut self.levels, layout, text, line)?;
+        self.tools.batch.push(&line, number, &mut self.tools.copied);
+        Ok(())
+    }
+
+    /// Reads the queued lines, and says why each that is no request is none.
+    pub fn read_queued(&mut self, layout: &[Layer], source: u32, sink: &mut Sink<'_>) -> &[Option<Skip>] {
+        let (count, mut text) = (self.tools.batch.count, std::mem::take(&mut self.tools.copied));
+        if let Some(layer) = layout.last().filter(|_| count > 0) {
+            text.extend_from_slice(&[0; PADDING]);
+            self.read_batch(layer.format, &text, source, sink);
+        }
+        text.clear();
+        self.tools.copied = text;
+        &self.tools.records.skips[..count]
+    }
+
+    fn read_batch(&mut self, format: usize, text: &[u8], source: u32, sink: &mut Sink<'_>) -> &[Option<Skip>] {
+        let Tools { catalog, records, batch, .. } = &mut self.tools;
+        records.read(Lines { batch, text }, &catalog.0[format].definition, source, sink);
+        let skips = &records.skips[..batch.count];
+        let of_requests =
+            skips.iter().zip(&batch.logged).map(|(skip, &logged)| if skip.is_none() { logged } else { 0 });
+        self.logged[format] |= of_requests.fold(0, |all, logged| all | logged);
+        batch.clear();
+        skips
+    }
+
+    /// When the line's request ended, if it parses.
+    pub fn peek(&mut self, layout: &[Layer], text: &[u8], line: Range<usize>) -> Option<Micros> {
+        let line = self.tools.unwrap(&mut self.levels, layout, text, line).ok()?;
+        self.tools.check(&line, layout.last()?.format).ok()
+    }
+
+    /// The line's duration as it is written, if it scans and has one.
+    pub fn peek_duration(&mut self, layout: &[Layer], text: &[u8], line: Range<usize>) -> Option<Vec<u8>> {
+        let line = self.tools.unwrap(&mut self.levels, layout, text, line).ok()?;
+        let Tools { batch, copied, .. } = &mut self.tools;
+        batch.push(&line, 0, copied);
+        let duration = duration_text(&Lines { batch, text: copied }.line(0)).0.to_vec();
+        batch.clear();
+        copied.clear();
+        Some(duration).filter(|duration| !duration.is_empty())
+    }
+
+    /// Says how the file at hand writes its numbers, and where in time its next lines follow on.
+    pub fn resume(&mut self, decimal_mark: Option<DecimalMark>, sequence: Sequence) {
+        self.tools.records.essentials.decimal_mark = decimal_mark;
+        self.tools.records.essentials.resume(sequence);
+    }
+
+    /// What a wrapper holds, and whether the next record continues it. Container runtimes split lines over 16 KiB.
+    pub fn piece(&mut self, text: &[u8], line: Range<usize>) -> Option<(Vec<u8>, bool)> {
+        let Level { values, unescaped } = &mut self.levels[0];
+        let catalog = self.tools.catalog;
+        self.candidates.iter().filter(|layer| catalog.0[layer.format].definition.splits_lines).find_map(|layer| {
+            let line = self.tools.scan(layer, text, line.clone(), (&mut *values, &mut *unescaped)).ok()?;
+            let piece = [Field::MessagePart, Field::Message]
+                .map(|field| line.get(field))
+                .into_iter()
+                .find(|piece| !piece.is_empty())?;
+            // Docker marks a line's last piece only by keeping its newline.
+            let is_open = line.logs(Field::MessagePart)
+                || (matches!(layer.scan, Scan::Json) && piece.len() >= SHORTEST_PIECE && !piece.ends_with(b"\n"));
+            Some((piece.to_vec(), is_open))
+        })
+    }
+
+    /// The best layout that reads the line, trying `header`'s columns first, or the most telling reason why none does.
+    pub fn identify(&mut self, header: Option<&Layer>, text: &[u8], line: Range<usize>) -> Result<Layout, Skip> {
+        // Under a header, a row that fails must not be taken for some other format.
+        let outer = header.map_or(&self.candidates[..], std::slice::from_ref);
+        self.tools.identify(&mut self.levels, outer, &self.candidates, text, line)
+    }
+}
+
+impl Tools<'_> {
+    #[inline(always)]
+    fn scan<'l>(
+        &mut self,
+        layer: &Layer,
+        text: &'l [u8],
+        line: Range<usize>,
+        level: (&'l mut Values, &'l mut Vec<u8>),
+    ) -> Result<Scanned<'l>, Skip> {
+        let (format, (values, unescaped)) = (&self.catalog.0[layer.format], level);
+        let (whole, start) = (&text[line.clone()], line.start);
+        let (fits, escaping) = match &layer.scan {
+            Scan::Json => {
+                self.json[layer.format].scan(&format.keys, text, line, values)?;
+                (values.marks == format.keys.all_marks(), Escaping::Backslash)
+            }
+            Scan::Pattern(index) => (format.patterns[*index].scan(text, line, values), Escaping::Backslash),
+            Scan::Columns(columns) => (columns.pattern.scan(text, line, values), columns.pattern.escaping),
+            Scan::Regex => (scan_regex(format, text, line, values), Escaping::Backslash),
+        };
+        if !fits {
+            return Err(Skip::Malformed);
+        }
+        let text = values.resolve(text, escaping, unescaped);
+        Ok(Scanned { values, text, whole, start })
+    }
+
+    /// When the line's request ended, or why it is none. No line may be queued.
+    fn check(&mut self, line: &Scanned<'_>, format: usize) -> Result<Micros, Skip> {
+        self.batch.push(line, 0, &mut self.copied);
+        self.records.check(Lines { batch: &self.batch, text: &self.copied }, &self.catalog.0[format].definition);
+        self.batch.clear();
+        self.copied.clear();
+        self.records.skips[0].map_or(Ok(self.records.timings[0].ended_at), Err)
+    }
+
+    /// Scans through the wrappers to the request.
+    #[inline(always)]
+    fn unwrap<'l>(
+        &mut self,
+        levels: &'l mut [Level],
+        layout: &[Layer],
+        mut text: &'l [u8],
+        mut span: Range<usize>,
+    ) -> Result<Scanned<'l>, Skip> {
+        for (depth, (layer, Level { values, unescaped })) in layout.iter().zip(levels).enumerate() {
+            let line = self.scan(layer, text, span, (values, unescaped))?;
+            if depth + 1 == layout.len() {
+                return Ok(line);
+            }
+            self.catalog.0[layer.format].definition.check_kind(line.get(Field::Kind))?;
+            (text, span) = (line.text, trimmed(line.text, line.values.span(Field::Message)));
+        }
+        Err(Skip::Malformed)
+    }
+
+    fn identify(
+        &mut self,
+        levels: &mut [Level],
+        outer: &[Layer],
+        inner: &[Layer],
+        text: &[u8],
+        span: Range<usize>,
+    ) -> Result<Layout, Skip> {
+        let [Level { values, unescaped }, deeper @ ..] = levels else { return Err(Skip::TooDeep) };
+        let is_json = matches!(text[span.clone()], [b'{', ..] | [b'[', b'"', ..]);
+        let mut reason = Skip::Malformed;
+        for layer in outer.iter().filter(|layer| is_json || !matches!(layer.scan, Scan::Json)) {
+            // A format that knows the record has ruled on it, and a general one must not overrule that.
+            if reason == Skip::NotARequest && self.catalog.0[layer.format].definition.priority <= 0 {
+                break;
+            }
+            let found =
+                self.scan(layer, text, span.clone(), (&mut *values, &mut *unescaped)).and_then(|line| {
+                    match self.check(&line, layer.format) {
+                        Err(Skip::MissingField) if line.logs(Field::Message) => {
+                            let message = trimmed(line.text, line.values.span(Field::Message));
+                            self.identify(deeper, inner, inner, line.text, message)
+                        }
+                        checked => checked.map(|_| Vec::new()),
+                    }
+                });
+            match found {
+                Ok(mut layout) => {
+                    layout.insert(0, layer.clone());
+                    return Ok(layout);
+                }
+                Err(limit @ (Skip::TooDeep | Skip::TooManyFields)) => return Err(limit),
+                Err(other) => reason = reason.max(other),
+            }
+        }
+        Err(reason)
+    }
+}
+
+fn scan_regex(format: &Format, text: &[u8], line: Range<usize>, values: &mut Values) -> bool {
+    values.clear();
+    let Some((regex, targets)) = &format.regex else { return false };
+    let Some(groups) = regex.captures(&text[line.clone()]) else { return false };
+    for (group, target) in groups.iter().zip(targets) {
+        if let Some(target) = *target {
+            let span = group.map_or(0..0, |group| line.start + group.start()..line.start + group.end());
+            values.set_with_escapes(Some(target).into(), text, span, false);
+        }
+    }
+    true
+}
+
+/// Drops the white space around a line.
+#[inline(always)]
+pub fn trimmed(text: &[u8], mut span: Range<usize>) -> Range<usize> {
+    if let [b'!'..=b'~', .., b'!'..=u8::MAX] = text[span.clone()] {
+        return span;
+    }
+    while !span.is_empty() && matches!(text[span.end - 1], b'\n' | b'\r' | b' ') {
+        span.end -= 1;
+    }
+    while !span.is_empty() && matches!(text[span.start], b' ' | 0) {
+        span.start += 1;
+    }
+    // Files that were joined with `cat` keep their byte-order marks.
+    if !span.is_empty() && text[span.start] == 0xef && text[span.clone()].starts_with("\u{feff}".as_bytes()) {
+        span.start += 3;
+    }
+    span
+}

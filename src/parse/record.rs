@@ -1,0 +1,255 @@
+//! Turns a batch of scanned lines into requests. This is the one place where fields are read, whatever the format.
+
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::decode::time::Clock;
+use super::decode::{number, outcome, url, wait};
+use super::request_line::Targets;
+use super::routes::Routes;
+use super::scan::batch::{Line, Lines, ROWS, part, pick};
+use super::sender::Senders;
+use super::sink::Sink;
+use super::timing::{Timing, TimingReader};
+use super::{Options, texts};
+use crate::format::definition::Definition;
+use crate::model::field::Field;
+use crate::model::request::{Outcome, RECORD_BITS, Request, Traits, WaitSignal};
+use crate::model::tally::Skip;
+use crate::table::caller_index::CallerRef;
+use crate::table::copies::{Recording, Sighting};
+
+pub const UPSTREAM_FIELDS: u64 =
+    Field::bits(&[Field::UpstreamList, Field::UpstreamAttempts, Field::UpstreamRetries, Field::UpstreamTry]);
+const ID_FIELDS: u64 =
+    Field::bits(&[Field::RequestId, Field::OperationId, Field::IdempotencyKey, Field::Attempt, Field::RetryCount]);
+/// Fields that say more of a failure, or make one of any status.
+const FAILURE_FIELDS: u64 =
+    Field::bits(&[Field::GrpcStatus, Field::Flags, Field::ErrorCode, Field::RatelimitRemaining]) | wait::WAIT_FIELDS;
+/// xxh3 reads longer texts in another way.
+const SHORT_PATH: usize = 16;
+
+pub struct RecordReader {
+    pub essentials: TimingReader,
+    pub timings: [Timing; ROWS],
+    /// Why each line is no request, if it is none.
+    pub skips: [Option<Skip>; ROWS],
+    statuses: [u16; ROWS],
+    targets: Targets,
+    routes: Routes,
+    fingerprints: [u64; ROWS],
+    senders: Senders,
+    callers: [CallerRef; ROWS],
+    clock: Clock,
+    text: Vec<u8>,
+}
+
+impl RecordReader {
+    pub fn new(options: &Options) -> Self {
+        Self {
+            essentials: TimingReader::new(options),
+            timings: [Timing::default(); ROWS],
+            skips: [None; ROWS],
+            statuses: [0; ROWS],
+            targets: Targets::EMPTY,
+            routes: Routes::default(),
+            fingerprints: [0; ROWS],
+            senders: Senders::default(),
+            callers: [CallerRef::default(); ROWS],
+            clock: Clock::new(options.time_zone.clone(), options.date_order),
+            text: Vec::new(),
+        }
+    }
+
+    /// Checks which lines are requests, and stores nothing.
+    #[inline(never)]
+    pub fn check(&mut self, lines: Lines<'_>, format: &Definition) {
+        let statuses = lines.column(Field::Status);
+        // The usual line of a batch whose stamps are all the same differs from the first only in its status.
+        let common = self.essentials.of_all(lines, format);
+        let unusual = pick(lines.rows(), |row| match (common, lines.text.get(statuses.get(row))) {
+            (Some(timing), Some(&[a, b, c])) if let Some(status) = outcome::three_digits([a, b, c]) => {
+                (self.statuses[row], self.timings[row], self.skips[row]) = (status, timing, None);
+                false
+            }
+            _ => true,
+        });
+        for row in unusual.iter() {
+            self.skips[row] = match self.essentials.read(&lines.line(row), format) {
+                Ok(read) => {
+                    (self.statuses[row], self.timings[row]) = read;
+                    None
+                }
+                Err(reason) => Some(reason),
+            };
+        }
+    }
+
+    /// Gives `sink` the lines that are requests.
+    pub fn read(&mut self, lines: Lines<'_>, format: &Definition, source: u32, sink: &mut Sink<'_>) {
+        self.check(lines, format);
+        self.targets.read(lines);
+        self.senders.read(lines, format.client_side, sink.collector.options);
+        self.read_queries(lines);
+        self.senders.expect(lines, sink);
+        self.routes.read(lines, &self.targets, &self.skips, sink);
+        self.read_fingerprints(lines);
+        self.senders.find_callers(lines, &self.skips, sink, &mut self.callers);
+        self.file(lines, format, source, sink);
+        if sink.collector.compares_formats() && !format.client_side {
+            self.sample(lines, format, source, sink);
+        }
+    }
+
+    /// Offers each request to the sample that shows whether two formats record the same traffic.
+    #[inline(never)]
+    fn sample(&self, lines: Lines<'_>, format: &Definition, source: u32, sink: &mut Sink<'_>) {
+        let recording = Recording::of_lines(&format.name, lines.batch.logged[0]);
+        for row in lines.rows().filter(|&row| self.skips[row].is_none()) {
+            let sighting = Sighting {
+                address: &lines.text[self.senders.peers.get(row)],
+                path: &lines.text[self.targets.paths.get(row)],
+                status: self.statuses[row],
+                ended_at: self.timings[row].ended_at,
+            };
+            sink.traffic.offer(&sighting, recording, source, lines.batch.numbers[row]);
+        }
+    }
+
+    #[inline(never)]
+    fn read_queries(&mut self, lines: Lines<'_>) {
+        self.fingerprints = [0; ROWS];
+        for row in pick(lines.rows(), |row| self.targets.queries.length(row) > 0).iter() {
+            let query = url::Query::read(lines.text, self.targets.queries.get(row));
+            self.fingerprints[row] = query.hash;
+            if let Some(key) = query.api_key {
+                self.senders.fall_back_on(lines, row, key);
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn read_fingerprints(&mut self, lines: Lines<'_>) {
+        let paths = &self.targets.paths;
+        let (short, long) = part(lines.rows(), |row| paths.length(row) <= SHORT_PATH);
+        for rows in [short, long] {
+            for row in rows.iter() {
+                let (origin, query) = (self.routes.of_row[row].origin, self.fingerprints[row]);
+                self.fingerprints[row] = url::fingerprint(origin, &lines.text[paths.get(row)], query);
+            }
+        }
+    }
+
+    /// The request as far as every log has it.
+    #[inline(always)]
+    fn request(
+        &self,
+        lines: Lines<'_>,
+        row: usize,
+        source: u32,
+        (shown, wait_signal): (Traits, WaitSignal),
+    ) -> Request {
+        let (Timing { started_at, ended_at, traits }, route) = (self.timings[row], &self.routes.of_row[row]);
+        let mut traits = Traits(traits.0 | shown.0);
+        traits.set(Traits::TEMPLATE_ONLY, self.targets.is_template[row]);
+        traits.set(Traits::UNSAFE_METHOD, route.is_unsafe);
+        Request {
+            started_at,
+            ended_at,
+            fingerprint: self.fingerprints[row],
+            endpoint: route.endpoint,
+            source,
+            line: lines.batch.numbers[row],
+            status: self.statuses[row],
+            outcome: outcome::of_status(self.statuses[row]),
+            wait_signal,
+            traits,
+            ..Request::BLANK
+        }
+    }
+
+    #[inline(never)]
+    fn file(&mut self, lines: Lines<'_>, format: &Definition, source: u32, sink: &mut Sink<'_>) {
+        let (logged, is_request) = (&lines.batch.logged, |row: &usize| self.skips[*row].is_none());
+        sink.count(lines.rows().filter(is_request).map(|row| self.timings[row]), format.client_side);
+        let ends = lines.rows().filter(is_request).map(|row| self.timings[row].ended_at);
+        sink.watch_order(source, lines.batch.numbers[0], ends);
+        let keeps_text = sink.collector.options.keep_text || format.client_side;
+        let all_have_details = keeps_text || lines.may_have(ID_FIELDS | UPSTREAM_FIELDS | Field::RequestLength.bit());
+        let (may_fail, shown) = (lines.may_have(FAILURE_FIELDS), what_is_shown(logged[0], format));
+        let signs = [Field::GrpcStatus, Field::Flags, Field::ErrorCode].map(|field| lines.column(field));
+        let is_troubled = |row: usize| {
+            let has_failed = outcome::of_status(self.statuses[row]) != Outcome::Success;
+            signs.iter().fold(has_failed, |any, column| any | (column.length(row) > 0))
+        };
+        let mut is_detailed = [all_have_details; ROWS];
+        if may_fail && !all_have_details {
+            lines.rows().for_each(|row| is_detailed[row] = is_troubled(row));
+        }
+        let is_plain = |row: usize| !is_detailed[row] & (logged[row] == logged[0]) & is_request(&row);
+        let (plain, others) = part(lines.rows(), is_plain);
+        for row in plain.iter() {
+            sink.file(&self.request(lines, row, source, shown), self.callers[row], &[]);
+        }
+        for row in others.iter().filter(is_request) {
+            let (line, mut request) =
+                (lines.line(row), self.request(lines, row, source, what_is_shown(logged[row], format)));
+            if may_fail && is_troubled(row) {
+                read_failure(&line, format, &mut request, sink);
+            }
+            request.length = line.value(Field::RequestLength).and_then(number::count).unwrap_or(0);
+            if lines.may_have(ID_FIELDS | UPSTREAM_FIELDS) {
+                read_ids(&line, &mut request);
+            }
+            self.text.clear();
+            if keeps_text {
+                let path = &lines.text[self.targets.paths.get(row)];
+                texts::write(&line, path, format.client_side, &mut self.clock, &mut self.text);
+            }
+            sink.file(&request, self.callers[row], &self.text);
+        }
+    }
+}
+
+/// What a line with a place for the fields in `logged` would show, if it had been sent.
+#[inline(always)]
+fn what_is_shown(logged: u64, format: &Definition) -> (Traits, WaitSignal) {
+    let (mut traits, logs_header) = (Traits::default(), |fields| logged & fields != 0 || format.logs_all_headers);
+    traits.set(Traits::LOGS_IDEMPOTENCY_KEY, logs_header(Field::IdempotencyKey.bit()));
+    traits.set(Traits::LOGS_UPSTREAM_RETRIES, logged & UPSTREAM_FIELDS != 0);
+    (traits, if logs_header(wait::WAIT_FIELDS) { WaitSignal::NotSent } else { WaitSignal::NotLogged })
+}
+
+fn read_failure(line: &Line<'_>, format: &Definition, request: &mut Request, sink: &mut Sink<'_>) {
+    let mut by_code = None;
+    if let Some(code) = line.value(Field::ErrorCode) {
+        (request.error_code, by_code) = sink.error_code(code);
+    }
+    request.outcome = outcome::refine(line, format, request.status, by_code);
+    if request.outcome != Outcome::Success && line.has_any(wait::WAIT_FIELDS) {
+        wait::read(line, request);
+    }
+}
+
+fn read_ids(line: &Line<'_>, request: &mut Request) {
+    let hash = |field| line.value(field).map(xxh3_64);
+    let count = |field| line.value(field).and_then(number::count);
+    request.traits.set(Traits::HAS_IDEMPOTENCY_KEY, line.has(Field::IdempotencyKey));
+    request.operation_id = hash(Field::OperationId).or_else(|| hash(Field::IdempotencyKey)).unwrap_or(0);
+    request.request_id =
+        hash(Field::RequestId).map_or(0, |id| id << RECORD_BITS | xxh3_64(line.whole()) >> (64 - RECORD_BITS));
+
+    let in_sdk_header =
+        || line.str(Field::Attempt)?.split(';').find_map(|part| part.trim().strip_prefix("attempt=")?.parse().ok());
+    let attempt =
+        count(Field::Attempt).or_else(in_sdk_header).or_else(|| Some(count(Field::RetryCount)?.saturating_add(1)));
+    request.stated_attempt = attempt.map_or(0, |attempt| attempt.try_into().unwrap_or(u16::MAX));
+
+    // HAProxy puts a `+` before its count after a redispatch.
+    let counted =
+        line.value(Field::UpstreamRetries).and_then(|text| number::count(text.strip_prefix(b"+").unwrap_or(text)));
+    let listed = line.get(Field::UpstreamList).iter().filter(|&&byte| byte == b',').count() as u32;
+    let retries = counted
+        .or_else(|| Some(count(Field::UpstreamAttempts)?.saturating_sub(1)))
+        .unwrap_or(listed.max(line.upstream_tries().into()));
+    request.upstream_retries = retries.try_into().unwrap_or(u8::MAX);
+}

@@ -1,0 +1,108 @@
+//! What a line asked for: its method, host, path and query string, from whichever fields hold them.
+
+use std::ops::Range;
+
+use super::decode::url;
+use super::scan::batch::{Lines, ROWS, Spans, pick, seek_all};
+use crate::input::bytes::{find, first_of};
+use crate::model::field::Field;
+
+/// What is not HTTP may be anything, a password included.
+const LONGEST_METHOD: usize = 16;
+
+pub struct Targets {
+    pub methods: Spans,
+    pub hosts: Spans,
+    pub paths: Spans,
+    pub queries: Spans,
+    pub is_template: [bool; ROWS],
+}
+
+impl Targets {
+    pub const EMPTY: Self = Self {
+        methods: Spans::EMPTY,
+        hosts: Spans::EMPTY,
+        paths: Spans::EMPTY,
+        queries: Spans::EMPTY,
+        is_template: [false; ROWS],
+    };
+
+    #[inline(never)]
+    pub fn read(&mut self, lines: Lines<'_>) {
+        (self.hosts, self.queries, self.is_template) = (*lines.column(Field::Host), Spans::EMPTY, [false; ROWS]);
+        // nginx's `$uri` lacks the query string that its `$request` has.
+        let (text, has_requests) = (lines.text, lines.may_have(Field::Request.bit()));
+        let wholes = lines.column(if has_requests { Field::Request } else { Field::Url });
+        let unusual = if has_requests {
+            self.methods.starts = wholes.starts;
+            pick(lines.rows(), |row| {
+                let space =
+                    wholes.starts[row] + first_of::<LONGEST_METHOD, 2>(text, wholes.starts[row], [b' ', b'/']).0;
+                (self.methods.ends[row], self.paths.starts[row]) = (space, space + 1);
+                !(space + 1 < wholes.ends[row] && text.get(space as usize..space as usize + 2) == Some(b" /"))
+            })
+        } else {
+            (self.methods, self.paths.starts) = (*lines.column(Field::Method), wholes.starts);
+            pick(lines.rows(), |row| !starts_as_path(text, wholes.get(row)))
+        };
+        let (marks, url_end) = (&mut self.paths.ends, if has_requests { b' ' } else { b'?' });
+        *marks = self.paths.starts;
+        seek_all::<32, 3>(text, lines.rows(), marks, &wholes.ends, [url_end, b'?', b'#']);
+        let with_query = pick(lines.rows(), |row| {
+            marks[row] = marks[row].min(wholes.ends[row]);
+            (marks[row] < wholes.ends[row]) & (text.get(marks[row] as usize) != Some(&b' '))
+        });
+        for row in with_query.iter() {
+            let (start, end) = (marks[row] as usize + 1, wholes.ends[row] as usize);
+            self.queries.set(row, start..if has_requests { find(text, start, end, [b' ']) } else { end });
+        }
+        unusual.iter().for_each(|row| self.read_unusual(lines, row));
+        if lines.may_have(Field::Query.bit()) {
+            for row in pick(lines.rows(), |row| self.queries.ends[row] == 0).iter() {
+                self.queries.set(row, lines.column(Field::Query).get(row));
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn read_unusual(&mut self, lines: Lines<'_>, row: usize) {
+        let (text, line) = (lines.text, lines.line(row));
+        let (mut method, mut url) = (line.span(Field::Method), line.span(Field::Url));
+        let is_template = url.is_empty() && !line.has(Field::Request) && line.has(Field::RouteTemplate);
+        if url.is_empty() || line.has(Field::Request) {
+            let whole = line.span(if is_template { Field::RouteTemplate } else { Field::Request });
+            let (is_path, space) = (starts_as_path(text, whole.clone()), find(text, whole.start, whole.end, [b' ']));
+            if space < whole.end && !is_path {
+                (method, url) = (whole.start..space, space + 1..find(text, space + 1, whole.end, [b' ']));
+                let is_url =
+                    starts_as_path(text, url.clone()) || is_other_target(&text[method.clone()], &text[url.clone()]);
+                if method.len() > LONGEST_METHOD || !is_url {
+                    (method, url) = (0..0, 0..0);
+                }
+            } else if url.is_empty() && (is_template || is_path) {
+                url = whole;
+            }
+        }
+        if let Some((host, path)) = url::split_absolute(&text[url.clone()]).filter(|_| text[url.start] != b'/') {
+            if !line.has(Field::Host) {
+                self.hosts.set(row, url.start + host..url.start + path);
+            }
+            url.start += path;
+        }
+        self.methods.set(row, method);
+        let mark = find(text, url.start, url.end, [b'?', b'#']);
+        self.paths.set(row, url.start..mark);
+        self.queries.set(row, if mark < url.end { mark + 1..url.end } else { 0..0 });
+        self.is_template[row] = is_template;
+    }
+}
+
+#[inline(always)]
+fn starts_as_path(text: &[u8], url: Range<usize>) -> bool {
+    !url.is_empty() && text[url.start] == b'/'
+}
+
+/// Whether the second word of a request line is a URL, though not a path.
+fn is_other_target(method: &[u8], target: &[u8]) -> bool {
+    target == b"*" || method == b"CONNECT" || url::split_absolute(target).is_some()
+}

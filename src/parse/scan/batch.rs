@@ -1,0 +1,265 @@
+//! Where the fields of many lines lie, a column for each field.
+//!
+//! Work on one line is a chain of steps that each wait for the last. A loop that does one step for every line has no
+//! such waits, and can set the odd lines aside without a branch that the processor would have to guess.
+
+use std::ops::Range;
+
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::values::Scanned;
+use crate::input::bytes::{first_of, hash_of_short};
+use crate::model::field::Field;
+
+/// A row's number fits a byte.
+pub const ROWS: usize = 256;
+
+#[derive(Clone, Copy, bytemuck::Zeroable)]
+pub struct Spans {
+    pub starts: [u32; ROWS],
+    pub ends: [u32; ROWS],
+}
+
+impl Spans {
+    pub const EMPTY: Self = Self { starts: [0; ROWS], ends: [0; ROWS] };
+
+    #[inline(always)]
+    pub fn get(&self, row: usize) -> Range<usize> {
+        self.starts[row % ROWS] as usize..self.ends[row % ROWS] as usize
+    }
+
+    #[inline(always)]
+    pub fn set(&mut self, row: usize, span: Range<usize>) {
+        (self.starts[row % ROWS], self.ends[row % ROWS]) = (span.start as u32, span.end as u32);
+    }
+
+    #[inline(always)]
+    pub fn length(&self, row: usize) -> usize {
+        self.ends[row % ROWS].wrapping_sub(self.starts[row % ROWS]) as usize
+    }
+}
+
+/// Some of a batch's rows.
+pub struct Picks {
+    rows: [u8; ROWS],
+    count: usize,
+}
+
+/// The rows that pass `test`, found without a branch on its result.
+#[inline(always)]
+pub fn pick(rows: impl Iterator<Item = usize>, mut test: impl FnMut(usize) -> bool) -> Picks {
+    let (mut picked, mut count) = ([0; ROWS], 0);
+    for row in rows {
+        picked[count % ROWS] = row as u8;
+        count += usize::from(test(row));
+    }
+    Picks { rows: picked, count }
+}
+
+/// The rows that pass `test`, and those that do not.
+#[inline(always)]
+pub fn part(rows: Range<usize>, test: impl Fn(usize) -> bool) -> (Picks, Picks) {
+    let (mut passing, mut failing, mut count, all) = ([0; ROWS], [0; ROWS], 0, rows.len());
+    for (seen, row) in rows.enumerate() {
+        (passing[count % ROWS], failing[(seen - count) % ROWS]) = (row as u8, row as u8);
+        count += usize::from(test(row));
+    }
+    (Picks { rows: passing, count }, Picks { rows: failing, count: all - count })
+}
+
+impl Picks {
+    #[inline(always)]
+    pub fn iter(&self) -> impl Iterator<Item = usize> {
+        self.rows[..self.count].iter().map(|&row| usize::from(row) % ROWS)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.count == 0
+    }
+}
+
+/// Moves each row's `at` to the first of `needles`, or past its end if it has none. `WIDTH` is how far most have to go.
+#[inline(always)]
+pub fn seek_all<const WIDTH: usize, const N: usize>(
+    text: &[u8],
+    rows: Range<usize>,
+    at: &mut [u32; ROWS],
+    ends: &[u32; ROWS],
+    needles: [u8; N],
+) {
+    let mut open = pick(rows, |row| {
+        let (length, is_found) = first_of::<WIDTH, N>(text, at[row], needles);
+        at[row] += length;
+        !is_found
+    });
+    while !open.is_empty() {
+        open = pick(open.iter(), |row| {
+            let (length, is_found) = first_of::<48, N>(text, at[row], needles);
+            at[row] += length;
+            !is_found & (at[row] < ends[row])
+        });
+    }
+}
+
+/// Hashes a column whose values are mostly of at most `WIDTH` bytes.
+#[inline(never)]
+pub fn hash_column<const WIDTH: usize>(lines: Lines<'_>, column: &Spans, hashes: &mut [u64; ROWS]) {
+    let long = pick(lines.rows(), |row| {
+        hashes[row] = hash_of_short::<WIDTH>(lines.text, column.starts[row] as usize, column.length(row).min(WIDTH));
+        column.length(row) > WIDTH
+    });
+    long.iter().for_each(|row| hashes[row] = xxh3_64(&lines.text[column.get(row)]));
+}
+
+pub struct Batch {
+    pub count: usize,
+    /// The fields that have a column. A line with no value has an empty span in it.
+    pub filled: u64,
+    /// Those that are known to have one value throughout.
+    pub uniform: u64,
+    pub columns: Box<[Spans; 64]>,
+    /// Each record as it was written.
+    pub wholes: Spans,
+    /// The fields that each line has a place for, with or without a value.
+    pub logged: [u64; ROWS],
+    pub upstream_tries: [u8; ROWS],
+    /// Each line's number in its file.
+    pub numbers: [u32; ROWS],
+}
+
+impl Default for Batch {
+    fn default() -> Self {
+        Self {
+            count: 0,
+            filled: 0,
+            uniform: 0,
+            columns: bytemuck::zeroed_box(),
+            wholes: Spans::EMPTY,
+            logged: [0; ROWS],
+            upstream_tries: [0; ROWS],
+            numbers: [0; ROWS],
+        }
+    }
+}
+
+/// The position of each set bit.
+#[inline(always)]
+pub fn each_bit(mut bits: u64) -> impl Iterator<Item = usize> {
+    std::iter::from_fn(move || {
+        let position = (bits != 0).then_some(bits.trailing_zeros() as usize % 64);
+        bits &= bits.wrapping_sub(1);
+        position
+    })
+}
+
+impl Batch {
+    pub fn clear(&mut self) {
+        (self.count, self.filled, self.uniform) = (0, 0, 0);
+    }
+
+    /// Adds a line that was scanned by itself, and appends its bytes to the batch's `text`.
+    pub fn push(&mut self, line: &Scanned<'_>, number: u32, text: &mut Vec<u8>) {
+        let (row, present) = (self.count % ROWS, line.values.present);
+        let (mut start, mut origin) = (text.len(), line.start);
+        text.extend_from_slice(line.whole);
+        self.wholes.set(row, start..text.len());
+        if line.values.has_escapes() {
+            (start, origin) = (text.len(), 0);
+            text.extend_from_slice(line.text);
+        }
+        each_bit(present & !self.filled).for_each(|field| self.columns[field] = Spans::EMPTY);
+        for field in each_bit(present) {
+            let span = line.values.span_at(field);
+            self.columns[field].set(row, start + span.start - origin..start + span.end - origin);
+        }
+        self.filled |= present;
+        (self.logged[row], self.upstream_tries[row]) = (line.values.logged, line.values.upstream_tries);
+        self.numbers[row] = number;
+        self.count += 1;
+    }
+}
+
+/// A batch, and the text that its spans point into.
+#[derive(Clone, Copy)]
+pub struct Lines<'a> {
+    pub batch: &'a Batch,
+    pub text: &'a [u8],
+}
+
+impl<'a> Lines<'a> {
+    #[inline(always)]
+    pub fn rows(&self) -> Range<usize> {
+        0..self.batch.count.min(ROWS)
+    }
+
+    #[inline(always)]
+    pub fn line(&self, row: usize) -> Line<'a> {
+        Line { batch: self.batch, text: self.text, row: row % ROWS }
+    }
+
+    /// Whether some line may have a value for one of `fields`.
+    #[inline(always)]
+    pub fn may_have(&self, fields: u64) -> bool {
+        self.batch.filled & fields != 0
+    }
+
+    #[inline(always)]
+    pub fn column(&self, field: Field) -> &'a Spans {
+        if self.may_have(field.bit()) { &self.batch.columns[field as usize] } else { &Spans::EMPTY }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Line<'a> {
+    batch: &'a Batch,
+    pub text: &'a [u8],
+    row: usize,
+}
+
+impl<'a> Line<'a> {
+    /// The field's place in the text; empty when it has no value.
+    #[inline(always)]
+    pub fn span(&self, field: Field) -> Range<usize> {
+        if self.batch.filled & field.bit() == 0 { 0..0 } else { self.batch.columns[field as usize].get(self.row) }
+    }
+
+    #[inline(always)]
+    pub fn has(&self, field: Field) -> bool {
+        !self.span(field).is_empty()
+    }
+
+    #[inline(always)]
+    pub fn has_any(&self, fields: u64) -> bool {
+        each_bit(self.batch.filled & fields).any(|field| self.batch.columns[field].length(self.row) > 0)
+    }
+
+    /// The field's value; empty when it has none.
+    #[inline(always)]
+    pub fn get(&self, field: Field) -> &'a [u8] {
+        &self.text[self.span(field)]
+    }
+
+    #[inline(always)]
+    pub fn value(&self, field: Field) -> Option<&'a [u8]> {
+        self.has(field).then(|| self.get(field))
+    }
+
+    #[inline]
+    pub fn str(&self, field: Field) -> Option<&'a str> {
+        self.value(field).map(|value| str::from_utf8(value).unwrap_or("?").trim())
+    }
+
+    /// Whether the line has a place for one of `fields`.
+    #[inline(always)]
+    pub fn logs(&self, fields: u64) -> bool {
+        self.batch.logged[self.row % ROWS] & fields != 0
+    }
+
+    pub fn whole(&self) -> &'a [u8] {
+        &self.text[self.batch.wholes.get(self.row)]
+    }
+
+    pub fn upstream_tries(&self) -> u8 {
+        self.batch.upstream_tries[self.row % ROWS]
+    }
+}

@@ -1,0 +1,273 @@
+//! The scanner for JSON lines.
+//!
+//! Between two values a log repeats the same few bytes on every line, such as `","status":`. The scanner parses each such
+//! stretch once, remembers it as an edge from one place in the record to the next, and afterwards only compares bytes.
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use super::lockstep::{DASH, Lockstep, NULL};
+use super::values::{Slot, Values, is_missing, undo_backslashes};
+use crate::format::keys::Keys;
+use crate::input::bytes::{Literal, Needles, closing_quote, find};
+use crate::model::tally::Skip;
+
+pub const MAX_DEPTH: usize = 32;
+pub const MAX_FIELDS: usize = 4096;
+/// Records whose keys never repeat must fill neither memory nor any one place with edges.
+const MAX_EDGES: usize = 16_384;
+const MAX_EDGES_OF_PLACE: usize = 32;
+
+const AFTER_BARE: [u8; 5] = *b",}] \"";
+const STRING_END: Needles = Needles::new(b'"', b'\\');
+
+#[derive(Default)]
+pub struct JsonScanner {
+    places: Vec<Place>,
+    /// The first stands for the start of a line.
+    edges: Vec<Edge>,
+    index: HashMap<(Vec<Frame>, bool), u32>,
+}
+
+/// The end of a value, or the start of the line.
+#[derive(Default)]
+struct Place {
+    edges: Vec<u32>,
+    path: Vec<Frame>,
+    in_string: bool,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Frame {
+    Key(String),
+    /// Items past the second share one place.
+    Item(u8),
+}
+
+struct Edge {
+    literal: Literal,
+    leads_to: Next,
+    place: u32,
+    /// The edge that followed it last time.
+    usually_then: u32,
+    slot: Slot,
+    marks: u32,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Next {
+    String,
+    Bare,
+    End,
+    /// Nothing leads to the start of a line.
+    Start,
+}
+
+impl Edge {
+    #[inline(always)]
+    fn is_at(&self, text: &[u8], at: usize, end: usize) -> bool {
+        let after = at + self.literal.bytes.len();
+        self.literal.is_at(text, at, end)
+            && match self.leads_to {
+                Next::String => true,
+                Next::Bare => after < end && starts_bare_value(text[after]),
+                Next::End => after == end,
+                Next::Start => false,
+            }
+    }
+}
+
+#[inline(always)]
+fn starts_bare_value(byte: u8) -> bool {
+    matches!(byte, b'0'..=b'9' | b'-' | b't' | b'f' | b'n')
+}
+
+impl JsonScanner {
+    #[inline(never)]
+    pub fn scan(&mut self, keys: &Keys, text: &[u8], line: Range<usize>, values: &mut Values) -> Result<(), Skip> {
+        if self.edges.is_empty() || self.edges.len() > MAX_EDGES {
+            self.start_over();
+        }
+        values.clear();
+        let (mut at, end, mut previous, mut guess) = (line.start, line.end, 0, self.edges[0].usually_then as usize);
+        for _ in 0..=MAX_FIELDS {
+            if !self.edges[guess].is_at(text, at, end) {
+                guess = self.find_edge(keys, previous, text, at..end)?;
+            }
+            let edge = &self.edges[guess];
+            let start = at + edge.literal.bytes.len();
+            let stop = match edge.leads_to {
+                Next::String => match STRING_END.find(text, start, end) {
+                    Some((stop, first)) if stop < end && text[stop] == b'"' => {
+                        values.set(edge.slot, start..stop, is_missing(stop - start, first));
+                        stop
+                    }
+                    _ => scan_escaped(edge.slot, text, start..end, values),
+                },
+                Next::Bare => {
+                    let stop = find(text, start, end, AFTER_BARE);
+                    values.set(edge.slot, start..stop, text[start] == b'n');
+                    stop
+                }
+                Next::End | Next::Start => return Ok(()),
+            };
+            values.marks |= edge.marks;
+            (at, previous, guess) = (stop, guess, edge.usually_then as usize);
+        }
+        Err(Skip::TooManyFields)
+    }
+
+    /// Scans a batch whose lines have the keys of the one that [`Self::scan`] saw last. Says whether it could.
+    pub fn scan_all(&self, keys: &Keys, mut lines: Lockstep<'_>) -> bool {
+        let (mut edge, mut marks) = (&self.edges[0], 0);
+        // The edges of a long array lead in a circle.
+        for _ in 0..self.edges.len() {
+            edge = &self.edges[edge.usually_then as usize];
+            lines.expect(&edge.literal.bytes);
+            match edge.leads_to {
+                Next::String => {
+                    lines.seek([b'"', b'\\']);
+                    lines.keep(edge.slot, DASH);
+                }
+                Next::Bare => {
+                    lines.seek(AFTER_BARE);
+                    lines.require(|text, start, _| text.get(start).copied().is_some_and(starts_bare_value));
+                    lines.keep(edge.slot, NULL);
+                }
+                Next::End => {
+                    lines.finish(&[]);
+                    return marks == keys.all_marks();
+                }
+                Next::Start => break,
+            }
+            marks |= edge.marks;
+        }
+        false
+    }
+
+    #[cold]
+    fn start_over(&mut self) {
+        let start = Edge {
+            literal: Literal::default(),
+            leads_to: Next::Start,
+            place: 0,
+            usually_then: 0,
+            slot: None.into(),
+            marks: 0,
+        };
+        *self = Self { places: vec![Place::default()], edges: vec![start], index: HashMap::new() };
+    }
+
+    /// The edge at the start of `text[rest]`, which becomes the guess after `previous`.
+    #[inline(never)]
+    fn find_edge(&mut self, keys: &Keys, previous: usize, text: &[u8], rest: Range<usize>) -> Result<usize, Skip> {
+        let place = self.edges[previous].place as usize;
+        let known = self.places[place]
+            .edges
+            .iter()
+            .copied()
+            .find(|&edge| self.edges[edge as usize].is_at(text, rest.start, rest.end));
+        let edge = match known {
+            Some(edge) => edge,
+            None => self.learn(keys, place, &text[rest])?,
+        };
+        self.edges[previous].usually_then = edge;
+        Ok(edge as usize)
+    }
+
+    #[cold]
+    fn learn(&mut self, keys: &Keys, from: usize, rest: &[u8]) -> Result<u32, Skip> {
+        let mut path = self.places[from].path.clone();
+        let (length, leads_to) = walk_to_value(rest, self.places[from].in_string, from == 0, &mut path)?;
+        let segments: Vec<&str> = path
+            .iter()
+            .map(|frame| match frame {
+                Frame::Key(key) => key.as_str(),
+                Frame::Item(index) => ["0", "1", "*"][usize::from(*index)],
+            })
+            .collect();
+        let (target, marks) = keys.resolve(&segments);
+        let in_string = leads_to == Next::String;
+        let place = *self.index.entry((path.clone(), in_string)).or_insert_with(|| {
+            self.places.push(Place { edges: Vec::new(), path, in_string });
+            self.places.len() as u32 - 1
+        });
+        let edge = self.edges.len() as u32;
+        self.edges.push(Edge {
+            literal: Literal::new(&rest[..length]),
+            leads_to,
+            place,
+            usually_then: 0,
+            slot: target.into(),
+            marks,
+        });
+        self.places[from].edges.truncate(MAX_EDGES_OF_PLACE - 1);
+        self.places[from].edges.push(edge);
+        Ok(edge)
+    }
+}
+
+#[inline(never)]
+fn scan_escaped(slot: Slot, text: &[u8], rest: Range<usize>, values: &mut Values) -> usize {
+    let (stop, escaped) = closing_quote(text, rest.start, rest.end);
+    values.set_with_escapes(slot, text, rest.start..stop, escaped);
+    stop
+}
+
+/// Parses the punctuation and keys up to the next scalar, and moves `path` there. Returns the bytes used.
+fn walk_to_value(text: &[u8], in_string: bool, at_start: bool, path: &mut Vec<Frame>) -> Result<(usize, Next), Skip> {
+    #[derive(PartialEq)]
+    enum Expect {
+        Value,
+        Key,
+        Colon,
+        Separator,
+    }
+    if in_string && text.first() != Some(&b'"') {
+        return Err(Skip::Malformed);
+    }
+    let (mut at, mut may_close) = (usize::from(in_string), !at_start);
+    let mut expect = if at_start { Expect::Value } else { Expect::Separator };
+    while let Some(&byte) = text.get(at) {
+        at += 1;
+        if byte.is_ascii_whitespace() {
+            continue;
+        }
+        expect = match (expect, byte, path.last_mut()) {
+            (_, b'}', Some(Frame::Key(_))) | (_, b']', Some(Frame::Item(_))) if may_close => {
+                path.pop();
+                Expect::Separator
+            }
+            (Expect::Separator, b',', Some(Frame::Key(_))) => Expect::Key,
+            (Expect::Separator, b',', Some(Frame::Item(index))) => {
+                *index = (*index + 1).min(2);
+                Expect::Value
+            }
+            (Expect::Key, b'"', Some(Frame::Key(key))) => {
+                let (stop, _) = closing_quote(text, at, text.len());
+                let mut name = Vec::new();
+                undo_backslashes(&text[at..stop], &mut name);
+                *key = String::from_utf8_lossy(&name).into_owned();
+                at = stop + 1;
+                Expect::Colon
+            }
+            (Expect::Colon, b':', _) => Expect::Value,
+            (Expect::Value, b'{', _) => {
+                path.push(Frame::Key(String::new()));
+                Expect::Key
+            }
+            (Expect::Value, b'[', _) => {
+                path.push(Frame::Item(0));
+                Expect::Value
+            }
+            (Expect::Value, b'"', Some(_)) => return Ok((at, Next::String)),
+            (Expect::Value, _, Some(_)) if starts_bare_value(byte) => return Ok((at - 1, Next::Bare)),
+            _ => return Err(Skip::Malformed),
+        };
+        may_close = expect == Expect::Separator || matches!(byte, b'{' | b'[');
+        if path.len() > MAX_DEPTH {
+            return Err(Skip::TooDeep);
+        }
+    }
+    if path.is_empty() && expect == Expect::Separator { Ok((at, Next::End)) } else { Err(Skip::Malformed) }
+}

@@ -1,0 +1,196 @@
+//! Scans a batch of lines that are laid out alike, one field of all of them at a time.
+//!
+//! It takes only what is plain. A line with an escape, a list or another layout goes astray, and is scanned by itself.
+//! Text that all lines have in common, such as a busy second's stamp, is scanned in the first line only.
+
+use std::ops::Range;
+
+use super::batch::{Batch, ROWS, Spans, each_bit, pick, seek_all};
+use super::values::Slot;
+use crate::input::bytes::{Piece, find};
+use crate::model::field::Field;
+
+/// For [`Lockstep::keep`]: how text logs and JSON write that there is no value.
+pub const DASH: (u8, u32) = (b'-', 1);
+pub const NULL: (u8, u32) = (b'n', u32::MAX);
+
+const MOST_SHARED: usize = 96;
+
+pub struct Lockstep<'a> {
+    text: &'a [u8],
+    batch: &'a mut Batch,
+    /// The last field that was found. Its end is where each line has got to, and never moves back.
+    field: Spans,
+    /// That field is the same in every line, and so are this many bytes after it.
+    is_uniform: bool,
+    shared: usize,
+    is_astray: [bool; ROWS],
+    /// By field, the rank of each line's value.
+    ranks: &'a mut [[u8; ROWS]; 64],
+    logged: u64,
+}
+
+impl<'a> Lockstep<'a> {
+    /// Begins on the batch's `wholes`.
+    pub fn new(text: &'a [u8], batch: &'a mut Batch, ranks: &'a mut [[u8; ROWS]; 64]) -> Self {
+        (batch.filled, batch.uniform, batch.upstream_tries) = (0, 0, [0; ROWS]);
+        let field = Spans { starts: batch.wholes.starts, ends: batch.wholes.starts };
+        Self { text, batch, field, is_uniform: false, shared: 0, is_astray: [false; ROWS], ranks, logged: 0 }
+    }
+
+    #[inline(always)]
+    fn rows(&self) -> Range<usize> {
+        0..self.batch.count.min(ROWS)
+    }
+
+    /// What is left of the first line, and more.
+    pub fn ahead(&self) -> &'a [u8] {
+        self.text.get(self.field.ends[0] as usize..).unwrap_or_default()
+    }
+
+    /// How many bytes from here, up to about `most`, the lines at `places` have in common with the first.
+    #[inline(always)]
+    fn common_length(&self, places: &[u32], most: usize) -> usize {
+        let (text, mut length) = (self.text, 0);
+        while length < most {
+            let first = Piece::at(text, self.field.ends[0] as usize + length);
+            let same = first.common_length(places.iter().map(|&at| Piece::at(text, at as usize + length)));
+            length += same;
+            if same < Piece::WIDTH {
+                break;
+            }
+        }
+        length
+    }
+
+    /// Whether every line goes on with the same `length` bytes.
+    #[inline(never)]
+    fn is_shared(&mut self, length: usize) -> bool {
+        if self.shared < length {
+            let places = &self.field.ends[self.rows()];
+            let probes = [1, 2, 3, 4].map(|quarter| places[(places.len() - 1) * quarter / 4]);
+            let most = self.common_length(&probes, MOST_SHARED.max(length));
+            if most >= length {
+                // A few bytes more are often alike by chance, and not worth another pass.
+                self.shared = self.common_length(places, length.max(most.saturating_sub(2)));
+            }
+        }
+        self.shared >= length
+    }
+
+    /// Passes over fixed text.
+    #[inline(never)]
+    pub fn expect(&mut self, literal: &[u8]) {
+        if literal.is_empty() || (self.ahead().starts_with(literal) && self.is_shared(literal.len())) {
+            return self.pass(literal.len());
+        }
+        for piece in literal.chunks(Piece::WIDTH) {
+            let (text, wanted) = (self.text, Piece::of(piece));
+            for row in self.rows() {
+                self.is_astray[row] |=
+                    wanted.common_length([Piece::at(text, self.field.ends[row] as usize)]) < piece.len();
+            }
+            self.pass(piece.len());
+        }
+    }
+
+    /// Passes over bytes that are known to be there.
+    pub fn pass(&mut self, bytes: usize) {
+        self.field.ends.iter_mut().for_each(|at| *at = at.wrapping_add(bytes as u32));
+        self.shared = self.shared.saturating_sub(bytes);
+    }
+
+    /// Takes all up to the first of `needles` as a field. Where a line has none, the field runs past its end.
+    #[inline(never)]
+    pub fn seek<const N: usize>(&mut self, needles: [u8; N]) {
+        self.field.starts = self.field.ends;
+        let length = find(self.ahead(), 0, MOST_SHARED, needles);
+        self.is_uniform = length < MOST_SHARED && self.is_shared(length + 1);
+        if self.is_uniform {
+            return self.pass(length);
+        }
+        let (text, rows, ends) = (self.text, self.rows(), &self.batch.wholes.ends);
+        match length {
+            ..14 => seek_all::<16, N>(text, rows, &mut self.field.ends, ends, needles),
+            _ => seek_all::<32, N>(text, rows, &mut self.field.ends, ends, needles),
+        }
+        self.shared = 0;
+    }
+
+    /// Takes the rest of each line as a field.
+    pub fn take_rest(&mut self) {
+        (self.field.starts, self.is_uniform, self.shared) = (self.field.ends, false, 0);
+        self.field.ends.iter_mut().zip(&self.batch.wholes.ends).for_each(|(at, &end)| *at = end.max(*at));
+    }
+
+    /// Ends the field at the end of its line, if it ran past.
+    pub fn stop_at_end(&mut self) {
+        (self.is_uniform, self.shared) = (false, 0);
+        for row in self.rows() {
+            self.field.ends[row] = self.field.ends[row].min(self.batch.wholes.ends[row]).max(self.field.starts[row]);
+        }
+    }
+
+    /// Keeps only the lines that pass `test`. It is given the text and the field's start and end, and may look a byte past.
+    #[inline(always)]
+    pub fn require(&mut self, test: impl Fn(&[u8], usize, usize) -> bool) {
+        let (text, field, rows) = (self.text, &self.field, self.rows());
+        let passes = |row: usize| test(text, field.starts[row] as usize, field.ends[row] as usize);
+        if !(self.is_uniform && self.shared >= 2 && passes(0)) {
+            rows.for_each(|row| self.is_astray[row] |= !passes(row));
+        }
+    }
+
+    /// Stores the field. A value of at most `longest_missing` bytes that begins with `missing` counts as none.
+    #[inline(never)]
+    pub fn keep(&mut self, slot: Slot, (missing, longest_missing): (u8, u32)) {
+        if slot.bit == 0 {
+            return;
+        }
+        let (index, rows) = (slot.bit.trailing_zeros() as usize, self.rows());
+        let (Spans { starts, ends }, column) = (&self.field, &mut self.batch.columns[index]);
+        let is_short = |row: usize| ends[row].wrapping_sub(starts[row]) <= longest_missing;
+        let end_of = |row: usize| {
+            let is_missing = is_short(row) & (self.text.get(starts[row] as usize) == Some(&missing));
+            std::hint::select_unpredictable(is_missing, starts[row], ends[row])
+        };
+        self.logged |= slot.bit;
+        if self.batch.filled & slot.bit == 0 {
+            if self.is_uniform && end_of(0) == starts[0] {
+                return;
+            }
+            (*column, self.ranks[index]) = (self.field, [slot.rank; ROWS]);
+            let count_short = || rows.clone().map(|row| u32::from(is_short(row))).sum::<u32>();
+            if !self.is_uniform && count_short() > 0 {
+                rows.clone().for_each(|row| column.ends[row] = end_of(row));
+            }
+            self.batch.filled |= slot.bit * u64::from(column.starts[rows.clone()] != column.ends[rows]);
+            self.batch.uniform |= slot.bit * u64::from(self.is_uniform);
+            return;
+        }
+        self.batch.uniform &= !slot.bit;
+        for row in rows {
+            let (had_value, end) = (column.length(row) > 0, end_of(row));
+            let tries = &mut self.batch.upstream_tries[row];
+            *tries = tries.saturating_add(u8::from(had_value && slot.bit == Field::UpstreamTry.bit()));
+            if !had_value || (end > starts[row] && slot.rank < self.ranks[index][row]) {
+                (column.starts[row], column.ends[row], self.ranks[index][row]) = (starts[row], end, slot.rank);
+            }
+        }
+    }
+
+    /// Empties each line that went astray, or that goes on with anything but one of `more`.
+    pub fn finish(self, more: &[u8]) {
+        self.batch.logged = [self.logged; ROWS];
+        let (rows, at, ends) = (self.rows(), &self.field.ends, &self.batch.wholes.ends);
+        if self.is_astray == [false; ROWS] && at[rows.clone()] == ends[rows.clone()] {
+            return;
+        }
+        for row in pick(rows, |row| self.is_astray[row] | (at[row] != ends[row])).iter() {
+            if self.is_astray[row] || at[row] > ends[row] || !more.contains(&self.text[at[row] as usize]) {
+                each_bit(self.batch.filled).for_each(|field| self.batch.columns[field].set(row, 0..0));
+                self.batch.logged[row] = 0;
+            }
+        }
+    }
+}

@@ -1,0 +1,105 @@
+//! A line that is scanned in lockstep gives what it gives when scanned by itself.
+
+use rand::rngs::StdRng;
+use rand::seq::IndexedRandom;
+use rand::{Rng, SeedableRng};
+
+use super::batch::{Batch, Lines, ROWS};
+use super::json::JsonScanner;
+use super::lockstep::Lockstep;
+use super::text::Pattern;
+use super::values::{Target, Values};
+use crate::format::catalog::{Catalog, built_in_file};
+use crate::format::definition::Definition;
+use crate::input::bytes::{PADDING, split_lines};
+use crate::model::field::Field;
+
+/// Copies of `sample`, some of them with a few bytes changed to ones that mean something to a scanner.
+fn variants(sample: &str, random: &mut StdRng) -> Vec<u8> {
+    const PIECES: [&str; 16] = ["", "-", " ", "\"", "\\", ",", ", ", " : ", "]", "}", ".", "7", "n", "x", "\"\"", "\t"];
+    let (mut text, share) = (Vec::new(), *[0.0, 0.02, 0.5].choose(random).unwrap());
+    for _ in 0..random.random_range(1..=ROWS) {
+        let mut line = sample.as_bytes().to_vec();
+        while random.random_bool(share) {
+            let start = random.random_range(0..=line.len());
+            let end = (start + *[0, 1, 1, 3, 9, 200].choose(random).unwrap()).min(line.len());
+            line.splice(
+                start..end,
+                PIECES.choose(random).unwrap().repeat(*[1, 1, 1, 70].choose(random).unwrap()).bytes(),
+            );
+        }
+        text.extend(line.into_iter().chain([b'\n']));
+    }
+    text
+}
+
+/// Returns how many lines were compared.
+fn compare(
+    mut text: Vec<u8>,
+    together: impl FnOnce(&[u8], Lockstep<'_>) -> bool,
+    mut alone: impl FnMut(&[u8], std::ops::Range<usize>, &mut Values) -> bool,
+) -> usize {
+    let (mut starts, mut batch, mut values) = (Vec::new(), Batch::default(), Values::default());
+    split_lines(&text, &mut starts);
+    text.extend([0; PADDING]);
+    batch.count = starts.len() - 1;
+    (0..batch.count).for_each(|row| batch.wholes.set(row, starts[row] as usize..starts[row + 1] as usize - 1));
+    if !together(&text, Lockstep::new(&text, &mut batch, &mut [[0; ROWS]; 64])) {
+        return 0;
+    }
+    let lines = Lines { batch: &batch, text: &text };
+    let check = |row: usize| {
+        let (line, shown) = (lines.line(row), String::from_utf8_lossy(lines.line(row).whole()));
+        assert!(alone(&text, batch.wholes.get(row), &mut values), "{shown}");
+        assert_eq!((batch.logged[row], line.upstream_tries()), (values.logged, values.upstream_tries), "{shown}");
+        assert!(!values.has_escapes(), "{shown}");
+        for field in Field::in_mask(u64::MAX) {
+            assert_eq!(line.get(field), &text[values.span(field)], "{field:?} of {shown}");
+        }
+    };
+    lines.rows().filter(|&row| batch.logged[row] != 0).map(check).map(|()| 1).sum()
+}
+
+fn compare_pattern(pattern: &Pattern, text: Vec<u8>) -> usize {
+    let together = |_: &[u8], lines: Lockstep<'_>| {
+        pattern.scan_all(lines);
+        true
+    };
+    compare(text, together, |text, line, values| pattern.scan(text, line, values))
+}
+
+#[test]
+fn every_format_scans_alike_in_lockstep() {
+    let (mut random, mut compared) = (StdRng::seed_from_u64(1), [0, 0]);
+    for format in &Catalog::new(&[], None).unwrap().0 {
+        let file = built_in_file(&format!("{}.toml", format.definition.name)).unwrap();
+        let Definition { samples, .. } = toml::from_str(file).unwrap();
+        for sample in samples.iter().filter_map(|sample| sample.text.trim().lines().last()).cycle().take(12) {
+            for pattern in &format.patterns {
+                compared[0] += compare_pattern(pattern, variants(sample, &mut random));
+            }
+            let together = |text: &[u8], lines: Lockstep<'_>| {
+                let (mut scanner, end) = (JsonScanner::default(), memchr::memchr(b'\n', text).unwrap());
+                scanner.scan(&format.keys, text, 0..end, &mut Values::default()).is_ok()
+                    && scanner.scan_all(&format.keys, lines)
+            };
+            let mut scanner = JsonScanner::default();
+            let alone = |text: &[u8], line, values: &mut Values| scanner.scan(&format.keys, text, line, values).is_ok();
+            compared[1] += compare(variants(sample, &mut random), together, alone);
+        }
+    }
+    assert!(compared.iter().all(|&lines| lines > 3000), "{compared:?}");
+}
+
+#[test]
+fn rows_of_cells_scan_alike_in_lockstep() {
+    let (mut random, mut compared) = (StdRng::seed_from_u64(2), 0);
+    let fields = [(Field::Time, 1), (Field::Time, 0), (Field::Url, 0), (Field::Client, 0), (Field::UserAgent, 0)];
+    let targets = fields.map(|(field, rank)| Some(Target { field, rank }));
+    for row in ["10:00|-|/a|\"b c\"|d", "\"10:00\"|11:00|/a||\"d, e\"", "10:00|11:00|/a|b|"].iter().cycle().take(300) {
+        let separator = *b",\t ".choose(&mut random).unwrap();
+        let sample = row.replace('|', &char::from(separator).to_string());
+        compared += compare_pattern(&Pattern::columns(&targets, separator), variants(&sample, &mut random));
+    }
+    assert!(compared > 3000, "{compared}");
+}

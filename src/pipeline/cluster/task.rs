@@ -1,0 +1,134 @@
+//! The function that executors run: link and count one bucket of a dataset's clients.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::{AsArray, RecordBatch, StringArray};
+use arrow::datatypes::DataType;
+use datafusion::error::DataFusionError;
+use datafusion::logical_expr::{ColumnarValue, ScalarUDF, Volatility, create_udf};
+use parquet::arrow::ArrowWriter;
+use serde::{Deserialize, Serialize};
+
+use crate::config::Config;
+use crate::dataset::commit::{Commit, Dataset, FileEntry};
+use crate::dataset::place::{IfExists, Place};
+use crate::link::carry::Carry;
+use crate::model::identity::ClientKey;
+use crate::model::tally::{Skip, Tally};
+use crate::model::time::Micros;
+use crate::pipeline::inputs::Inputs;
+use crate::pipeline::{Derived, Job, default_memory};
+use crate::sql::filter::Filter;
+use crate::sql::needs::Needs;
+use crate::sql::tables::spill_properties;
+
+/// Functions travel by name, so the version in it makes a node of another release refuse the work.
+const NAME: &str = concat!("retryscope_link_", env!("CARGO_PKG_VERSION_MAJOR"), "_", env!("CARGO_PKG_VERSION_MINOR"));
+
+#[derive(Serialize, Deserialize)]
+pub struct Task {
+    location: String,
+    /// Named here, so that every task sees the same state of a dataset that is being written to.
+    files: Vec<FileEntry>,
+    has_gateway_log: bool,
+    buckets: Range<usize>,
+    scratch: String,
+    needs: Needs,
+    window: Range<Micros>,
+    condition: Option<String>,
+    stated_wait: Option<Micros>,
+    client_key: ClientKey,
+    routes: Vec<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Outcome {
+    /// Each table's name and one of its files. A task that is run twice writes new files, so only these count.
+    pub files: Vec<(String, String)>,
+    pub read: Tally,
+    pub duplicates: u64,
+}
+
+impl Task {
+    pub fn split(job: &Job, dataset: &Dataset, files: Vec<FileEntry>, scratch: &str) -> Vec<Self> {
+        let bucket_of = |file: &FileEntry| file.bucket_under(job.options.client_key);
+        let task = |bucket: usize| Self {
+            location: dataset.place.locate(""),
+            files: files.iter().filter(|file| bucket_of(file).is_none_or(|own| own == bucket)).cloned().collect(),
+            has_gateway_log: dataset.contents.tally.requests > 0,
+            buckets: bucket..bucket + 1,
+            scratch: scratch.to_owned(),
+            needs: job.plan.needs.clone(),
+            window: job.plan.window.clone(),
+            condition: job.plan.filter.as_ref().map(|filter| filter.condition.clone()),
+            stated_wait: job.plan.stated_wait,
+            client_key: job.options.client_key,
+            routes: job.options.routes.clone(),
+        };
+        job.buckets.clone().map(task).collect()
+    }
+
+    fn run(self) -> anyhow::Result<Outcome> {
+        // An executor runs a task on each of its cores.
+        let mut job = Job::new(Arc::new(Config::default()), default_memory() / rayon::current_num_threads())?;
+        job.limit_to(self.window);
+        (job.buckets, job.plan.needs, job.plan.stated_wait) = (self.buckets, self.needs, self.stated_wait);
+        (job.options.client_key, job.options.routes) = (self.client_key, self.routes);
+        job.plan.filter = self.condition.as_deref().map(Filter::new).transpose()?;
+        let rows = self.files.iter().map(|file| file.rows).sum();
+        let tally = Tally { lines: rows, used: rows, requests: self.has_gateway_log.into(), ..Tally::default() };
+        let (place, contents) =
+            (Place::open(&self.location)?, Commit { files: self.files, tally, ..Commit::default() });
+        let Derived { tables, tally } =
+            job.derive(Inputs::of_dataset(Dataset { place: place.clone(), contents, commits: 0 }), &Carry::default())?;
+
+        let mut files = Vec::new();
+        for (name, table) in &tables.by_name {
+            if !table.batches.is_empty() {
+                files.push((name.clone(), publish_batches(&place, &self.scratch, &table.batches)?));
+            }
+            for spill in &table.spills {
+                files.push((name.clone(), publish(&place, &self.scratch, spill.read(0..spill.length())?)?));
+            }
+        }
+        let duplicates = tally.skipped.get(&Skip::Duplicate).copied().unwrap_or(0);
+        Ok(Outcome { files, duplicates, read: Tally { lines: 0, used: 0, skipped: Default::default(), ..tally } })
+    }
+}
+
+fn publish(place: &Place, folder: &str, bytes: Vec<u8>) -> anyhow::Result<String> {
+    let path = format!("{folder}/{:016x}.parquet", rand::random::<u64>());
+    place.put(&path, bytes, IfExists::Replace)?;
+    Ok(place.locate(&path))
+}
+
+/// Writes the batches, of which there must be one, as a file in `folder`, and returns its URL.
+pub fn publish_batches(place: &Place, folder: &str, batches: &[RecordBatch]) -> anyhow::Result<String> {
+    let mut writer = ArrowWriter::try_new(Vec::new(), batches[0].schema(), Some(spill_properties(&batches[0])))?;
+    batches.iter().try_for_each(|batch| writer.write(batch))?;
+    publish(place, folder, writer.into_inner()?)
+}
+
+/// Takes a [`Task`] and gives an [`Outcome`], both as JSON.
+pub fn function() -> ScalarUDF {
+    let run = |json: &str| -> anyhow::Result<String> {
+        let (task, runtime): (Task, _) = (serde_json::from_str(json)?, tokio::runtime::Handle::try_current()?);
+        // Object storage blocks on the runtime, which a thread of that runtime may not do.
+        let thread = std::thread::spawn(move || {
+            let _entered = runtime.enter();
+            task.run()
+        });
+        Ok(serde_json::to_string(&thread.join().map_err(|_| anyhow::anyhow!("the task panicked"))??)?)
+    };
+    let for_each_row = move |arguments: &[ColumnarValue]| {
+        let tasks = ColumnarValue::values_to_arrays(arguments)?;
+        let outcomes = tasks[0]
+            .as_string::<i32>()
+            .iter()
+            .map(|json| json.map(run).transpose())
+            .collect::<anyhow::Result<StringArray>>();
+        Ok(ColumnarValue::Array(Arc::new(outcomes.map_err(|error| DataFusionError::Execution(format!("{error:#}")))?)))
+    };
+    create_udf(NAME, vec![DataType::Utf8], DataType::Utf8, Volatility::Volatile, Arc::new(for_each_row))
+}

@@ -1,0 +1,40 @@
+//! CSV in which log text stays text: a spreadsheet will not run it as a formula, nor a terminal obey it.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringArray};
+use arrow::datatypes::DataType;
+
+use crate::sql::TIMESTAMP_FORMAT;
+use crate::words;
+
+pub struct Writer<W: std::io::Write>(arrow::csv::Writer<W>);
+
+impl<W: std::io::Write> Writer<W> {
+    pub fn new(out: W) -> Self {
+        Self(arrow::csv::WriterBuilder::new().with_timestamp_format(TIMESTAMP_FORMAT.to_owned()).build(out))
+    }
+
+    /// The first batch gives the header, even if it is empty.
+    pub fn write(&mut self, batch: &RecordBatch) -> anyhow::Result<()> {
+        let named = batch
+            .schema_ref()
+            .fields()
+            .iter()
+            .zip(batch.columns())
+            .map(|(field, array)| Ok((field.name().as_str(), inert(array)?)));
+        Ok(self.0.write(&crate::table::arrays::batch(named.collect::<anyhow::Result<_>>()?, batch.num_rows())?)?)
+    }
+}
+
+fn inert(array: &ArrayRef) -> anyhow::Result<ArrayRef> {
+    if array.data_type().is_primitive() || *array.data_type() == DataType::Boolean {
+        return Ok(array.clone());
+    }
+    let cell = |text: &str| {
+        let guard = if text.trim_start().starts_with(['=', '+', '-', '@']) { "'" } else { "" };
+        format!("{guard}{}", words::printable(text))
+    };
+    let text = arrow::compute::cast(array, &DataType::Utf8)?;
+    Ok(Arc::new(text.as_string::<i32>().iter().map(|text| text.map(cell)).collect::<StringArray>()))
+}

@@ -1,0 +1,160 @@
+//! The report for a postmortem.
+
+use std::fmt::{self, Write};
+
+use crate::analysis::report::Report;
+use crate::rules::{Finding, SampleAttempt};
+use crate::words;
+use crate::words::{count, markdown, percent, rate};
+
+const CLIENTS_DETAILED: usize = 10;
+const INCIDENTS_SHOWN: usize = 20;
+
+/// Writes a table. The cells are escaped here.
+pub fn table<const N: usize>(
+    out: &mut String,
+    header: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> fmt::Result {
+    writeln!(out, "| {} |\n|{}", header.join(" | "), " --- |".repeat(N))?;
+    rows.into_iter().try_for_each(|row| writeln!(out, "| {} |", row.map(|cell| markdown(&cell)).join(" | ")))?;
+    writeln!(out)
+}
+
+/// Our own advice, whose backticks mark code. Text from a log in it can still form no markup.
+pub fn advice(text: &str) -> String {
+    let is_balanced = text.matches('`').count().is_multiple_of(2);
+    let part = |(index, part): (usize, &str)| {
+        if is_balanced && index % 2 == 1 { format!("`{}`", words::printable(part)) } else { markdown(part) }
+    };
+    text.split('`').enumerate().map(part).collect()
+}
+
+pub fn render(report: &Report) -> Result<String, fmt::Error> {
+    let (mut out, summary) = (String::new(), &report.summary);
+    let period = report
+        .input
+        .from
+        .zip(report.input.to)
+        .map(|(from, to)| format!(", {}", words::period(from, to)))
+        .unwrap_or_default();
+    writeln!(out, "# Retry analysis{period}\n\n**{}**\n", markdown(&summary.verdict))?;
+    for answer in &summary.answers {
+        writeln!(out, "- **{}.** {}", answer.question, advice(&answer.answer))?;
+    }
+    summary.caveats.iter().try_for_each(|caveat| writeln!(out, "- **Caution.** {}", markdown(caveat)))?;
+    writeln!(out)?;
+    incidents(&mut out, report)?;
+    let service = report.service_findings();
+    if !service.is_empty() {
+        writeln!(out, "## The service\n")?;
+        service.iter().try_for_each(|(worst, _)| finding(&mut out, worst))?;
+        writeln!(out)?;
+    }
+    clients(&mut out, report)?;
+    writeln!(out, "## What was read\n")?;
+    writeln!(
+        out,
+        "- {} lines as {}; {} used.",
+        count(report.input.lines),
+        markdown(&words::list(&report.input.formats)),
+        count(report.input.used)
+    )?;
+    report
+        .input
+        .skipped
+        .iter()
+        .try_for_each(|(reason, lines)| writeln!(out, "- {} skipped: {}.", count(*lines), reason.explain()))?;
+    report.input.failures.iter().try_for_each(|failure| writeln!(out, "- Not read in full: {}", markdown(failure)))?;
+    for (reason, rules) in report.not_judged_by_reason() {
+        writeln!(out, "- Could not judge {}: {}.", markdown(&words::list(&rules)), markdown(reason))?;
+    }
+    Ok(out)
+}
+
+fn incidents(out: &mut String, report: &Report) -> fmt::Result {
+    if report.incidents.is_empty() {
+        return Ok(());
+    }
+    let mut worst: Vec<_> = report.incidents.iter().take(INCIDENTS_SHOWN).collect();
+    worst.sort_by_key(|incident| incident.from);
+    writeln!(out, "## Incidents\n")?;
+    let rows = worst.into_iter().map(|incident| {
+        let capacity = incident.capacity.map_or("unknown".to_owned(), rate);
+        [
+            incident.when(),
+            incident.verdict(),
+            rate(incident.offered),
+            rate(incident.demand),
+            rate(incident.goodput),
+            capacity,
+        ]
+    });
+    table(out, ["When", "What", "Offered", "Real demand", "Goodput", "Capacity seen"], rows)
+}
+
+pub fn finding(out: &mut String, finding: &Finding) -> fmt::Result {
+    let (period, rule) = (words::period(finding.from, finding.to), markdown(&finding.rule));
+    writeln!(
+        out,
+        "- **{rule}** ({}, {}; {period}). {}",
+        finding.severity.name(),
+        finding.basis,
+        markdown(&finding.summary)
+    )?;
+    writeln!(out, "  - {}", advice(&finding.action))
+}
+
+fn clients(out: &mut String, report: &Report) -> fmt::Result {
+    let clients: Vec<_> = report.clients.iter().take(CLIENTS_DETAILED).collect();
+    if clients.is_empty() {
+        return Ok(());
+    }
+    writeln!(out, "## Clients\n")?;
+    let rows = clients.iter().map(|client| {
+        let offences = if client.offences.is_empty() { "none seen".to_owned() } else { client.offences.join(", ") };
+        let share = percent(client.retries, report.summary.retries as f64);
+        [
+            client.label(),
+            client.requests.map(count).unwrap_or_default(),
+            count(client.retries.round() as u64),
+            share,
+            offences,
+        ]
+    });
+    table(out, ["Client", "Requests", "Retries", "Share of retries", "Offences"], rows)?;
+    for client in clients.iter().filter(|client| !client.offences.is_empty()) {
+        writeln!(out, "### {}\n", markdown(&client.label()))?;
+        let worst_of_each = client
+            .offences
+            .iter()
+            .filter_map(|rule| report.findings_of(&client.client).find(|finding| finding.rule == *rule));
+        worst_of_each.clone().try_for_each(|worst| finding(out, worst))?;
+        writeln!(out)?;
+        worst_of_each
+            .map(|worst| &worst.sample)
+            .find(|sample| !sample.is_empty())
+            .map_or(Ok(()), |sample| chain(out, sample))?;
+    }
+    Ok(())
+}
+
+fn chain(out: &mut String, attempts: &[SampleAttempt]) -> fmt::Result {
+    let seconds = |value: Option<f64>| value.map(words::duration).unwrap_or_default();
+    let rows = attempts.iter().map(|it| {
+        let request =
+            format!("{} {}", it.method.as_deref().unwrap_or_default(), it.route.as_deref().unwrap_or_default());
+        let (started, place) =
+            (it.started_at.strftime("%H:%M:%S%.3f UTC").to_string(), format!("{}:{}", it.source, it.line));
+        [
+            it.attempt.to_string(),
+            started,
+            seconds(it.gap),
+            request,
+            it.status.to_string(),
+            seconds(it.retry_after),
+            place,
+        ]
+    });
+    table(out, ["Attempt", "Started", "After waiting", "Request", "Status", "Asked to wait", "Line"], rows)
+}

@@ -1,0 +1,176 @@
+//! The report for a terminal: one screen, with the verdict first.
+
+use std::fmt::{self, Write};
+
+use super::style::{BLUE, BOLD, DIM, GREEN, ORANGE, RED, RESET, YELLOW, sparkline, wrap};
+use crate::analysis::report::{Report, State, Timeline};
+use crate::model::tally::Tally;
+use crate::rules::{Finding, Severity};
+use crate::words;
+use crate::words::{count, counted, percent, printable, rate};
+
+const CLIENTS_SHOWN: usize = 8;
+const CLIENTS_EXPLAINED: usize = 3;
+const FINDINGS_SHOWN: usize = 5;
+const SPARKLINE_WIDTH: usize = 72;
+const LABEL: usize = 9;
+
+pub fn render(report: &Report) -> Result<String, fmt::Error> {
+    let (mut out, summary) = (String::new(), &report.summary);
+    let colour = match summary.state {
+        State::RetryStorm | State::Outage => RED,
+        State::Healthy => GREEN,
+        _ => YELLOW,
+    };
+    writeln!(out, "{colour}{}{RESET}\n", wrap(&summary.verdict, 0))?;
+    for answer in &summary.answers {
+        writeln!(out, "{BOLD}{:LABEL$}{RESET}{}", answer.question, wrap(&answer.answer, LABEL))?;
+    }
+    for caveat in &summary.caveats {
+        writeln!(out, "{YELLOW}{:LABEL$}{RESET}{}", "Caution", wrap(caveat, LABEL))?;
+    }
+    sparklines(&mut out, &report.timeline)?;
+    clients(&mut out, report)?;
+    service(&mut out, report)?;
+    writeln!(out)?;
+    let reasons: Vec<String> = report
+        .not_judged_by_reason()
+        .iter()
+        .map(|(reason, rules)| format!("{} ({reason})", rules.join(", ")))
+        .collect();
+    if !reasons.is_empty() {
+        writeln!(
+            out,
+            "{}",
+            wrap(&format!("Could not judge: {}. `retryscope inspect` says what to log.", reasons.join("; ")), 0)
+        )?;
+    }
+    let period = report
+        .input
+        .from
+        .zip(report.input.to)
+        .map(|(from, to)| format!(", {}", words::period(from, to)))
+        .unwrap_or_default();
+    let read =
+        format!("Read {} as {}{period}", counted(report.input.lines, "line"), words::list(&report.input.formats));
+    writeln!(
+        out,
+        "{DIM}{}{RESET}",
+        wrap(&format!("{read}; skipped {}.", count(report.input.lines - report.input.used)), 0)
+    )?;
+    Ok(out)
+}
+
+/// First attempts and retries on one scale.
+pub fn sparklines(out: &mut String, timeline: &Timeline) -> fmt::Result {
+    let [first, .., last] = &timeline.points[..] else { return Ok(()) };
+    let step_of = |at: jiff::Timestamp| ((at.as_second() - first.at.as_second()) / timeline.step_seconds) as usize;
+    let steps = step_of(last.at) + 1;
+    let steps_per_bar = steps.div_ceil(SPARKLINE_WIDTH);
+    let mut rows = [(); 2].map(|()| vec![0.0; steps.div_ceil(steps_per_bar)]);
+    for point in &timeline.points {
+        let bar = step_of(point.at) / steps_per_bar;
+        let seconds = (steps_per_bar.min(steps - bar * steps_per_bar) as i64 * timeline.step_seconds) as f64;
+        rows[0][bar] += (point.requests as f64 - point.retries) / seconds;
+        rows[1][bar] += point.retries.round() / seconds;
+    }
+    let peak = |row: &[f64]| row.iter().copied().fold(0.0, f64::max);
+    let top = peak(&rows[0]).max(peak(&rows[1]));
+    writeln!(out)?;
+    for ((label, colour), row) in [("first attempts", BLUE), ("retries", ORANGE)].into_iter().zip(&rows) {
+        writeln!(out, "{label:15}{colour}{}{RESET} peak {}", sparkline(row, top), rate(peak(row)))?;
+    }
+    Ok(())
+}
+
+fn colour_of(severity: Severity) -> &'static str {
+    [DIM, YELLOW, RED][severity as usize]
+}
+
+/// Where the finding's sample chain starts, as `file:line`.
+pub fn sample_place(finding: &Finding) -> Option<String> {
+    finding.sample.first().map(|attempt| format!("{}:{}", attempt.source, attempt.line))
+}
+
+fn clients(out: &mut String, report: &Report) -> fmt::Result {
+    let named = report.clients.iter().filter(|client| !client.offences.is_empty()).count();
+    let shown = report.clients.iter().filter(|client| client.retries >= 1.0 || !client.offences.is_empty());
+    let shown: Vec<_> = shown.take(named.clamp(3, CLIENTS_SHOWN)).collect();
+    let labels: Vec<String> =
+        shown.iter().map(|client| printable(&client.label()).chars().take(60).collect()).collect();
+    let Some(width) = labels.iter().map(|label| label.chars().count().max(6)).max() else { return Ok(()) };
+    writeln!(out, "\n{BOLD}{:width$}  {:>9}  {:>9} {:>5}  offences{RESET}", "client", "requests", "retries", "share")?;
+    let mut explained = Vec::new();
+    for (client, label) in shown.iter().zip(&labels) {
+        let (requests, retries) =
+            (client.requests.map(count).unwrap_or_default(), count(client.retries.round() as u64));
+        let share = percent(client.retries, report.summary.retries as f64).replace("under ", "<");
+        let (colour, offences) = match client.severity {
+            Some(severity) => (colour_of(severity), client.offences.join(", ")),
+            None => (DIM, "none seen".to_owned()),
+        };
+        writeln!(out, "{label:width$}  {requests:>9}  {retries:>9} {share:>5}  {colour}{offences}{RESET}")?;
+        let findings = report.findings_of(&client.client).filter(|finding| finding.owner != "server");
+        let unexplained =
+            findings.clone().find(|finding| explained.iter().all(|other: &&Finding| other.rule != finding.rule));
+        if let Some(finding) = unexplained.or(findings.clone().next()).filter(|_| explained.len() < CLIENTS_EXPLAINED) {
+            let place = sample_place(finding).map(|place| format!(" See {place}")).unwrap_or_default();
+            writeln!(out, "  {DIM}{}{RESET}", wrap(&format!("{}{place}", finding.summary), 2))?;
+            explained.push(finding);
+        }
+    }
+    let hidden = report.accused_count().saturating_sub(shown.iter().filter(|client| client.accused).count());
+    if hidden > 0 {
+        writeln!(out, "{DIM}and {} more; --output json lists every finding{RESET}", count(hidden as u64))?;
+    }
+    explained
+        .first()
+        .map_or(Ok(()), |finding| writeln!(out, "{BOLD}{:LABEL$}{RESET}{}", "Fix", wrap(&finding.action, LABEL)))
+}
+
+fn service(out: &mut String, report: &Report) -> fmt::Result {
+    // The verdict has already said what `retry_storm` found.
+    let findings: Vec<_> = report
+        .service_findings()
+        .into_iter()
+        .filter(|(finding, _)| finding.rule != "retry_storm")
+        .take(FINDINGS_SHOWN)
+        .collect();
+    let Some(width) = findings.iter().map(|(finding, _)| finding.rule.len() + 2).max() else { return Ok(()) };
+    writeln!(out)?;
+    for (finding, times) in findings {
+        let more = if times > 1 { format!(" ({} more like it)", count(times as u64 - 1)) } else { String::new() };
+        let action = if report.incidents.is_empty() { format!(" {}", finding.action) } else { String::new() };
+        writeln!(
+            out,
+            "{}{:width$}{RESET}{}",
+            colour_of(finding.severity),
+            finding.rule,
+            wrap(&format!("{}{more}{action}", finding.summary), width)
+        )?;
+    }
+    Ok(())
+}
+
+/// What was skipped or could not be read, for stderr; empty when nothing was lost.
+pub fn losses(tally: &Tally) -> String {
+    let mut lines: Vec<String> =
+        tally.failures.iter().take(20).map(|failure| format!("cannot read {failure}")).collect();
+    if tally.failures.len() > 20 {
+        lines.push(format!("and {} more", counted(tally.failures.len() as u64 - 20, "file")));
+    }
+    let is_notable =
+        |reason: crate::model::tally::Skip| reason.is_loss() || reason == crate::model::tally::Skip::Duplicate;
+    for (reason, skipped) in tally.skipped.iter().filter(|(reason, _)| is_notable(**reason)) {
+        lines.push(format!(
+            "skipped {} of {} ({}): {}",
+            count(*skipped),
+            counted(tally.lines, "line"),
+            reason.name(),
+            reason.explain()
+        ));
+        let examples = tally.examples.iter().filter(|example| example.reason == *reason);
+        lines.extend(examples.map(|example| format!("  {}:{}: {}", example.source, example.line, example.text)));
+    }
+    lines.iter().map(|line| format!("{}\n", printable(line))).collect()
+}

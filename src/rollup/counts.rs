@@ -1,0 +1,193 @@
+//! The additive counts that every rollup has.
+
+use wide::i32x16;
+
+use crate::link::driver::Row;
+use crate::model::request::{Outcome, Request};
+use crate::model::time::{Micros, SECOND};
+
+/// Weights are summed as whole numbers, so that the order of adding cannot change a result.
+pub const WEIGHT_UNIT: i64 = 1000;
+
+#[derive(Clone, Copy)]
+pub enum Count {
+    Requests,
+    Retries,
+    RetriesLow,
+    RetriesHigh,
+    Succeeded,
+    Throttled,
+    Overloaded,
+    ServerErrors,
+    Aborted,
+    PermanentErrors,
+    Status429,
+    Status503,
+    DelayedRetries,
+    UpstreamRetries,
+    RefusedClients,
+    BusySeconds,
+}
+
+/// Each count's name, meaning and unit, in the order of [`Count`].
+pub const COUNTS: [(&str, &str, i64); 16] = [
+    ("requests", "All requests, retries included.", 1),
+    ("retries", "The best estimate of how many are retries.", WEIGHT_UNIT),
+    ("retries_low", "The low end of that estimate.", WEIGHT_UNIT),
+    ("retries_high", "Its high end.", WEIGHT_UNIT),
+    ("succeeded", "Requests that succeeded: the goodput.", 1),
+    ("throttled", "Refused by a rate limit, whatever the status.", 1),
+    ("overloaded", "Refused for overload, whatever the status.", 1),
+    ("server_errors", "Other 5xx, and 408.", 1),
+    ("aborted", "The client left first.", 1),
+    ("permanent_errors", "400, 401, 403, 404 and 422.", 1),
+    ("status_429", "Responses with status 429.", 1),
+    ("status_503", "Responses with status 503.", 1),
+    ("delayed_retries", "Confident retries that waited a second or more.", 1),
+    ("upstream_retries", "The gateway's own further tries.", 1),
+    ("refused_clients", "Distinct clients that were refused.", 1),
+    (
+        "busy_seconds",
+        "The sum of the requests' durations. Over the window's length, it is the mean concurrency.",
+        SECOND,
+    ),
+];
+
+#[derive(Clone, Copy, Default)]
+pub struct Counts {
+    pub values: [i64; COUNTS.len()],
+}
+
+impl std::ops::Index<Count> for Counts {
+    type Output = i64;
+
+    fn index(&self, count: Count) -> &i64 {
+        &self.values[count as usize]
+    }
+}
+
+impl std::ops::IndexMut<Count> for Counts {
+    fn index_mut(&mut self, count: Count) -> &mut i64 {
+        &mut self.values[count as usize]
+    }
+}
+
+/// What must be added for requests that were counted as [`Plain`], in one cache line.
+///
+/// Plain has the count of requests, so that place holds the number of the last client that was refused. Clients come one
+/// after another, and that is enough to count each once.
+#[derive(Clone, Copy, Default)]
+#[repr(align(64))]
+pub struct Trouble([i32; COUNTS.len()]);
+
+const LAST_REFUSED: usize = Count::Requests as usize;
+
+impl Trouble {
+    /// So many can be added up without overflow.
+    pub const MOST_ADDED: usize = (i32::MAX as i64 / WEIGHT_UNIT) as usize;
+
+    #[inline(always)]
+    pub fn of(row: &Row<'_>, client: u32) -> Self {
+        let (mut values, request) = ([0; COUNTS.len()], row.request);
+        for (count, is_so) in [
+            (Count::Throttled, request.outcome == Outcome::Throttled),
+            (Count::Overloaded, request.outcome == Outcome::Overloaded),
+            (Count::ServerErrors, request.outcome == Outcome::ServerError),
+            (Count::Aborted, request.outcome == Outcome::Aborted),
+            (Count::PermanentErrors, request.outcome == Outcome::Permanent),
+            (Count::Status429, request.status == 429),
+            (Count::Status503, request.status == 503),
+            (Count::DelayedRetries, row.after().is_some_and(|after| after.confident & (after.gap >= SECOND))),
+        ] {
+            values[count as usize] = i32::from(is_so);
+        }
+        values[Count::Succeeded as usize] = -i32::from(request.outcome != Outcome::Success);
+        values[Count::UpstreamRetries as usize] = request.upstream_retries.into();
+        let weight = row.linked.map(|linked| linked.link.weight).unwrap_or_default();
+        for (count, part) in
+            [(Count::Retries, weight.best), (Count::RetriesLow, weight.low), (Count::RetriesHigh, weight.high)]
+        {
+            values[count as usize] = (part * WEIGHT_UNIT as f32 + 0.5) as i32;
+        }
+        values[LAST_REFUSED] = client as i32 * i32::from(request.outcome.is_refusal());
+        Self(values)
+    }
+
+    #[inline(always)]
+    pub fn add(&mut self, other: &Self) {
+        let (ours, theirs) = (self.0[LAST_REFUSED], other.0[LAST_REFUSED]);
+        let is_new = (theirs != 0) & (theirs != ours);
+        // Writing single lanes would stall the next whole read of a cell that is hit again.
+        let mut correction = [0; COUNTS.len()];
+        correction[LAST_REFUSED] = std::hint::select_unpredictable(is_new, ours, theirs).wrapping_neg();
+        correction[Count::RefusedClients as usize] = i32::from(is_new);
+        self.0 = bytemuck::cast(self.lanes() + other.lanes() + Self(correction).lanes());
+    }
+
+    /// The sum of one client's troubles, with no count of distinct clients.
+    #[inline(always)]
+    pub fn sum(troubles: &[Self]) -> Self {
+        Self(bytemuck::cast(troubles.iter().fold(i32x16::splat(0), |sum, trouble| sum + trouble.lanes())))
+    }
+
+    #[inline(always)]
+    fn lanes(&self) -> i32x16 {
+        bytemuck::cast(self.0)
+    }
+
+    /// Moves its sums to where they cannot overflow.
+    pub fn move_to(&mut self, counts: &mut Counts) {
+        counts.add_trouble(self);
+        self.0[LAST_REFUSED + 1..].fill(0);
+    }
+}
+
+impl Counts {
+    #[inline(always)]
+    pub fn add(&mut self, other: &Self) {
+        self.values.iter_mut().zip(&other.values).for_each(|(sum, value)| *sum += value);
+    }
+
+    #[inline(always)]
+    pub fn add_trouble(&mut self, trouble: &Trouble) {
+        self.values.iter_mut().zip(trouble.0).skip(LAST_REFUSED + 1).for_each(|(sum, value)| *sum += i64::from(value));
+    }
+
+    pub fn is_troubled(&self) -> bool {
+        self[Count::Throttled]
+            + self[Count::Overloaded]
+            + self[Count::ServerErrors]
+            + self[Count::Aborted]
+            + self[Count::Retries]
+            > 0
+    }
+}
+
+/// Requests taken as first attempts that succeeded. They are most of a log, and need only two numbers.
+#[derive(Clone, Copy, Default, bytemuck::Zeroable)]
+pub struct Plain {
+    pub requests: i64,
+    pub busy: Micros,
+}
+
+impl Plain {
+    #[inline(always)]
+    pub fn of(request: &Request) -> Self {
+        Self { requests: 1, busy: request.ended_at - request.started_at }
+    }
+
+    #[inline(always)]
+    pub fn add(&mut self, other: Self) {
+        *self = Self { requests: self.requests + other.requests, busy: self.busy + other.busy };
+    }
+}
+
+impl From<Plain> for Counts {
+    #[inline(always)]
+    fn from(plain: Plain) -> Self {
+        let mut counts = Self::default();
+        (counts[Count::Requests], counts[Count::Succeeded]) = (plain.requests, plain.requests);
+        counts[Count::BusySeconds] = plain.busy;
+        counts
+    }
+}

@@ -1,0 +1,93 @@
+//! Runs every rule, and fetches a sample chain for each finding.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, Int32Array, Int64Array};
+use tokio::sync::Semaphore;
+
+use super::{Finding, NotJudged, Rule, Rules, SampleAttempt};
+use crate::rules;
+use crate::sql::Engine;
+
+const SAMPLE_LENGTH: usize = 5;
+/// With the limit on the joined side, DataFusion does not first copy every short chain's rows to filter them.
+pub const SAMPLES_SQL: &str = "SELECT operation, attempt, started_at, method, route, status, retry_after, gap, source, line, user_agent \
+    FROM sampled JOIN attempts ON operation = wanted AND attempt <= longest";
+
+#[derive(Clone, Debug, Default)]
+pub struct Judgement {
+    /// The worst first.
+    pub findings: Vec<Finding>,
+    pub not_judged: Vec<NotJudged>,
+    /// The findings have their sample chains.
+    pub is_sampled: bool,
+}
+
+impl Engine {
+    /// A rule that fails or cannot judge is listed as such, and does not stop the others.
+    pub async fn judge(&self, rules: &Rules) -> anyhow::Result<Judgement> {
+        let (mut judgement, mut running) = (Judgement::default(), Vec::new());
+        // More at once would finish no sooner, and each holds memory.
+        let turns = Arc::new(Semaphore::new(2 * rayon::current_num_threads()));
+        for rule in &rules.all {
+            let name = rule.file.name.clone();
+            match rule.blind_spot(&self.input, &self.config) {
+                Some(reason) => {
+                    judgement.not_judged.push(NotJudged { rule: name, reason: reason.to_owned(), failed: false })
+                }
+                None => running.push((name, tokio::spawn(self.clone().run(rule.clone(), turns.clone())))),
+            }
+        }
+        for (rule, task) in running {
+            match task.await.map_err(anyhow::Error::from).flatten() {
+                Ok(findings) => judgement.findings.extend(findings),
+                Err(error) => judgement.not_judged.push(NotJudged {
+                    rule,
+                    reason: format!("the rule failed: {error:#}"),
+                    failed: true,
+                }),
+            }
+        }
+        self.ready().await?;
+        rules::settle(&mut judgement.findings, &self.config);
+        Ok(judgement)
+    }
+
+    async fn run(self, rule: Arc<Rule>, turns: Arc<Semaphore>) -> anyhow::Result<Vec<Finding>> {
+        self.wait_for(&rule.tables).await?;
+        let _turn = turns.acquire().await?;
+        let began = std::time::Instant::now();
+        let rows = crate::sql::read_rows(self.plan(&rule.sql, &[]).await?).await?;
+        tracing::debug!(rule = rule.file.name, findings = rows.len(), elapsed = ?began.elapsed());
+        rows.into_iter().map(|row| rule.finding(row)).collect()
+    }
+
+    /// Needs the columns of [`SAMPLES_SQL`].
+    pub async fn attach_samples(&self, judgement: &mut Judgement) -> anyhow::Result<()> {
+        let (findings, was_sampled) = (&mut judgement.findings, std::mem::replace(&mut judgement.is_sampled, true));
+        let operations: HashSet<i64> = findings.iter().filter_map(|finding| finding.sample_operation).collect();
+        let count = operations.len();
+        if count == 0 || was_sampled {
+            return Ok(());
+        }
+        let wanted: ArrayRef = Arc::new(Int64Array::from_iter_values(operations));
+        let longest: ArrayRef = Arc::new(Int32Array::from_value(SAMPLE_LENGTH as i32, count));
+        self.put("sampled", crate::table::arrays::batch(vec![("wanted", wanted), ("longest", longest)], count)?)
+            .await?;
+        let mut chains = HashMap::<i64, Vec<SampleAttempt>>::new();
+        for attempt in self.rows::<SampleAttempt>(SAMPLES_SQL, &[]).await? {
+            chains.entry(attempt.operation).or_default().push(attempt);
+        }
+        self.context.deregister_table("sampled")?;
+        for chain in chains.values_mut() {
+            chain.sort_by_key(|attempt| (attempt.started_at, attempt.attempt, attempt.line));
+            chain.truncate(SAMPLE_LENGTH);
+        }
+        for finding in findings {
+            finding.sample =
+                finding.sample_operation.and_then(|operation| chains.get(&operation)).cloned().unwrap_or_default();
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,68 @@
+//! Hands out the shards in loads, each of which one thread sorts and works through.
+
+use std::ops::Range;
+
+use super::RequestTable;
+use super::shards::{SHARDS, Shards};
+use super::sort::SortedRequests;
+use super::time_split::Sliced;
+use crate::model::time::Micros;
+
+/// Small shards are taken together up to this size, and a shard is split by time above the next.
+const SMALLEST_LOAD: usize = 512 << 10;
+const LARGEST_LOAD: usize = 24 << 20;
+
+/// The shards in loads of a good size. The largest go first, so that no thread ends on one.
+pub fn group_shards(shards: &Shards) -> Vec<Vec<usize>> {
+    let mut sized: Vec<(usize, usize)> =
+        (0..SHARDS).map(|shard| (shards.size(shard), shard)).filter(|(size, _)| *size > 0).collect();
+    sized.sort_by_key(|(size, _)| std::cmp::Reverse(*size));
+    let (mut loads, mut size) = (Vec::<Vec<usize>>::new(), 0);
+    for (more, shard) in sized {
+        match loads.last_mut() {
+            Some(load) if size < SMALLEST_LOAD => load.push(shard),
+            _ => {
+                loads.push(vec![shard]);
+                size = 0;
+            }
+        }
+        size += more;
+    }
+    loads
+}
+
+thread_local! {
+    /// Reused from load to load, so that its pages stay mapped and warm.
+    static ARRANGED: std::cell::RefCell<SortedRequests> = std::cell::RefCell::default();
+}
+
+/// Arranges a load of shards, in several runs of slices if it is large, and hands each to `process` with its context.
+pub fn for_each_run(
+    table: &RequestTable,
+    load: &[usize],
+    slices: &Range<Micros>,
+    mut process: impl FnMut(&mut SortedRequests) -> anyhow::Result<()>,
+) -> anyhow::Result<()> {
+    ARRANGED.with_borrow_mut(|arranged| {
+        if let &[shard] = load
+            && table.shards.size(shard) > LARGEST_LOAD
+        {
+            let sliced = Sliced::new(&table.shards, table.shards.take(shard))?;
+            for run in sliced.runs(LARGEST_LOAD / 4) {
+                let run = run.start.max(slices.start)..run.end.min(slices.end);
+                if !run.is_empty() {
+                    arranged.clear();
+                    arranged.add(sliced.pages(&run).map(|page| table.shards.copy(page)), &run, table)?;
+                    process(arranged)?;
+                }
+            }
+            return Ok(());
+        }
+        arranged.clear();
+        for &shard in load {
+            let pages = table.shards.take(shard).into_iter().map(|page| table.shards.open(page));
+            arranged.add(pages, slices, table)?;
+        }
+        process(arranged)
+    })
+}
