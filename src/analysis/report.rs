@@ -204,7 +204,8 @@ impl Report {
                 self.findings.iter().filter(|finding| finding.accuses() && finding.from_client_side == client_side);
             accused.map(|finding| &finding.client).collect::<std::collections::HashSet<_>>()
         };
-        let (gateway, own) = (seen_by(false), seen_by(true));
+        let gateway = seen_by(false);
+        let own = seen_by(true);
         let by_address = self.clients.iter().any(|client| client.by_address);
         if by_address { gateway.len().max(own.len()) } else { gateway.union(&own).count() }
     }

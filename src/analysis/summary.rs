@@ -88,12 +88,14 @@ pub async fn build(engine: &Engine, mut judgement: Judgement, span: Range<Micros
     hours.sort_by_key(|hour| hour.first);
     let mut summary = totals(&hours);
     let (core, strays) = without_strays(&hours, summary.requests);
-    let (from, to) = (core.first().map(|hour| hour.first), core.last().map(|hour| hour.last));
+    let from = core.first().map(|hour| hour.first);
+    let to = core.last().map(|hour| hour.last);
     let timeline = match from.zip(to) {
         Some((from, to)) => timeline(engine, from.as_microsecond()..to.as_microsecond() + SECOND).await?,
         None => Timeline::default(),
     };
-    let (clients, proxy) = (clients.await??, proxy.await??);
+    let clients = clients.await??;
+    let proxy = proxy.await??;
     summary.is_one_address = proxy.is_some();
     summary.caveats = verdict::caveats(engine, &summary, strays, proxy.as_deref());
 
@@ -251,18 +253,20 @@ async fn worst_clients(engine: Engine, findings: Vec<Finding>, span: Range<Micro
                 .map(|finding| finding.size())
                 .fold(0.0, f64::max)
                 .min(wasted.get(99).map_or(0.0, |last| last.retries));
-            (client.retries, client.refused, client.requests) =
-                (row.map_or(by_findings, |row| row.retries), row.map_or(0, |row| row.refused), None);
+            client.retries = row.map_or(by_findings, |row| row.retries);
+            client.refused = row.map_or(0, |row| row.refused);
+            client.requests = None;
         }
         for finding in own {
             if !client.offences.contains(&finding.rule) {
                 client.offences.push(finding.rule.clone());
             }
         }
-        (client.accused, client.severity) =
-            (own.iter().any(|finding| finding.accuses()), own.first().map(|finding| finding.severity));
+        client.accused = own.iter().any(|finding| finding.accuses());
+        client.severity = own.first().map(|finding| finding.severity);
         if let Some(known) = engine.config.clients.get(&client.client) {
-            (client.name, client.contact) = (known.name.clone(), known.contact.clone());
+            client.name = known.name.clone();
+            client.contact = known.contact.clone();
         }
     }
     clients.sort_by_key(|it| {

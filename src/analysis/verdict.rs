@@ -22,7 +22,8 @@ fn is_doubled(input: &Tally) -> bool {
 }
 
 pub fn caveats(engine: &Engine, summary: &Summary, strays: u64, likely_proxy: Option<&str>) -> Vec<String> {
-    let (input, mut caveats) = (&*engine.input, Vec::new());
+    let input = &*engine.input;
+    let mut caveats = Vec::new();
     caveats.extend_from_slice(&input.blind_spots);
     if engine.tables.is_filtered {
         caveats.push(
@@ -77,8 +78,8 @@ pub fn caveats(engine: &Engine, summary: &Summary, strays: u64, likely_proxy: Op
 pub fn who(incident: &Incident, library: Option<&Share>) -> Option<String> {
     let name = |share: &Share| share.name.clone().unwrap_or_default();
     let share = |retries: f64| percent(retries.min(incident.retries), incident.retries);
-    let (top, top_three) =
-        (incident.top_clients.first()?, incident.top_clients.iter().map(|it| it.retries).sum::<f64>());
+    let top = incident.top_clients.first()?;
+    let top_three = incident.top_clients.iter().map(|it| it.retries).sum::<f64>();
     Some(match library {
         _ if top.retries >= 0.6 * incident.retries => {
             format!("One client: {} sends {} of the retries.", name(top), share(top.retries))
@@ -253,8 +254,8 @@ fn without_incident(report: &Report, input: &Tally) -> (State, String) {
     } else {
         format!("{share} of requests are retries")
     };
-    let (accused, failed) =
-        (report.accused_count() as u64, report.not_judged.iter().filter(|rule| rule.failed).count() as u64);
+    let accused = report.accused_count() as u64;
+    let failed = report.not_judged.iter().filter(|rule| rule.failed).count() as u64;
     let serious = report.findings.iter().find(|finding| finding.severity > Severity::Info);
     let cannot_tell = |why: &str| (State::CannotTell, format!("This log cannot tell: {why}."));
     match serious {
@@ -286,7 +287,8 @@ fn without_incident(report: &Report, input: &Tally) -> (State, String) {
 
 /// Fills in the report's state, verdict and answers.
 pub fn pronounce(report: &mut Report, input: &Tally) {
-    let (summary, incident) = (&report.summary, report.incidents.first());
+    let summary = &report.summary;
+    let incident = report.incidents.first();
     let (state, verdict) = match incident {
         Some(incident) if is_errors_only(summary) => (
             State::CannotTell,
@@ -338,5 +340,7 @@ pub fn pronounce(report: &mut Report, input: &Tally) {
     ];
     let answers =
         answers.into_iter().filter_map(|(question, answer)| Some(Answer { question, answer: answer? })).collect();
-    (report.summary.state, report.summary.verdict, report.summary.answers) = (state, verdict, answers);
+    report.summary.state = state;
+    report.summary.verdict = verdict;
+    report.summary.answers = answers;
 }

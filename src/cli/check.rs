@@ -24,8 +24,10 @@ pub struct Args {
 pub async fn run(args: &Args) -> anyhow::Result<Exit> {
     let mut job = args.reading.job()?;
     job.plan.needs = Needs::everything();
-    let (config, engine) = (&job.config, job.engine(Derived::default(), Workload::Rules).await?);
-    let (rules, reports) = (Rules::load(config)?, reports::all(config)?);
+    let config = &job.config;
+    let engine = job.engine(Derived::default(), Workload::Rules).await?;
+    let rules = Rules::load(config)?;
+    let reports = reports::all(config)?;
     for rule in &rules.all {
         let frame = engine.sql(&rule.sql, &[]).await.with_context(|| format!("rule `{}`", rule.file.name))?;
         let has_times = ["began", "ended"].iter().all(|name| frame.schema().has_column_with_unqualified_name(name));

@@ -86,7 +86,8 @@ fn parse_range(text: &str, job: &Job) -> anyhow::Result<Range<Micros>> {
 async fn judge(input: &InputArgs, job: &Job, (paths, window): Side) -> anyhow::Result<Judged> {
     let window = window.start.max(job.plan.window.start)..window.end.min(job.plan.window.end);
     ensure!(!window.is_empty(), "--since and --until leave none of this time");
-    let (input, mut job) = (InputArgs { paths, ..input.clone() }, job.clone());
+    let input = InputArgs { paths, ..input.clone() };
+    let mut job = job.clone();
     job.limit_to(window);
     input.judge(&job, compare::SQL).await
 }

@@ -47,7 +47,8 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     let style = args.style.unwrap_or(scenario.expect.style);
     let mut simulation = Simulation::new(&scenario);
     let mut stdout = super::Stdout;
-    let (mut chunk, mut truth) = (Vec::new(), Truth::default());
+    let mut chunk = Vec::new();
+    let mut truth = Truth::default();
     while args.lines != Some(truth.requests) {
         let Some(record) = simulation.next() else { break };
         simulation.write(&record, style, &mut chunk);

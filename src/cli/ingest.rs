@@ -31,12 +31,14 @@ pub struct Args {
 }
 
 pub async fn run(args: &Args) -> anyhow::Result<Exit> {
-    let (job, args) = (args.reading.job()?, args.clone());
+    let job = args.reading.job()?;
+    let args = args.clone();
     tokio::task::spawn_blocking(move || ingest(&args, &job)).await?
 }
 
 fn ingest(args: &Args, job: &Job) -> anyhow::Result<Exit> {
-    let (place, options) = (Place::open(&args.to)?, Options { keep_text: true, ..job.options.clone() });
+    let place = Place::open(&args.to)?;
+    let options = Options { keep_text: true, ..job.options.clone() };
     let mut spooled = std::collections::BTreeMap::new();
     loop {
         let mut inputs = Inputs::find(&args.paths);
@@ -49,7 +51,8 @@ fn ingest(args: &Args, job: &Job) -> anyhow::Result<Exit> {
             if let Body::Stream(pipe) = &mut source.body {
                 let file = spooled.entry(source.name.clone()).or_insert(Arc::new(tempfile::tempfile()?));
                 std::io::copy(pipe, file)?;
-                (source.size, source.body) = (file.metadata()?.len(), Body::Spooled(file.clone()));
+                source.size = file.metadata()?.len();
+                source.body = Body::Spooled(file.clone());
             }
         }
         let progress = progress_bar(job.shows_progress);

@@ -110,7 +110,8 @@ pub async fn open(input: &InputArgs, job: &Job, mut needs: Needs) -> anyhow::Res
 }
 
 pub fn list_reports(config: &Config) -> anyhow::Result<String> {
-    let (reports, mut out) = (reports::all(config)?, String::new());
+    let reports = reports::all(config)?;
+    let mut out = String::new();
     let width = reports.iter().map(|report| report.name.len() + 2).max().unwrap_or(0);
     reports.iter().try_for_each(|report| {
         writeln!(out, "{BOLD}{:width$}{RESET}{}", report.name, wrap(report.get("about"), width))
@@ -120,7 +121,8 @@ pub fn list_reports(config: &Config) -> anyhow::Result<String> {
 
 /// Every table's columns, or one table's.
 pub fn describe_tables(only: Option<&str>) -> anyhow::Result<String> {
-    let (tables, mut out) = (catalog::describe(), String::new());
+    let tables = catalog::describe();
+    let mut out = String::new();
     for table in tables.iter().filter(|table| only.is_none_or(|only| only == table.name)) {
         writeln!(out, "{BOLD}{}{RESET}: {}", table.name, table.about)?;
         table.columns.iter().try_for_each(|column| writeln!(out, "  {:22}{}", column.name, wrap(&column.about, 24)))?;

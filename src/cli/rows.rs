@@ -23,7 +23,8 @@ pub enum Output {
 }
 
 pub async fn print(mut stream: SendableRecordBatchStream, output: Output) -> anyhow::Result<()> {
-    let (schema, mut out) = (stream.schema(), BufWriter::with_capacity(1 << 16, super::Stdout));
+    let schema = stream.schema();
+    let mut out = BufWriter::with_capacity(1 << 16, super::Stdout);
     let mut next = async || stream.next().await.transpose().map_err(sql::explain);
     match output {
         Output::Table => {
@@ -70,7 +71,8 @@ pub async fn print(mut stream: SendableRecordBatchStream, output: Output) -> any
 }
 
 fn table(batches: &[RecordBatch]) -> anyhow::Result<Table> {
-    let (mut table, schema) = (Table::new(), batches[0].schema());
+    let mut table = Table::new();
+    let schema = batches[0].schema();
     table.load_preset(presets::UTF8_BORDERS_ONLY).set_content_arrangement(ContentArrangement::Dynamic);
     table.set_header(schema.fields().iter().map(|field| words::printable(field.name()).into_owned()));
     let options = FormatOptions::new().with_timestamp_format(Some(sql::TIMESTAMP_FORMAT));

@@ -95,8 +95,9 @@ pub async fn run(args: &Args) -> anyhow::Result<Exit> {
             .context("pass --data-dir")?
             .join(&blake3::hash(patterns.join("\n").as_bytes()).to_hex()[..12]),
     };
-    let (mut terminate, mut interrupt, mut hang_up) =
-        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?, signal(SignalKind::hangup())?);
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut hang_up = signal(SignalKind::hangup())?;
     let listener = TcpListener::bind(args.listen).await.with_context(|| format!("cannot listen on {}", args.listen))?;
     let url = format!("http://{}", listener.local_addr()?);
     let daemon = Daemon::start(settings, &folder, patterns, &url, args.demo).await?;
@@ -124,9 +125,11 @@ async fn print_replay(args: &Args) -> anyhow::Result<Exit> {
     let (engine, judgement) = input.judge(&job, &crate::daemon::conditions::SQL).await?;
     job.plan.needs = crate::analysis::needs(&rules);
     crate::daemon::conditions::SQL.iter().for_each(|sql| job.plan.needs.add(sql));
-    let (changes, mut out) = (replay::replay(&job, &engine, &judgement, &rules).await?, String::new());
+    let changes = replay::replay(&job, &engine, &judgement, &rules).await?;
+    let mut out = String::new();
     for (at, alert) in changes.iter().filter(|(_, alert)| !alert.is_superseded) {
-        let (state, host) = (format!("{:?}", alert.state).to_lowercase(), alert.host.as_deref().unwrap_or_default());
+        let state = format!("{:?}", alert.state).to_lowercase();
+        let host = alert.host.as_deref().unwrap_or_default();
         writeln!(
             out,
             "{}",

@@ -100,7 +100,8 @@ impl Session {
 
     /// Runs each statement on stdin as it arrives, and says whether all succeeded. The last needs no `;`.
     async fn run_script(&mut self) -> anyhow::Result<bool> {
-        let (mut pending, mut all_succeeded) = (String::new(), true);
+        let mut pending = String::new();
+        let mut all_succeeded = true;
         loop {
             let is_over = std::io::stdin().read_line(&mut pending).context("cannot read stdin")? == 0;
             let (mut whole, unfinished) = statements::split(&pending);

@@ -23,7 +23,8 @@ const ROWS_PER_MERGE: u64 = 2 * ROWS_WORTH_SPLITTING;
 const GRACE: Duration = Duration::from_secs(120);
 
 pub fn run(daemon: &Daemon) {
-    let (mut retired, mut damaged) = (VecDeque::<(Instant, Vec<FileEntry>)>::new(), HashSet::new());
+    let mut retired = VecDeque::<(Instant, Vec<FileEntry>)>::new();
+    let mut damaged = HashSet::new();
     while !daemon.is_stopping() {
         let expired = expired(&daemon.store.dataset().contents.files, daemon);
         let group = daemon.store.inspect(|commit| next_group(&commit.files, &damaged));
@@ -53,7 +54,8 @@ pub fn run(daemon: &Daemon) {
 /// Files stored longer ago than the retention, the oldest beyond the size cap, and damaged ones that the user has deleted.
 fn expired(files: &[FileEntry], daemon: &Daemon) -> Vec<FileEntry> {
     let limits = daemon.settings().job.config.daemon.clone();
-    let (oldest_kept, mut size) = (wall_clock() - limits.retention.micros(), 0);
+    let oldest_kept = wall_clock() - limits.retention.micros();
+    let mut size = 0;
     let mut newest_first: Vec<&FileEntry> = files.iter().collect();
     newest_first.sort_by_key(|file| std::cmp::Reverse(file.last.min(file.stored_at)));
     let unreadable = daemon.views.recent().map(|view| view.engine.input.failures.clone()).unwrap_or_default();
@@ -98,8 +100,10 @@ fn next_group(files: &[FileEntry], damaged: &HashSet<String>) -> Option<Vec<File
 
 /// Says whether the group was replaced. A damaged file is left as it is, and each reading of it reports it.
 fn merge(daemon: &Daemon, group: &[FileEntry], damaged: &mut HashSet<String>) -> anyhow::Result<bool> {
-    let (place, options) = (&daemon.store.place, Options { keep_text: true, ..daemon.settings().job.options.clone() });
-    let (collector, files) = (Collector::new(&options), group.iter().map(|file| (place, file)).collect::<Vec<_>>());
+    let place = &daemon.store.place;
+    let options = Options { keep_text: true, ..daemon.settings().job.options.clone() };
+    let collector = Collector::new(&options);
+    let files = group.iter().map(|file| (place, file)).collect::<Vec<_>>();
     read::read_all(&files, &Selection::within(ALWAYS), &collector, &ProgressBar::hidden());
     let log = collector.finish()?;
     if !log.tally.failures.is_empty() {

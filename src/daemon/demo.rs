@@ -18,7 +18,8 @@ pub fn scenario() -> anyhow::Result<Scenario> {
 pub async fn play(daemon: Arc<Daemon>, mut scenario: Scenario) {
     scenario.start = wall_clock() / SECOND - HEAD_START_SECONDS;
     while !daemon.is_stopping() {
-        let (mut simulation, mut lines) = (Simulation::new(&scenario), Vec::new());
+        let mut simulation = Simulation::new(&scenario);
+        let mut lines = Vec::new();
         while let Some(record) = simulation.next() {
             while record.ended_at > wall_clock() {
                 if let Some(room) = daemon.intake.reserve(lines.len()).filter(|_| !lines.is_empty()) {

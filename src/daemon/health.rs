@@ -234,7 +234,10 @@ impl Daemon {
     }
 
     pub fn health(&self) -> Health {
-        let (wall, view, sight, clock) = (wall_clock(), self.views.recent(), self.sight(), self.log_clock());
+        let wall = wall_clock();
+        let view = self.views.recent();
+        let sight = self.sight();
+        let clock = self.log_clock();
         let (tally, stored_bytes, first, last) = self.store.inspect(|commit| {
             let files = || commit.files.iter();
             let last = files().map(|file| file.last).filter(|last| *last <= clock + HORIZON).max();

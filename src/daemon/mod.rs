@@ -123,7 +123,8 @@ impl Daemon {
         });
         daemon.set_problem(Part::SavedState, damage);
         pull::start(&daemon, &config.daemon).await?;
-        let (reader, compactor) = (daemon.clone(), daemon.clone());
+        let reader = daemon.clone();
+        let compactor = daemon.clone();
         daemon.threads.lock().push(std::thread::spawn(move || {
             // Without its intake the daemon would look well and see nothing. A restart loses no line.
             if std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| intake::run(&reader, patterns))).is_err() {

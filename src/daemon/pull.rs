@@ -84,8 +84,8 @@ fn name_the_target(labels: &mut BTreeMap<String, String>, target: &str) {
 
 async fn fetch(client: &reqwest::Client, target: &Url) -> anyhow::Result<Vec<u8>> {
     let response = client.get(target.clone()).header("accept", "text/plain;version=0.0.4").send().await;
-    let (mut response, mut body) =
-        (response.and_then(|it| it.error_for_status()).map_err(reqwest::Error::without_url)?, Vec::new());
+    let mut response = response.and_then(|it| it.error_for_status()).map_err(reqwest::Error::without_url)?;
+    let mut body = Vec::new();
     while let Some(chunk) = response.chunk().await.map_err(reqwest::Error::without_url)? {
         body.extend_from_slice(&chunk);
         ensure!(body.len() <= MAX_SCRAPE_BYTES, "its metrics are larger than 32 MiB");
@@ -96,7 +96,8 @@ async fn fetch(client: &reqwest::Client, target: &Url) -> anyhow::Result<Vec<u8>
 async fn receive_statsd(daemon: Arc<Daemon>, socket: UdpSocket) {
     let mut datagram = vec![0; 64 << 10];
     while !daemon.is_stopping() {
-        let (mut lines, flush_at) = (Vec::new(), tokio::time::Instant::now() + STATSD_FLUSH);
+        let mut lines = Vec::new();
+        let flush_at = tokio::time::Instant::now() + STATSD_FLUSH;
         while lines.len() < STATSD_FLUSH_BYTES
             && let Ok(Ok(length)) = tokio::time::timeout_at(flush_at, socket.recv(&mut datagram)).await
         {

@@ -93,9 +93,12 @@ pub async fn replay(
     let alerting = judgement.findings.iter().filter(|finding| is_alerting(job, &finding.rule));
     let spans: Vec<_> = alerting.map(|finding| (finding.from.as_microsecond(), finding.to.as_microsecond())).collect();
     let all = rules.all.iter().filter(|rule| is_alerting(job, &rule.file.name)).cloned().collect();
-    let (rules, log_end) = (Rules { all, needs: rules.needs.clone() }, whole.input.span.map_or(0, |(_, last)| last));
+    let rules = Rules { all, needs: rules.needs.clone() };
+    let log_end = whole.input.span.map_or(0, |(_, last)| last);
     let mut moments = Moments { job, whole, judgement, rules, log_end, judged: BTreeMap::new() };
-    let (mut alerts, mut announced, mut now) = (Alerts::default(), Vec::new(), Micros::MIN);
+    let mut alerts = Alerts::default();
+    let mut announced = Vec::new();
+    let mut now = Micros::MIN;
     let is_open = |alerts: &Alerts| alerts.list().iter().any(|alert| alert.state != AlertState::Resolved);
     while let Some(next) = next_moment(now, &spans, is_open(&alerts)).filter(|_| now < log_end) {
         let is_long_step = next.saturating_sub(now) > STEP;

@@ -201,7 +201,8 @@ impl Views {
     pub fn at_hand(&self, daemon: &Daemon, span: &Range<Micros>) -> Option<Arc<View>> {
         let first =
             daemon.store.inspect(|commit| commit.files.iter().map(|file| file.first).min()).unwrap_or(ALWAYS.end);
-        let (span, settings) = (span.start.max(first).min(span.end)..span.end, daemon.settings());
+        let span = span.start.max(first).min(span.end)..span.end;
+        let settings = daemon.settings();
         let is_usable =
             |(view, is_stale): &&(Arc<View>, bool)| !is_stale || view.made_at.elapsed() < FRESH_FOR.max(view.cost * 3);
         let others: Vec<Arc<View>> =
@@ -221,11 +222,14 @@ impl Views {
         if let Some(view) = self.at_hand(daemon, span) {
             return Ok(view);
         }
-        let (began, settings, dataset) = (Instant::now(), daemon.settings(), daemon.store.dataset());
+        let began = Instant::now();
+        let settings = daemon.settings();
+        let dataset = daemon.store.dataset();
         let mut job = settings.job.clone();
         // The hour before gives the rules their baseline, as it did when the alerts were judged.
         job.limit_to((span.start - HORIZON).max(ALWAYS.start)..(span.end + HORIZON).min(ALWAYS.end));
-        let (span, room) = (job.plan.window.clone(), AtomicUsize::new(job.memory / 2));
+        let span = job.plan.window.clone();
+        let room = AtomicUsize::new(job.memory / 2);
         let derived = tokio::task::spawn_blocking(move || {
             job.derive_within(Inputs::of_dataset(dataset), &Carry::default(), &room)
         })

@@ -49,7 +49,8 @@ pub fn append(
     );
     let before = open()?;
     before.tidy(false)?;
-    let (count, collector) = (sources.len(), Collector::new(options));
+    let count = sources.len();
+    let collector = Collector::new(options);
     let (sources, entries) = unstored(sources, &before.contents.sources, &mut collector.tally.lock().failures);
     let files_already_stored = count - sources.len() - collector.tally.lock().failures.len();
     collector.compare_formats();

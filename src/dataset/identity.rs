@@ -27,7 +27,8 @@ pub fn unstored(
     let mut by_head = ByHead::new();
     stored.iter().for_each(|entry| by_head.entry(&entry.head).or_default().push(entry));
     let identified: Vec<_> = sources.into_par_iter().map(|source| identify(source, &by_head)).collect();
-    let (mut fresh, mut hashes) = ((Vec::new(), Vec::new()), HashSet::new());
+    let mut fresh = (Vec::new(), Vec::new());
+    let mut hashes = HashSet::new();
     for result in identified {
         match result {
             Ok(Some((source, entry))) if hashes.insert(entry.hash.clone()) => fresh.extend([(source, entry)]),
@@ -110,7 +111,9 @@ fn measure<'a>(
     candidates.sort_by_key(|candidate| std::cmp::Reverse(candidate.length));
 
     let mut reader = BufReader::with_capacity(256 << 10, io::Cursor::new(start).chain(text));
-    let (mut hasher, mut lines, mut earlier) = (Xxh3::new(), 0, None);
+    let mut hasher = Xxh3::new();
+    let mut lines = 0;
+    let mut earlier = None;
     // A file that is cut off counts as far as it goes, and the parser reports the cut.
     while let Ok(bytes @ [_, ..]) = reader.fill_buf() {
         let next_prefix = FIRST_PREFIX << entry.prefixes.len();

@@ -209,7 +209,9 @@ impl FileReader<'_> {
         let [method, host, route] = ["method", "host", "route"].map(words);
         let [path, details] =
             OWN_STRINGS.map(|name| batch.column_by_name(name).and_then(|array| array.as_string_opt::<i32>()));
-        let (mut caller, mut last_keys, mut endpoints) = (CallerRef::default(), None, hashbrown::HashMap::new());
+        let mut caller = CallerRef::default();
+        let mut last_keys = None;
+        let mut endpoints = hashbrown::HashMap::new();
         let options = sink.collector.options;
         for (row, request) in requests.iter_mut().enumerate() {
             let client_side = request.traits.has(Traits::CLIENT_SIDE);

@@ -185,7 +185,9 @@ impl BucketWriter<'_> {
 }
 
 fn empty_entry(path: String) -> FileEntry {
-    let (first, last, client_key) = (Micros::MAX, Micros::MIN, ClientKey::default());
+    let first = Micros::MAX;
+    let last = Micros::MIN;
+    let client_key = ClientKey::default();
     FileEntry {
         path,
         metrics: false,

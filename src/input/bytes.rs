@@ -30,7 +30,8 @@ impl Needles {
     /// The first needle from `start`, and the byte at `start`. It may lie past `end`, and is `None` near the end of `text`.
     #[inline(always)]
     pub fn find(&self, text: &[u8], start: usize, end: usize) -> Option<(usize, u8)> {
-        let (mut from, mut lanes) = (start, window(text, start)?);
+        let mut from = start;
+        let mut lanes = window(text, start)?;
         let first = lanes[0];
         loop {
             let hits = mask(lanes, |lanes, _| lanes.simd_eq(self.0[0]) | lanes.simd_eq(self.0[1]));
@@ -83,7 +84,8 @@ pub fn first_of<const WIDTH: usize, const N: usize>(text: &[u8], at: u32, needle
 /// Writes where each line of `block` starts, and then where the next would.
 pub fn split_lines(block: &[u8], starts: &mut Vec<u32>) {
     const WINDOWS: usize = 64;
-    let ((windows, tail), mut found) = (block.as_chunks::<64>(), [0; 64 * WINDOWS]);
+    let (windows, tail) = block.as_chunks::<64>();
+    let mut found = [0; 64 * WINDOWS];
     let mut after = 1;
     starts.clear();
     starts.push(0);
@@ -110,7 +112,8 @@ pub fn split_lines(block: &[u8], starts: &mut Vec<u32>) {
 /// Whether `text[start..end]` is from 1 to 16 digits, with as many points among them as `points`, which is 0 or 1.
 #[inline(always)]
 pub fn is_short_number(text: &[u8], start: usize, end: usize, points: u32) -> bool {
-    let (lanes, length) = (u8x16::from_array(*ahead(text, start)), end.wrapping_sub(start));
+    let lanes = u8x16::from_array(*ahead(text, start));
+    let length = end.wrapping_sub(start);
     let inside = (1 << length.min(16)) - 1;
     let others = !digits(lanes).to_bitmask() & inside;
     let is_one_point = || others.is_power_of_two() && lanes.simd_eq(u8x16::splat(b'.')).to_bitmask() & inside == others;
@@ -229,7 +232,8 @@ pub fn is_same(one: &[u8], other: &[u8]) -> bool {
 /// A bit for each slash and for each digit in the start of `text[from..end]`, and how many bytes that covers.
 #[inline(always)]
 pub fn slashes_and_digits(text: &[u8], from: usize, end: usize) -> (u64, u64, usize) {
-    let (window, length) = (padded(text, from), (end - from).min(LANES));
+    let window = padded(text, from);
+    let length = (end - from).min(LANES);
     let slashes = mask(&window, |lanes, _| lanes.simd_eq(u8x16::splat(b'/')));
     let digits = mask(&window, |lanes, _| digits(lanes));
     let inside = (1u64 << length) - 1;
@@ -245,7 +249,8 @@ pub fn mix(one: u64, other: u64) -> u64 {
 
 /// For each length, the bits of four words that hold so many bytes.
 static KEEP: [[u64; 4]; LANES + 1] = {
-    let (mut keep, mut length) = ([[0; 4]; LANES + 1], 1);
+    let mut keep = [[0; 4]; LANES + 1];
+    let mut length = 1;
     while length <= LANES {
         keep[length] = keep[length - 1];
         keep[length][(length - 1) / 8] |= u64::from_le(0xff << ((length - 1) % 8 * 8));
@@ -289,10 +294,11 @@ pub struct Literal {
 
 impl Literal {
     pub fn new(bytes: &[u8]) -> Self {
-        let (mut head, used) = ([0; LANES], bytes.len().min(LANES));
+        let mut head = [0; LANES];
+        let used = bytes.len().min(LANES);
         head[..used].copy_from_slice(&bytes[..used]);
-        let ([word, ..], word_mask): ([u64; 4], _) =
-            (bytemuck::cast(head), u64::from_ne_bytes(std::array::from_fn(|at| if at < used { 0xff } else { 0 })));
+        let [word, ..]: [u64; 4] = bytemuck::cast(head);
+        let word_mask = u64::from_ne_bytes(std::array::from_fn(|at| if at < used { 0xff } else { 0 }));
         let head_mask = ((1u64 << used) - 1) as u32;
         let literal = Self { word, word_mask, head: bytemuck::cast(head), head_mask, bytes: bytes.into() };
         if bytes.len() > size_of::<u64>() { literal.never_plain() } else { literal }

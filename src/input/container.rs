@@ -91,7 +91,8 @@ pub fn parquet_rows(file: impl ChunkReader + 'static) -> io::Result<Box<dyn Read
 }
 
 pub fn json_records(reader: Box<dyn Read + Send>) -> Box<dyn Read + Send> {
-    let (mut reader, mut splitter) = (BufReader::with_capacity(256 << 10, reader), Splitter::default());
+    let mut reader = BufReader::with_capacity(256 << 10, reader);
+    let mut splitter = Splitter::default();
     refilled(move |out| {
         let input = reader.fill_buf()?;
         let length = input.len();
@@ -126,7 +127,8 @@ impl Splitter {
                 let (piece, rest) = input.split_at(stop.map_or(input.len(), |stop| stop + 1));
                 let last = stop.map(|stop| input[stop]);
                 self.keep(piece.strip_suffix(b"\n").unwrap_or(piece));
-                (self.in_string, self.after_backslash) = (!matches!(last, Some(b'"' | b'\n')), last == Some(b'\\'));
+                self.in_string = !matches!(last, Some(b'"' | b'\n'));
+                self.after_backslash = last == Some(b'\\');
                 input = rest;
             } else {
                 self.punctuation(byte, out);
@@ -147,7 +149,8 @@ impl Splitter {
             b' ' | b'\t' | b'\r' | b'\n' => {}
             b'[' if self.array.is_none() && (self.depth == 0 || self.opens_envelope()) => {
                 self.depth += 1;
-                (self.array, self.is_envelope) = (Some(self.depth), true);
+                self.array = Some(self.depth);
+                self.is_envelope = true;
                 self.record.clear();
             }
             b',' if between_records => self.emit(out),

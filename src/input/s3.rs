@@ -66,8 +66,8 @@ impl Bucket {
     pub fn sources(&self, key: &str) -> anyhow::Result<Vec<Source>> {
         let objects = match key.find(['*', '?', '[']) {
             Some(wildcard) => {
-                let (pattern, folder) =
-                    (glob::Pattern::new(key)?, key[..wildcard].rsplit_once('/').map_or("", |(folder, _)| folder));
+                let pattern = glob::Pattern::new(key)?;
+                let folder = key[..wildcard].rsplit_once('/').map_or("", |(folder, _)| folder);
                 self.list(folder)?.into_iter().filter(|object| pattern.matches(object.location.as_ref())).collect()
             }
             None => match self.list(key)? {

@@ -64,7 +64,8 @@ impl Chance {
 
     /// The repeats that a success would get between two gaps. One recurrence in a range is no pattern.
     pub fn expected_between(&self, from: Micros, to: Micros) -> f64 {
-        let (mut lower, mut expected) = (0, 0.0);
+        let mut lower = 0;
+        let mut expected = 0.0;
         for (&edge, &(count, time)) in GAP_EDGES.iter().zip(&self.by_gap) {
             let overlap = edge.min(to) - from.max(lower);
             if overlap > 0 && count > 1 {

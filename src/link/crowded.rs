@@ -77,7 +77,8 @@ impl Crowded {
             .loop_gives_up
             .is_some_and(|share| (1.0 - share) * failures as f64 >= LONG_CHAIN * (share * failures as f64 + recovered));
         for (number, &(failure, retry)) in self.matched.iter().enumerate() {
-            let (is_usual, failure) = (number < usual, members[failure]);
+            let is_usual = number < usual;
+            let failure = members[failure];
             let rival_gap = if is_usual && fit.is_delay_clear { band.to - 1 } else { horizon(&rows[failure as usize]) };
             let pair = Pair {
                 failure: Some(failure),

@@ -74,7 +74,8 @@ impl Driver {
         self.next_notable += notable.len();
         let requests = &requests[..client.end];
         let reach = |from: usize, limit: Micros| from + requests[from..].partition_point(|it| it.started_at < limit);
-        let (mut seen_from, mut earliest) = (client.start, run.start);
+        let mut seen_from = client.start;
+        let mut earliest = run.start;
         loop {
             // With no chain open, nothing happens before the first slice that can see a notable request.
             if state.open.is_empty() {
@@ -88,7 +89,8 @@ impl Driver {
             let slice = slice_of(first.started_at);
             earliest = slice + SLICE;
             seen_from += requests[seen_from..start].partition_point(|it| it.started_at < slice - CONTEXT);
-            let (end, seen_to) = (reach(start, earliest), reach(start, earliest + CONTEXT));
+            let end = reach(start, earliest);
+            let seen_to = reach(start, earliest + CONTEXT);
             notable = &notable[notable.iter().take_while(|&&row| (row as usize) < seen_from).count()..];
             let seen = &notable[..notable.partition_point(|&row| (row as usize) < seen_to)];
             state.open.expire(slice);

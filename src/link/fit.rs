@@ -105,7 +105,8 @@ impl Fitter {
             // The request that shows a reopening is likely a retry too, but cannot be its own evidence.
             self.failures.dedup();
             let unseen = 1.0 + self.failures.len() as f64 / setting.failures.max(1) as f64;
-            (best, high) = ((best * unseen).min(1.0), (high * unseen).min(1.0));
+            best = (best * unseen).min(1.0);
+            high = (high * unseen).min(1.0);
         }
         let floor = posterior.quantile(0.05);
         let mostly_fails = setting.failures as f64 >= 0.6 * arrivals.len() as f64;
@@ -195,7 +196,8 @@ impl Fitter {
 
     /// Scores every candidate, and returns the likelihood of the strongest control.
     fn score_candidates(&mut self, arrivals: &[Arrival], setting: Setting, null: f64) -> f64 {
-        let (mut strongest, mut placed) = (f64::MIN, None);
+        let mut strongest = f64::MIN;
+        let mut placed = None;
         for index in 0..self.candidates.len() {
             let candidate = self.candidates[index];
             let Delay { anchor, band } = candidate.delay;

@@ -54,7 +54,8 @@ pub fn echo_density(arrivals: &[Micros], events: &[Micros], band: Band, density:
     // Each count waits for the one before, so two halves go side by side.
     let (early, late) = arrivals.split_at(arrivals.len() / 2);
     let halfway = events.partition_point(|&event| event < late.first().map_or(0, |arrival| arrival - band.to));
-    let (mut of_early, mut of_late) = ((0, 0), (halfway, halfway));
+    let mut of_early = (0, 0);
+    let mut of_late = (halfway, halfway);
     density.resize(arrivals.len(), 0.0);
     let (early_density, late_density) = density.split_at_mut(early.len());
     for (index, (&arrival, value)) in late.iter().zip(late_density).enumerate() {
@@ -68,7 +69,8 @@ pub fn echo_density(arrivals: &[Micros], events: &[Micros], band: Band, density:
 /// The likelihood that each of `shares` of `events` events had an echo among the arrivals. `events` is below their count.
 pub fn likelihoods(density: &[f64], events: usize, shares: [f64; LANES]) -> [f64; LANES] {
     let echoes = shares.map(|share| share * events as f64 / density.len() as f64);
-    let (mut sums, mut products) = ([0.0; LANES], [1.0_f64; LANES]);
+    let mut sums = [0.0; LANES];
+    let mut products = [1.0_f64; LANES];
     // Logarithms are slow, so one is taken only when this many more factors might overflow.
     for chunk in density.chunks(16) {
         for &value in chunk {
@@ -92,7 +94,8 @@ pub fn evidence(density: &[f64], events: usize) -> f64 {
 
 /// The logarithm of the mean of numbers that are given as logarithms.
 pub fn log_mean(logs: impl ExactSizeIterator<Item = f64> + Clone) -> f64 {
-    let (count, top) = (logs.len(), logs.clone().fold(f64::MIN, f64::max));
+    let count = logs.len();
+    let top = logs.clone().fold(f64::MIN, f64::max);
     top + (logs.map(|log| (log - top).exp()).sum::<f64>() / count as f64).ln()
 }
 
@@ -116,12 +119,14 @@ pub fn commonest_delay(
             counts[at] += 1;
         }
     }
-    let (mut best, mut best_at) = (0_u32, 0);
+    let mut best = 0_u32;
+    let mut best_at = 0;
     for (at, neighbours) in counts.windows(run).enumerate() {
         let count: u32 = neighbours.iter().sum();
         // A rhythm shows at every multiple of its period too, so a later peak must be clearly higher.
         if count > best && (at < best_at + run || 4 * count > 5 * best) {
-            (best, best_at) = (count, at);
+            best = count;
+            best_at = at;
         }
     }
     let peak = counts.iter().zip(0..).skip(best_at).take(run);
@@ -142,18 +147,26 @@ pub struct Surge {
 
 /// The likeliest single surge, found by turns: the best stretch for two rates, then the best rates for that stretch.
 pub fn likeliest_surge(arrivals: &[Micros]) -> Option<Surge> {
-    let (count, time) = (arrivals.len() as f64, seconds(span(arrivals)));
-    let (mut busy_rate, mut calm_rate) = (2.0 * count / time, 0.5 * count / time);
+    let count = arrivals.len() as f64;
+    let time = seconds(span(arrivals));
+    let mut busy_rate = 2.0 * count / time;
+    let mut calm_rate = 0.5 * count / time;
     let mut surge = None;
     for _ in 0..3 {
-        let (gain, cost) = ((busy_rate / calm_rate).ln(), (busy_rate - calm_rate) / SECOND as f64);
-        let (mut score, mut start, mut best, mut stretch) = (0.0, 0, 0.0, (0, 0));
+        let gain = (busy_rate / calm_rate).ln();
+        let cost = (busy_rate - calm_rate) / SECOND as f64;
+        let mut score = 0.0;
+        let mut start = 0;
+        let mut best = 0.0;
+        let mut stretch = (0, 0);
         for (before, two) in arrivals.windows(2).enumerate() {
             score += gain - cost * (two[1] - two[0]) as f64;
             if score <= 0.0 {
-                (score, start) = (0.0, before + 1);
+                score = 0.0;
+                start = before + 1;
             } else if score > best {
-                (best, stretch) = (score, (start, before + 1));
+                best = score;
+                stretch = (start, before + 1);
             }
         }
         let inside = (stretch.1 - stretch.0) as f64;
@@ -162,7 +175,8 @@ pub fn likeliest_surge(arrivals: &[Micros]) -> Option<Surge> {
         if inside < 2.0 || length < 1.0 || rest < 1.0 || inside / length <= (count - inside) / rest {
             return None;
         }
-        (busy_rate, calm_rate) = (inside / length, (count - inside) / rest);
+        busy_rate = inside / length;
+        calm_rate = (count - inside) / rest;
         let likelihood = inside * busy_rate.ln() + (count - inside) * calm_rate.ln() - count * (count / time).ln();
         surge = Some(Surge { likelihood, arrivals: stretch.0 + 1..stretch.1 + 1, length, rest, calm_rate });
     }

@@ -74,7 +74,8 @@ impl Linker {
         mut emit: impl FnMut(Link),
     ) {
         let Self { extended, notable, grouping, pairs, sparse, crowded, chains } = self;
-        let (first, seen) = (window.seen.start, &window.requests[window.seen.clone()]);
+        let first = window.seen.start;
+        let seen = &window.requests[window.seen.clone()];
         open.expire(slice_start);
         extended.clear();
         extended.extend(open.requests_before(slice_start - CONTEXT));
@@ -113,7 +114,8 @@ impl Linker {
 
         open.clear_tails();
         for index in notable.iter().map(|&row| row as usize).take_while(|&index| index < own.end) {
-            let (row, found) = (&rows[index], chains.get(index));
+            let row = &rows[index];
+            let found = chains.get(index);
             if found.is_none() && !failed(row) && row.operation_id == 0 {
                 continue;
             }

@@ -20,7 +20,8 @@ pub fn find_notable(requests: &[Request], notable: &mut Vec<u32>) {
 #[inline(always)]
 pub fn keep_rows(rows: usize, kept: &mut Vec<u32>, test: impl Fn(usize) -> bool) {
     kept.resize(rows, 0);
-    let (places, mut count) = (&mut kept[..], 0);
+    let places = &mut kept[..];
+    let mut count = 0;
     for row in 0..rows {
         places[count] = row as u32;
         count += usize::from(test(row));
@@ -30,7 +31,8 @@ pub fn keep_rows(rows: usize, kept: &mut Vec<u32>, test: impl Fn(usize) -> bool)
 
 /// It may say yes needlessly, but never no wrongly.
 pub fn may_hold_retries(rows: &[Request], notable: &[u32]) -> bool {
-    let (listed, mut scans) = (|| notable.iter().map(|&row| &rows[row as usize]), 0);
+    let listed = || notable.iter().map(|&row| &rows[row as usize]);
+    let mut scans = 0;
     if notable.len() > MOST_NOTABLE || listed().any(is_numbered) {
         return true;
     }

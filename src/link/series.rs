@@ -63,7 +63,10 @@ impl Series {
     }
 
     fn count(&mut self, marks: &[Mark], members: &[u32]) {
-        let (mut successes, mut permanent, mut run, mut longest_run) = (0, 0, 0, 0_u32);
+        let mut successes = 0;
+        let mut permanent = 0;
+        let mut run = 0;
+        let mut longest_run = 0_u32;
         for &member in members {
             let Mark { is_failed, is_permanent, is_stated_retry } = marks[member as usize];
             successes += u32::from(!is_failed);
@@ -116,7 +119,8 @@ impl Numbering {
 
     #[inline(always)]
     pub fn number(&mut self, key: u64) -> usize {
-        let (mask, mut slot) = (self.slots.len() - 1, self.home(key));
+        let mask = self.slots.len() - 1;
+        let mut slot = self.home(key);
         loop {
             match self.slots[slot] as usize {
                 0 => {
@@ -165,7 +169,8 @@ impl Grouping {
                 prefetch(rows, later as usize + 2 * FETCHED_AHEAD);
             }
             let row = &rows[index as usize];
-            let (is_permanent, is_stated_retry) = (row.outcome == Outcome::Permanent, row.stated_attempt > 1);
+            let is_permanent = row.outcome == Outcome::Permanent;
+            let is_stated_retry = row.stated_attempt > 1;
             self.marks[index as usize] = Mark { is_failed: failed(row), is_permanent, is_stated_retry };
             let key = key(row);
             let number = self.numbering.number(key);
@@ -245,7 +250,8 @@ fn key(row: &Request) -> u64 {
 /// Puts rows with equal stamps in their likeliest order, which need not be that of their lines.
 fn order_ties(rows: &[Request], members: &mut [u32]) {
     let row = |member: u32| &rows[member as usize];
-    let (first, last) = (row(members[0]), row(members[members.len() - 1]));
+    let first = row(members[0]);
+    let last = row(members[members.len() - 1]);
     if first.source == last.source && first.line > last.line {
         members.chunk_by_mut(|&a, &b| row(a).started_at == row(b).started_at).for_each(|tied| tied.reverse());
     }

@@ -100,7 +100,8 @@ impl Sparse {
         let mut retries = 0.0;
         self.contested.clear();
         for &(number, pool_number) in &self.pooled {
-            let (series, pool) = (&grouping.series[number], &mut self.pools[pool_number]);
+            let series = &grouping.series[number];
+            let pool = &mut self.pools[pool_number];
             if !pool.has_candidates {
                 continue;
             }
@@ -184,7 +185,8 @@ impl Sparse {
         let mut tallies = [Tally::default(); CLASSES];
         self.pending.clear();
         for contested in &self.contested {
-            let (series, chance) = (&grouping.series[contested.series], &self.pools[contested.pool].chance);
+            let series = &grouping.series[contested.series];
+            let chance = &self.pools[contested.pool].chance;
             let rate = chance.rate(series.recurrences, contested.opportunities);
             self.matcher.pair(rows, grouping.members(series), series, obedient, pairs);
             let matched = self.matcher.matched.iter().map(|&(failure, retry)| (failure, Some(retry)));
@@ -213,7 +215,8 @@ fn expose(
     let until = retry.map_or(rows.len() - 1, |retry| retry as usize);
     let waited = exposure(gap(failure, &rows[until]).min(horizon(failure)));
     let mut between = &rows[index + 1..until.max(index + 1)];
-    let (wait, due) = (failure.wait().unwrap_or(0), shortest_wait(failure));
+    let wait = failure.wait().unwrap_or(0);
+    let due = shortest_wait(failure);
     let first = if due.is_some() { EARLY } else { 0 };
     let mut from = 0;
     for (class, tally) in tallies.iter_mut().enumerate().skip(first) {
@@ -265,7 +268,8 @@ fn is_unique(rows: &[Request], members: &[u32], series: &Series, pool: &Pool) ->
         return true;
     }
     let in_rhythm = members.windows(3).filter(|three| {
-        let (before, after) = (gap(row(three[0]), row(three[1])), gap(row(three[1]), row(three[2])));
+        let before = gap(row(three[0]), row(three[1]));
+        let after = gap(row(three[1]), row(three[2]));
         let slack = row(three[1]).precision().max(10 * MILLISECOND) + before / 4;
         (after - before).abs() <= slack || is_on_time(row(three[1]), row(three[2]))
     });

@@ -26,7 +26,8 @@ fn success(at: f64, url: u64) -> Request {
 }
 
 fn refusal(at: f64, url: u64, wait_seconds: u32) -> Request {
-    let (outcome, wait_signal) = (Outcome::Throttled, WaitSignal::Seconds);
+    let outcome = Outcome::Throttled;
+    let wait_signal = WaitSignal::Seconds;
     Request { status: 429, outcome, wait_ms: wait_seconds * 1_000, wait_signal, ..success(at, url) }
 }
 
@@ -38,7 +39,8 @@ fn with(traits: Traits, mut request: Request) -> Request {
 /// The request as a stock log shows it.
 fn stock(request: Request) -> Request {
     let stamp = request.ended_at / SECOND * SECOND;
-    let (wait_signal, traits) = (WaitSignal::NotLogged, Traits::WHOLE_SECONDS);
+    let wait_signal = WaitSignal::NotLogged;
+    let traits = Traits::WHOLE_SECONDS;
     Request { started_at: stamp, ended_at: stamp, wait_ms: NO_WAIT, wait_signal, traits, ..request }
 }
 
@@ -47,11 +49,14 @@ fn link_with(linker: &mut Linker, requests: &[Request]) -> Vec<Link> {
     let mut rows: Vec<_> = requests.iter().zip(1..).map(|(request, line)| Request { line, ..*request }).collect();
     rows.sort_by_key(|row| (row.started_at, row.ended_at, row.line));
     let before = |time: Micros| rows.partition_point(|row| row.started_at < time);
-    let (mut open, mut links, mut next) = (OpenChains::default(), Vec::new(), 0);
+    let mut open = OpenChains::default();
+    let mut links = Vec::new();
+    let mut next = 0;
     while let Some(row) = rows.get(next) {
         let start = row.started_at / SLICE * SLICE;
-        let (seen, end, mut notable) =
-            (before(start - CONTEXT)..before(start + SLICE + CONTEXT), before(start + SLICE), Vec::new());
+        let seen = before(start - CONTEXT)..before(start + SLICE + CONTEXT);
+        let end = before(start + SLICE);
+        let mut notable = Vec::new();
         find_notable(&rows[..seen.end], &mut notable);
         notable.retain(|&row| row as usize >= seen.start);
         linker.link(
@@ -86,7 +91,9 @@ const HAMMER: Policy = |attempt, _| (attempt < 7).then_some(0.004);
 /// Traffic to one URL that meets a 50 s outage, in order of completion, with its true number of retries.
 fn outage(seed: u64, begins: f64, rate: f64, policy: Policy) -> (Vec<Request>, f64) {
     let mut rng = StdRng::seed_from_u64(seed);
-    let (mut requests, mut retries, mut now) = (Vec::new(), 0.0, begins - 80.0);
+    let mut requests = Vec::new();
+    let mut retries = 0.0;
+    let mut now = begins - 80.0;
     while now < begins + 120.0 {
         now -= (1.0 - rng.random::<f64>()).ln() / rate;
         let mut at = now;
@@ -107,7 +114,8 @@ fn a_repeated_unique_url_is_a_chain() {
     let links = link(&[refusal(1.0, 7, 30), success(1.5, 8), refusal(2.005, 7, 30), success(32.5, 7)]);
     assert_eq!(links.iter().map(|link| (link.index, link.attempt)).collect::<Vec<_>>(), [(0, 1), (2, 2), (3, 3)]);
     assert!(links.iter().all(|link| link.operation == links[0].operation));
-    let (hasty, patient) = (links[1].after.unwrap(), links[2].after.unwrap());
+    let hasty = links[1].after.unwrap();
+    let patient = links[2].after.unwrap();
     assert!(hasty.early && hasty.confident && hasty.gap == SECOND);
     assert!(!patient.early && patient.obeyed && patient.previous_gap == Some(SECOND));
 }
@@ -197,7 +205,8 @@ fn weak_logs_accuse_nobody() {
 #[test]
 fn retries_on_a_shared_url_are_counted_wherever_the_slices_fall() {
     for (policy, rate) in [(NEVER, 10.0), (POLITE, 3.0), (HAMMER, 3.0)] {
-        let (mut requests, mut errors) = (0.0, [0.0_f64; 2]);
+        let mut requests = 0.0;
+        let mut errors = [0.0_f64; 2];
         for (seed, begins) in [(1, 100.0), (2, 280.0), (3, 310.0), (4, 590.0)] {
             let (precise, truth) = outage(seed, begins, rate, policy);
             let coarse: Vec<_> = precise.iter().copied().map(stock).collect();
@@ -223,11 +232,15 @@ fn any_input_gives_well_formed_links_whatever_was_linked_before() {
     let mut rng = StdRng::seed_from_u64(9);
     let mut used = Linker::default();
     for _ in 0..150 {
-        let (count, urls) = (rng.random_range(1..200), rng.random_range(1..20));
-        let (time, failing, is_stock) = (rng.random_range(0.001..900.0_f64), rng.random::<f64>(), rng.random_bool(0.5));
+        let count = rng.random_range(1..200);
+        let urls = rng.random_range(1..20);
+        let time = rng.random_range(0.001..900.0_f64);
+        let failing = rng.random::<f64>();
+        let is_stock = rng.random_bool(0.5);
         let marked = if rng.random_bool(0.3) { 0.2 } else { 0.0 };
         let mut draw = || {
-            let (at, url) = (rng.random::<f64>() * time, rng.random_range(0..urls));
+            let at = rng.random::<f64>() * time;
+            let url = rng.random_range(0..urls);
             let mut row =
                 if rng.random_bool(failing) { refusal(at, url, rng.random_range(0..90)) } else { success(at, url) };
             row.operation_id = if rng.random_bool(marked) { rng.random_range(1..9) } else { 0 };

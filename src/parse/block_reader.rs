@@ -94,7 +94,8 @@ impl<'a> BlockReader<'a> {
         let catalog = &self.sink.collector.options.catalog;
         // Which mark it is makes no difference to whether a line is a request.
         self.parser.resume(Some(DecimalMark::Point), context.sequence);
-        let (mut header, mut votes) = (None, Vec::<Layout>::new());
+        let mut header = None;
+        let mut votes = Vec::<Layout>::new();
         for (index, line) in lines(head).take(LINES_SEARCHED).enumerate().filter(|(_, line)| line.len() <= MAX_LINE) {
             let (line, next) = (trimmed(head, line.clone()), line.end + 1);
             match self.parser.identify(header.as_ref(), head, line.clone()) {
@@ -198,7 +199,8 @@ impl<'a> BlockReader<'a> {
     }
 
     fn follow_directive(&self, block: &[u8], line: Range<usize>, context: &mut Context) {
-        let (catalog, previous) = (&self.sink.collector.options.catalog, context.header().cloned());
+        let catalog = &self.sink.collector.options.catalog;
+        let previous = context.header().cloned();
         // With no row in this block to show the separator, it stays as it was.
         let row = match previous.map(|layer| layer.scan) {
             Some(Scan::Columns(columns)) if columns.separator == b'\t' => &b"-\t-"[..],
@@ -216,15 +218,18 @@ impl<'a> BlockReader<'a> {
             return self.sink.tally.skip(Skip::OutOfRange, self.starts.len() as u64 - 1);
         }
         self.parser.resume(context.decimal_mark, context.sequence);
-        let (first, count) = (context.line, self.starts.len() as u32 - 1);
-        let (is_utf8, skipped_before) = (simdutf8::basic::from_utf8(block).is_ok(), self.sink.tally.lines);
+        let first = context.line;
+        let count = self.starts.len() as u32 - 1;
+        let is_utf8 = simdutf8::basic::from_utf8(block).is_ok();
+        let skipped_before = self.sink.tally.lines;
         let mut unread: Vec<u32> = (0..count).collect();
         let has_directive = || memchr::memmem::find(block, FIELDS_DIRECTIVE).is_some();
         if is_utf8 && !context.must_keep_order && !(context.header().is_some() && has_directive()) {
             self.read_alike(buffer, &mut unread, &context);
         }
         for index in unread {
-            let (whole, number) = (line_at(&self.starts, index), first + u64::from(index));
+            let whole = line_at(&self.starts, index);
+            let number = first + u64::from(index);
             let is_ordinary = is_utf8
                 && whole.len() < SHORTEST_PIECE
                 && self.pieces.is_empty()
@@ -258,7 +263,8 @@ impl<'a> BlockReader<'a> {
         let lengths = self.starts.iter().zip(&self.starts[1..]).map(|(start, next)| next - start);
         let is_all_plain = context.line > context.header_line
             && (lengths.fold(0, |all, length| all | length) as usize) < SHORTEST_PIECE;
-        let (passes, mut mixed) = (if matches!(layer.scan, Scan::Pattern(_)) { 1 } else { MOST_PASSES }, 0);
+        let passes = if matches!(layer.scan, Scan::Pattern(_)) { 1 } else { MOST_PASSES };
+        let mut mixed = 0;
         for _ in 0..passes {
             for indexes in std::mem::take(unread).chunks(ROWS) {
                 if mixed == MOST_MIXED_BATCHES || !(is_all_plain || indexes.iter().all(is_plain)) {

@@ -54,7 +54,8 @@ impl<V: Copy + Default> Cache<V> {
             kept.for_each(|&(hash, value)| _ = self.insert(hash, value));
         }
         let slot = self.slot(hash);
-        (self.slots[slot], self.used) = ((hash | 1, value), self.used + 1);
+        self.slots[slot] = (hash | 1, value);
+        self.used += 1;
         value
     }
 }

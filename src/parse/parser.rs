@@ -76,13 +76,17 @@ impl<'a> Parser<'a> {
         source: u32,
         sink: &mut Sink<'_>,
     ) -> &[Option<Skip>] {
-        let (Tools { catalog, json, batch, .. }, mut count) = (&mut self.tools, 0);
+        let Tools { catalog, json, batch, .. } = &mut self.tools;
+        let mut count = 0;
         for (row, (line, number)) in (0..ROWS).zip(lines) {
             batch.wholes.set(row, trimmed(text, line));
-            (batch.numbers[row], count) = (number, row + 1);
+            batch.numbers[row] = number;
+            count = row + 1;
         }
         batch.count = count;
-        let (format, json, first) = (&catalog.0[layer.format], &mut json[layer.format], batch.wholes.get(0));
+        let format = &catalog.0[layer.format];
+        let json = &mut json[layer.format];
+        let first = batch.wholes.get(0);
         let lockstep = Lockstep::new(text, batch, &mut self.ranks);
         let pattern = match &layer.scan {
             Scan::Pattern(index) => Some(&format.patterns[*index]),
@@ -110,7 +114,8 @@ impl<'a> Parser<'a> {
 
     /// Reads the queued lines, and says why each that is no request is none.
     pub fn read_queued(&mut self, layout: &[Layer], source: u32, sink: &mut Sink<'_>) -> &[Option<Skip>] {
-        let (count, mut text) = (self.tools.batch.count, std::mem::take(&mut self.tools.copied));
+        let count = self.tools.batch.count;
+        let mut text = std::mem::take(&mut self.tools.copied);
         if let Some(layer) = layout.last().filter(|_| count > 0) {
             text.extend_from_slice(&[0; PADDING]);
             self.read_batch(layer.format, &text, source, sink);
@@ -188,8 +193,10 @@ impl Tools<'_> {
         line: Range<usize>,
         level: (&'l mut Values, &'l mut Vec<u8>),
     ) -> Result<Scanned<'l>, Skip> {
-        let (format, (values, unescaped)) = (&self.catalog.0[layer.format], level);
-        let (whole, start) = (&text[line.clone()], line.start);
+        let format = &self.catalog.0[layer.format];
+        let (values, unescaped) = level;
+        let whole = &text[line.clone()];
+        let start = line.start;
         let (fits, escaping) = match &layer.scan {
             Scan::Json => {
                 self.json[layer.format].scan(&format.keys, text, line, values)?;

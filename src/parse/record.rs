@@ -68,7 +68,9 @@ impl RecordReader {
         let common = self.essentials.of_all(lines, format);
         let unusual = pick(lines.rows(), |row| match (common, lines.text.get(statuses.get(row))) {
             (Some(timing), Some(&[a, b, c])) if let Some(status) = outcome::three_digits([a, b, c]) => {
-                (self.statuses[row], self.timings[row], self.skips[row]) = (status, timing, None);
+                self.statuses[row] = status;
+                self.timings[row] = timing;
+                self.skips[row] = None;
                 false
             }
             _ => true,
@@ -133,7 +135,8 @@ impl RecordReader {
         let (short, long) = part(lines.rows(), |row| paths.length(row) <= SHORT_PATH);
         for rows in [short, long] {
             for row in rows.iter() {
-                let (origin, query) = (self.routes.of_row[row].origin, self.fingerprints[row]);
+                let origin = self.routes.of_row[row].origin;
+                let query = self.fingerprints[row];
                 self.fingerprints[row] = url::fingerprint(origin, &lines.text[paths.get(row)], query);
             }
         }
@@ -148,7 +151,8 @@ impl RecordReader {
         source: u32,
         (shown, wait_signal): (Traits, WaitSignal),
     ) -> Request {
-        let (Timing { started_at, ended_at, traits }, route) = (self.timings[row], &self.routes.of_row[row]);
+        let Timing { started_at, ended_at, traits } = self.timings[row];
+        let route = &self.routes.of_row[row];
         let mut traits = Traits(traits.0 | shown.0);
         traits.set(Traits::TEMPLATE_ONLY, self.targets.is_template[row]);
         traits.set(Traits::UNSAFE_METHOD, route.is_unsafe);
@@ -169,13 +173,15 @@ impl RecordReader {
 
     #[inline(never)]
     fn file(&mut self, lines: Lines<'_>, format: &Definition, source: u32, sink: &mut Sink<'_>) {
-        let (logged, is_request) = (&lines.batch.logged, |row: &usize| self.skips[*row].is_none());
+        let logged = &lines.batch.logged;
+        let is_request = |row: &usize| self.skips[*row].is_none();
         sink.count(lines.rows().filter(is_request).map(|row| self.timings[row]), format.client_side);
         let ends = lines.rows().filter(is_request).map(|row| self.timings[row].ended_at);
         sink.watch_order(source, lines.batch.numbers[0], ends);
         let keeps_text = sink.collector.options.keep_text || format.client_side;
         let all_have_details = keeps_text || lines.may_have(ID_FIELDS | UPSTREAM_FIELDS | Field::RequestLength.bit());
-        let (may_fail, shown) = (lines.may_have(FAILURE_FIELDS), what_is_shown(logged[0], format));
+        let may_fail = lines.may_have(FAILURE_FIELDS);
+        let shown = what_is_shown(logged[0], format);
         let signs = [Field::GrpcStatus, Field::Flags, Field::ErrorCode].map(|field| lines.column(field));
         let is_troubled = |row: usize| {
             let has_failed = outcome::of_status(self.statuses[row]) != Outcome::Success;
@@ -191,8 +197,8 @@ impl RecordReader {
             sink.file(&self.request(lines, row, source, shown), self.callers[row], &[]);
         }
         for row in others.iter().filter(is_request) {
-            let (line, mut request) =
-                (lines.line(row), self.request(lines, row, source, what_is_shown(logged[row], format)));
+            let line = lines.line(row);
+            let mut request = self.request(lines, row, source, what_is_shown(logged[row], format));
             if may_fail && is_troubled(row) {
                 read_failure(&line, format, &mut request, sink);
             }
@@ -213,7 +219,8 @@ impl RecordReader {
 /// What a line with a place for the fields in `logged` would show, if it had been sent.
 #[inline(always)]
 fn what_is_shown(logged: u64, format: &Definition) -> (Traits, WaitSignal) {
-    let (mut traits, logs_header) = (Traits::default(), |fields| logged & fields != 0 || format.logs_all_headers);
+    let mut traits = Traits::default();
+    let logs_header = |fields| logged & fields != 0 || format.logs_all_headers;
     traits.set(Traits::LOGS_IDEMPOTENCY_KEY, logs_header(Field::IdempotencyKey.bit()));
     traits.set(Traits::LOGS_UPSTREAM_RETRIES, logged & UPSTREAM_FIELDS != 0);
     (traits, if logs_header(wait::WAIT_FIELDS) { WaitSignal::NotSent } else { WaitSignal::NotLogged })

@@ -29,23 +29,29 @@ impl Targets {
 
     #[inline(never)]
     pub fn read(&mut self, lines: Lines<'_>) {
-        (self.hosts, self.queries, self.is_template) = (*lines.column(Field::Host), Spans::EMPTY, [false; ROWS]);
+        self.hosts = *lines.column(Field::Host);
+        self.queries = Spans::EMPTY;
+        self.is_template = [false; ROWS];
         // nginx's `$uri` lacks the query string that its `$request` has.
-        let (text, has_requests) = (lines.text, lines.may_have(Field::Request.bit()));
+        let text = lines.text;
+        let has_requests = lines.may_have(Field::Request.bit());
         let wholes = lines.column(if has_requests { Field::Request } else { Field::Url });
         let unusual = if has_requests {
             self.methods.starts = wholes.starts;
             pick(lines.rows(), |row| {
                 let space =
                     wholes.starts[row] + first_of::<LONGEST_METHOD, 2>(text, wholes.starts[row], [b' ', b'/']).0;
-                (self.methods.ends[row], self.paths.starts[row]) = (space, space + 1);
+                self.methods.ends[row] = space;
+                self.paths.starts[row] = space + 1;
                 !(space + 1 < wholes.ends[row] && text.get(space as usize..space as usize + 2) == Some(b" /"))
             })
         } else {
-            (self.methods, self.paths.starts) = (*lines.column(Field::Method), wholes.starts);
+            self.methods = *lines.column(Field::Method);
+            self.paths.starts = wholes.starts;
             pick(lines.rows(), |row| !starts_as_path(text, wholes.get(row)))
         };
-        let (marks, url_end) = (&mut self.paths.ends, if has_requests { b' ' } else { b'?' });
+        let marks = &mut self.paths.ends;
+        let url_end = if has_requests { b' ' } else { b'?' };
         *marks = self.paths.starts;
         seek_all::<32, 3>(text, lines.rows(), marks, &wholes.ends, [url_end, b'?', b'#']);
         let with_query = pick(lines.rows(), |row| {
@@ -53,7 +59,8 @@ impl Targets {
             (marks[row] < wholes.ends[row]) & (text.get(marks[row] as usize) != Some(&b' '))
         });
         for row in with_query.iter() {
-            let (start, end) = (marks[row] as usize + 1, wholes.ends[row] as usize);
+            let start = marks[row] as usize + 1;
+            let end = wholes.ends[row] as usize;
             self.queries.set(row, start..if has_requests { find(text, start, end, [b' ']) } else { end });
         }
         unusual.iter().for_each(|row| self.read_unusual(lines, row));
@@ -66,18 +73,23 @@ impl Targets {
 
     #[inline(never)]
     fn read_unusual(&mut self, lines: Lines<'_>, row: usize) {
-        let (text, line) = (lines.text, lines.line(row));
-        let (mut method, mut url) = (line.span(Field::Method), line.span(Field::Url));
+        let text = lines.text;
+        let line = lines.line(row);
+        let mut method = line.span(Field::Method);
+        let mut url = line.span(Field::Url);
         let is_template = url.is_empty() && !line.has(Field::Request) && line.has(Field::RouteTemplate);
         if url.is_empty() || line.has(Field::Request) {
             let whole = line.span(if is_template { Field::RouteTemplate } else { Field::Request });
-            let (is_path, space) = (starts_as_path(text, whole.clone()), find(text, whole.start, whole.end, [b' ']));
+            let is_path = starts_as_path(text, whole.clone());
+            let space = find(text, whole.start, whole.end, [b' ']);
             if space < whole.end && !is_path {
-                (method, url) = (whole.start..space, space + 1..find(text, space + 1, whole.end, [b' ']));
+                method = whole.start..space;
+                url = space + 1..find(text, space + 1, whole.end, [b' ']);
                 let is_url =
                     starts_as_path(text, url.clone()) || is_other_target(&text[method.clone()], &text[url.clone()]);
                 if method.len() > LONGEST_METHOD || !is_url {
-                    (method, url) = (0..0, 0..0);
+                    method = 0..0;
+                    url = 0..0;
                 }
             } else if url.is_empty() && (is_template || is_path) {
                 url = whole;

@@ -48,7 +48,8 @@ impl Routes {
 
     #[inline(never)]
     fn make_keys(&mut self, lines: Lines<'_>, targets: &Targets) {
-        let (text, paths) = (lines.text, &targets.paths);
+        let text = lines.text;
+        let paths = &targets.paths;
         self.stems.starts = paths.starts;
         for row in lines.rows() {
             let (digits, follows_slash) = trailing_digits(text, paths.ends[row], b'/');

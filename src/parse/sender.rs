@@ -55,13 +55,15 @@ fn forwarded<'a>(line: &Line<'a>, options: &Options) -> &'a [u8] {
 impl Senders {
     #[inline(never)]
     pub fn read(&mut self, lines: Lines<'_>, client_side: bool, options: &Options) {
-        (self.query_keys, self.client_side) = (Spans::EMPTY, client_side);
+        self.query_keys = Spans::EMPTY;
+        self.client_side = client_side;
         self.read_peers(lines);
         hash_column::<16>(lines, &self.peers, &mut self.hashes);
         hash_column::<32>(lines, lines.column(Field::UserAgent), &mut self.agent_hashes);
         lines.rows().for_each(|row| self.hashes[row] = mix(self.hashes[row], self.agent_hashes[row]));
         for field in [Field::Client, Field::Org].into_iter().filter(|field| lines.may_have(field.bit())) {
-            let (column, mut more) = (lines.column(field), [0; ROWS]);
+            let column = lines.column(field);
+            let mut more = [0; ROWS];
             hash_column::<16>(lines, column, &mut more);
             for row in lines.rows().filter(|&row| column.length(row) > 0) {
                 self.hashes[row] = mix(self.hashes[row], more[row] ^ field.bit());
@@ -81,7 +83,8 @@ impl Senders {
 
     /// The port changes with every connection, and is left out.
     fn read_peers(&mut self, lines: Lines<'_>) {
-        let (text, peers) = (lines.text, &mut self.peers);
+        let text = lines.text;
+        let peers = &mut self.peers;
         *peers = *lines.column(Field::Ip);
         let may_have_port = |row| (first_of::<16, 1>(text, peers.starts[row], [b':']).0 as usize) < peers.length(row);
         for row in pick(lines.rows(), may_have_port).iter() {

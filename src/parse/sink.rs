@@ -93,7 +93,8 @@ impl<'a> Collector<'a> {
                 std::env::temp_dir().display()
             );
         }
-        let (names, mut tally) = (self.names.into_inner().finish(), self.tally.into_inner());
+        let names = self.names.into_inner().finish();
+        let mut tally = self.tally.into_inner();
         tally.failures.sort();
         let table = RequestTable {
             shards: self.shards,
@@ -232,12 +233,17 @@ impl<'a> Sink<'a> {
     /// Counts requests that [`Self::file`] is given too.
     #[inline(always)]
     pub fn count(&mut self, requests: impl Iterator<Item = Timing>, client_side: bool) {
-        let ((mut first, mut last), mut common, mut count) = (self.span, self.common_traits, 0);
+        let (mut first, mut last) = self.span;
+        let mut common = self.common_traits;
+        let mut count = 0;
         for request in requests {
-            (first, last) = (first.min(request.started_at), last.max(request.ended_at));
-            (common, count) = (common & request.traits.0, count + 1);
+            first = first.min(request.started_at);
+            last = last.max(request.ended_at);
+            common &= request.traits.0;
+            count += 1;
         }
-        (self.span, self.common_traits) = ((first, last), common);
+        self.span = (first, last);
+        self.common_traits = common;
         *if client_side { &mut self.tally.events } else { &mut self.tally.requests } += count;
     }
 
@@ -272,7 +278,8 @@ impl<'a> Sink<'a> {
     /// Kept out of line, so that the usual case has the processor's registers to itself.
     #[inline(never)]
     fn file_long(&mut self, request: Request, caller: CallerRef, text: &[u8]) {
-        let (shard, needed) = (caller.shard(), packing::MAX_PACKED + text.len());
+        let shard = caller.shard();
+        let needed = packing::MAX_PACKED + text.len();
         if self.pages[shard].capacity() - self.pages[shard].len() < needed {
             self.make_room(shard, needed);
         }
@@ -294,7 +301,8 @@ impl<'a> Sink<'a> {
     }
 
     fn seal(&mut self, shard: usize) {
-        let (shards, bytes) = (&self.collector.shards, &mut self.pages[shard]);
+        let shards = &self.collector.shards;
+        let bytes = &mut self.pages[shard];
         if !bytes.is_empty() {
             match shards.seal(bytes) {
                 Ok(page) => shards.add(shard, page),

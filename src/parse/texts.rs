@@ -16,7 +16,8 @@ const OF_A_GATEWAY: usize = 2;
 
 pub fn write(line: &Line<'_>, path: &[u8], client_side: bool, clock: &mut Clock, text: &mut Vec<u8>) {
     for &field in if client_side { &ORDER[..] } else { &ORDER[..OF_A_GATEWAY] } {
-        let (start, value) = (text.len(), || line.str(field).unwrap_or_default());
+        let start = text.len();
+        let value = || line.str(field).unwrap_or_default();
         let mut append = |part: &str| text.extend_from_slice(part.as_bytes());
         match field {
             Field::Url => append(&redact::path(&String::from_utf8_lossy(path))),

@@ -60,7 +60,8 @@ pub fn read_all(sources: Vec<Source>, collector: &Collector<'_>, progress: &Prog
 
 impl Work<'_> {
     fn run(&self, collector: &Collector<'_>) {
-        let (mut reader, mut buffer) = (BlockReader::new(collector), Vec::new());
+        let mut reader = BlockReader::new(collector);
+        let mut buffer = Vec::new();
         while let Some(next) = self.next(&mut reader, &mut buffer) {
             self.read(next, &mut reader, &mut buffer);
         }
@@ -196,9 +197,12 @@ fn shared_lines(one: &Path, other: &Path) -> io::Result<u64> {
         }
         Content::Archive(_) => Err(io::ErrorKind::InvalidData.into()),
     };
-    let (mut one, mut other, mut lines) = (open(one)?, open(other)?, 0);
+    let mut one = open(one)?;
+    let mut other = open(other)?;
+    let mut lines = 0;
     loop {
-        let (ours, theirs) = (one.fill_buf()?, other.fill_buf()?);
+        let ours = one.fill_buf()?;
+        let theirs = other.fill_buf()?;
         let length = ours.len().min(theirs.len());
         let same = if ours[..length] == theirs[..length] {
             length

@@ -105,7 +105,8 @@ impl TimingReader {
         has_duration: bool,
     ) -> Result<(Option<Instant>, Option<Instant>), Skip> {
         let [start_clock, end_clock] = &mut self.clocks[usize::from(format.utc)];
-        let (mut start, mut end) = (line.value(Field::Start), line.value(Field::End));
+        let mut start = line.value(Field::Start);
+        let mut end = line.value(Field::End);
         let time = match (line.value(Field::Date), line.value(Field::Time)) {
             (Some(date), Some(time)) if time.iter().take(3).any(|&byte| byte == b':') => {
                 self.joined_stamp.clear();

@@ -90,7 +90,8 @@ pub fn derive(log: &Log, plan: &Plan, carry: &Carry, room: &AtomicUsize) -> anyh
             helpers.into_iter().map(|helper| helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
         joined.chain([own]).collect::<anyhow::Result<Vec<_>>>()
     })?;
-    let (mut tables, mut all) = (Tables::default(), Repeats::default());
+    let mut tables = Tables::default();
+    let mut all = Repeats::default();
     for (share, repeats) in &results {
         tables.merge(share);
         all = Repeats { duplicates: all.duplicates + repeats.duplicates, twins: all.twins + repeats.twins };
@@ -100,7 +101,9 @@ pub fn derive(log: &Log, plan: &Plan, carry: &Carry, room: &AtomicUsize) -> anyh
 
 /// The tables that client metrics give. With `as_totals`, they also stand in for the missing log.
 pub fn derive_metrics(increases: &[Increase], plan: &Plan, as_totals: bool) -> anyhow::Result<Tables> {
-    let (names, carry, room) = (Interner::default().finish(), Carry::default(), AtomicUsize::new(usize::MAX));
+    let names = Interner::default().finish();
+    let carry = Carry::default();
+    let room = AtomicUsize::new(usize::MAX);
     let mut worker = Worker::new(&names, plan, &carry, &room);
     let increases: Vec<Increase> = increases
         .iter()

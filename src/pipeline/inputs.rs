@@ -29,7 +29,8 @@ impl Inputs {
 
     /// Blocks while it lists. A path that is given twice counts once.
     pub fn find(paths: &[String]) -> Self {
-        let (mut inputs, mut given) = (Self::default(), HashSet::new());
+        let mut inputs = Self::default();
+        let mut given = HashSet::new();
         for path in paths.iter().filter(|path| given.insert(*path)) {
             if let Err(error) = inputs.add(path) {
                 inputs.failures.push(ReadFailure::unreadable(path, error));

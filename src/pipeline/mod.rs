@@ -169,7 +169,9 @@ impl Job {
         let mut plan = self.plan.clone();
         plan.totals_from_events = derived.tally.requests == 0;
         let has_stored_rows = derived.tally.requests + derived.tally.events > 0;
-        (derived.tally.requests, derived.tally.events, derived.tally.span) = (0, 0, None);
+        derived.tally.requests = 0;
+        derived.tally.events = 0;
+        derived.tally.span = None;
 
         let all_files =
             datasets.iter().flat_map(|dataset| dataset.contents.files.iter().map(|file| (&dataset.place, file)));

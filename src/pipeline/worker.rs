@@ -110,7 +110,8 @@ impl<'a> Worker<'a> {
 
     fn link(&mut self, piece: &SortedRequests, run: &Range<Micros>) {
         self.chains.begin(&piece.requests);
-        let (is_first, is_last) = (run.start == ALWAYS.start, run.end == ALWAYS.end);
+        let is_first = run.start == ALWAYS.start;
+        let is_last = run.end == ALWAYS.end;
         for client in &piece.clients {
             let key = || {
                 let request = &piece.requests[client.start];
@@ -144,7 +145,8 @@ impl<'a> Worker<'a> {
             retain(piece, &mut self.chains.links, |_, request| is_shown(request));
         }
         if let Some(filter) = self.plan.filter.as_ref().filter(|_| !piece.clients.is_empty()) {
-            let (first, rows) = (piece.clients[0].start, rows(piece, &self.chains.links).collect::<Vec<_>>());
+            let first = piece.clients[0].start;
+            let rows = rows(piece, &self.chains.links).collect::<Vec<_>>();
             let passes = filter.passes(&Rows { rows: &rows, names: self.names, pages: &piece.pages })?;
             retain(piece, &mut self.chains.links, |index, _| passes.value(index - first));
         }
@@ -184,11 +186,12 @@ impl<'a> Worker<'a> {
 
     #[inline(never)]
     fn count(&mut self, arranged: &SortedRequests) {
-        let (is_of_events, mut links) =
-            (|client: &Range<usize>| is_event(&arranged.requests[client.start]), &self.chains.links[..]);
+        let is_of_events = |client: &Range<usize>| is_event(&arranged.requests[client.start]);
+        let mut links = &self.chains.links[..];
         for clients in arranged.clients.chunk_by(|one, other| is_of_events(one) == is_of_events(other)) {
             let (start, end, own);
-            (start, end) = (clients[0].start, clients[clients.len() - 1].end);
+            start = clients[0].start;
+            end = clients[clients.len() - 1].end;
             (own, links) = links.split_at(links.partition_point(|linked| (linked.link.index as usize) < end));
             let piece = self.scratch.piece(&arranged.requests, start..end, own, self.names);
             let in_totals = is_of_events(&clients[0]) == self.plan.totals_from_events;
@@ -264,7 +267,9 @@ fn rows<'a>(piece: &'a SortedRequests, links: &'a [Linked]) -> impl Iterator<Ite
 
 /// Drops the requests that fail `test`, with their links, and any client that has none left.
 fn retain(piece: &mut SortedRequests, links: &mut Vec<Linked>, test: impl Fn(usize, &Request) -> bool) {
-    let (mut kept, mut next_link, mut kept_links) = (0, 0, 0);
+    let mut kept = 0;
+    let mut next_link = 0;
+    let mut kept_links = 0;
     piece.clients.retain_mut(|client| {
         let start = kept;
         for index in client.clone() {
@@ -293,6 +298,7 @@ fn state_wait(requests: &mut [Request], wait: Micros) {
         request.outcome.is_refusal() && matches!(request.wait_signal, WaitSignal::NotLogged | WaitSignal::NotSent)
     };
     for request in requests.iter_mut().filter(is_silent) {
-        (request.wait_ms, request.wait_signal) = ((wait / MILLISECOND) as u32, WaitSignal::Stated);
+        request.wait_ms = (wait / MILLISECOND) as u32;
+        request.wait_signal = WaitSignal::Stated;
     }
 }

@@ -49,7 +49,8 @@ impl Schema {
 }
 
 pub fn trim_findings(report: &mut Report) {
-    let (clients, mut counts) = (&report.clients, HashMap::<String, usize>::new());
+    let clients = &report.clients;
+    let mut counts = HashMap::<String, usize>::new();
     report.findings.retain(|finding| {
         let count = counts.entry(finding.rule.clone()).or_default();
         *count += 1;

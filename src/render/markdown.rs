@@ -31,7 +31,8 @@ pub fn advice(text: &str) -> String {
 }
 
 pub fn render(report: &Report) -> Result<String, fmt::Error> {
-    let (mut out, summary) = (String::new(), &report.summary);
+    let mut out = String::new();
+    let summary = &report.summary;
     let period = report
         .input
         .from
@@ -94,7 +95,8 @@ fn incidents(out: &mut String, report: &Report) -> fmt::Result {
 }
 
 pub fn finding(out: &mut String, finding: &Finding) -> fmt::Result {
-    let (period, rule) = (words::period(finding.from, finding.to), markdown(&finding.rule));
+    let period = words::period(finding.from, finding.to);
+    let rule = markdown(&finding.rule);
     writeln!(
         out,
         "- **{rule}** ({}, {}; {period}). {}",
@@ -144,8 +146,8 @@ fn chain(out: &mut String, attempts: &[SampleAttempt]) -> fmt::Result {
     let rows = attempts.iter().map(|it| {
         let request =
             format!("{} {}", it.method.as_deref().unwrap_or_default(), it.route.as_deref().unwrap_or_default());
-        let (started, place) =
-            (it.started_at.strftime("%H:%M:%S%.3f UTC").to_string(), format!("{}:{}", it.source, it.line));
+        let started = it.started_at.strftime("%H:%M:%S%.3f UTC").to_string();
+        let place = format!("{}:{}", it.source, it.line);
         [
             it.attempt.to_string(),
             started,

@@ -13,7 +13,8 @@ pub const WIDTH: usize = 110;
 
 /// Wraps text that starts `indent` columns in, so that its later lines do too.
 pub fn wrap(text: &str, indent: usize) -> String {
-    let (mut wrapped, mut column) = (String::new(), indent);
+    let mut wrapped = String::new();
+    let mut column = indent;
     for word in crate::words::printable(text).split(' ') {
         let width = word.chars().count();
         if column > indent && column + 1 + width > WIDTH {

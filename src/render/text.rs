@@ -16,7 +16,8 @@ const SPARKLINE_WIDTH: usize = 72;
 const LABEL: usize = 9;
 
 pub fn render(report: &Report) -> Result<String, fmt::Error> {
-    let (mut out, summary) = (String::new(), &report.summary);
+    let mut out = String::new();
+    let summary = &report.summary;
     let colour = match summary.state {
         State::RetryStorm | State::Outage => RED,
         State::Healthy => GREEN,
@@ -102,8 +103,8 @@ fn clients(out: &mut String, report: &Report) -> fmt::Result {
     writeln!(out, "\n{BOLD}{:width$}  {:>9}  {:>9} {:>5}  offences{RESET}", "client", "requests", "retries", "share")?;
     let mut explained = Vec::new();
     for (client, label) in shown.iter().zip(&labels) {
-        let (requests, retries) =
-            (client.requests.map(count).unwrap_or_default(), count(client.retries.round() as u64));
+        let requests = client.requests.map(count).unwrap_or_default();
+        let retries = count(client.retries.round() as u64);
         let share = percent(client.retries, report.summary.retries as f64).replace("under ", "<");
         let (colour, offences) = match client.severity {
             Some(severity) => (colour_of(severity), client.offences.join(", ")),

@@ -39,15 +39,18 @@ impl Scratch {
         links: &[Linked],
         names: &Names,
     ) -> Piece<'a> {
-        let (first, requests) = (rows.start, &requests[rows]);
+        let first = rows.start;
+        let requests = &requests[rows];
         self.seconds.resize(requests.len(), 0);
         self.busy.resize(requests.len() + 1, 0);
         // Every other trouble has a link.
         let is_odd = |request: &Request| (request.outcome == Outcome::OtherError) | (request.upstream_retries > 0);
-        let (mut total, mut has_odd) = (0, false);
+        let mut total = 0;
+        let mut has_odd = false;
         for ((request, second), busy) in requests.iter().zip(&mut self.seconds).zip(&mut self.busy[1..]) {
             total += request.ended_at - request.started_at;
-            (*second, *busy) = ((request.started_at.max(0) as u64 / SECOND as u64) as u32, total);
+            *second = (request.started_at.max(0) as u64 / SECOND as u64) as u32;
+            *busy = total;
             has_odd |= is_odd(request);
         }
         self.troubled.clear();

@@ -39,10 +39,12 @@ impl ClientRollups {
     /// `clients` are the ranges of the piece's requests, in order.
     #[inline(never)]
     pub fn add(&mut self, piece: &Piece<'_>, clients: impl Iterator<Item = Range<usize>>) {
-        let (seconds, mut next) = (piece.seconds, 0);
+        let seconds = piece.seconds;
+        let mut next = 0;
         let window = |row: usize| seconds[row] / WINDOW_SECONDS;
         for client in clients.filter(|client| !client.is_empty()) {
-            let (mut total, mut done) = (Counts::default(), client.start);
+            let mut total = Counts::default();
+            let mut done = client.start;
             loop {
                 let troubled = piece.troubled.get(next).map_or(client.end, |&row| client.end.min(row));
                 let last_busy = troubled.min(client.end.saturating_sub(BUSY_WINDOW - 1));
@@ -56,7 +58,8 @@ impl ClientRollups {
                 let start = inside - seconds[done..inside].iter().rev().take_while(|&&second| second >= opens).count();
                 let later = seconds[inside..client.end].iter().take_while(|&&second| second - opens < WINDOW_SECONDS);
                 done = inside + later.count();
-                let (mut counts, first) = (Counts::default(), next);
+                let mut counts = Counts::default();
+                let first = next;
                 next += piece.troubled[first..].iter().take_while(|&&row| row < done).count();
                 for troubles in piece.troubles[first..next].chunks(Trouble::MOST_ADDED) {
                     counts.add_trouble(&Trouble::sum(troubles));
@@ -74,7 +77,8 @@ impl ClientRollups {
 impl ClientCounts {
     #[inline(always)]
     fn new(piece: &Piece<'_>, rows: Range<usize>, mut counts: Counts) -> Self {
-        let (first, last) = (&piece.requests[rows.start], &piece.requests[rows.end - 1]);
+        let first = &piece.requests[rows.start];
+        let last = &piece.requests[rows.end - 1];
         counts.add(&Plain { requests: rows.len() as i64, busy: piece.busy[rows.end] - piece.busy[rows.start] }.into());
         let by_address = last.traits.has(Traits::BY_ADDRESS);
         Self { caller: last.caller, by_address, first: first.started_at, last: last.started_at, counts }

@@ -128,7 +128,8 @@ impl Rollups {
     /// Adds to the dimensions from `FIRST` on.
     #[inline(never)]
     fn add_from<const FIRST: usize>(&mut self, piece: &Piece<'_>, names: &Names) {
-        let (endpoints, callers) = (&names.endpoints[..], &names.callers[..]);
+        let endpoints = &names.endpoints[..];
+        let callers = &names.callers[..];
         let is_event = piece.requests.first().is_some_and(|request| request.traits.has(Traits::CLIENT_SIDE));
         let cells_of = |request: &Request, second: u32| -> [(u32, u32); DIMENSIONS.len()] {
             let agent = callers[request.caller as usize].user_agent | (CLIENT_SIDE * u32::from(is_event));
@@ -136,7 +137,8 @@ impl Rollups {
             std::array::from_fn(|index| (second / DIMENSIONS[index].seconds as u32, keys[index]))
         };
         for (request, &second) in piece.requests.iter().zip(piece.seconds) {
-            let (cells, plain) = (cells_of(request, second), Plain::of(request));
+            let cells = cells_of(request, second);
+            let plain = Plain::of(request);
             (FIRST..cells.len())
                 .for_each(|index| self.cells[index].sums(cells[index].0, cells[index].1).plain.add(plain));
         }
@@ -163,7 +165,8 @@ impl Rollups {
     /// This thread's share of a dimension's table. The shares add up to the table.
     pub fn share(&mut self, index: usize, names: &Names, needs: &Needs) -> Result<RecordBatch, ArrowError> {
         self.cells[index].move_troubles();
-        let (dimension, Cells { front, rest, moved, .. }) = (&DIMENSIONS[index], &mut self.cells[index]);
+        let dimension = &DIMENSIONS[index];
+        let Cells { front, rest, moved, .. } = &mut self.cells[index];
         rest.extend(front.iter().filter(|(held, _)| *held != 0));
         let keys = || rest.keys().map(|held| ((held - 1) >> 32) as u32);
         let starts: Vec<Micros> =

@@ -88,7 +88,8 @@ impl Trouble {
 
     #[inline(always)]
     pub fn of(row: &Row<'_>, client: u32) -> Self {
-        let (mut values, request) = ([0; COUNTS.len()], row.request);
+        let mut values = [0; COUNTS.len()];
+        let request = row.request;
         for (count, is_so) in [
             (Count::Throttled, request.outcome == Outcome::Throttled),
             (Count::Overloaded, request.outcome == Outcome::Overloaded),
@@ -115,7 +116,8 @@ impl Trouble {
 
     #[inline(always)]
     pub fn add(&mut self, other: &Self) {
-        let (ours, theirs) = (self.0[LAST_REFUSED], other.0[LAST_REFUSED]);
+        let ours = self.0[LAST_REFUSED];
+        let theirs = other.0[LAST_REFUSED];
         let is_new = (theirs != 0) & (theirs != ours);
         // Writing single lanes would stall the next whole read of a cell that is hit again.
         let mut correction = [0; COUNTS.len()];
@@ -186,7 +188,8 @@ impl From<Plain> for Counts {
     #[inline(always)]
     fn from(plain: Plain) -> Self {
         let mut counts = Self::default();
-        (counts[Count::Requests], counts[Count::Succeeded]) = (plain.requests, plain.requests);
+        counts[Count::Requests] = plain.requests;
+        counts[Count::Succeeded] = plain.requests;
         counts[Count::BusySeconds] = plain.busy;
         counts
     }

@@ -73,7 +73,8 @@ pub fn roll_up(rows: &[Increase], rollups: &mut Rollups) {
         sums.iter_mut().zip(values).for_each(|(sum, value)| *sum += value);
     }
     for ((from, to), [requests, retries, status_429, status_503, throttled, overloaded, failures]) in intervals {
-        let (steps, retries) = ((to - from).clamp(1, MOST_STEPS), retries * WEIGHT_UNIT as f64);
+        let steps = (to - from).clamp(1, MOST_STEPS);
+        let retries = retries * WEIGHT_UNIT as f64;
         // Counters seldom tell one failure from another, so any that is no refusal counts as the server's.
         let server_errors = (failures - throttled - overloaded).max(0.0);
         for step in 0..steps {

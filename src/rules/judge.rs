@@ -27,7 +27,8 @@ pub struct Judgement {
 impl Engine {
     /// A rule that fails or cannot judge is listed as such, and does not stop the others.
     pub async fn judge(&self, rules: &Rules) -> anyhow::Result<Judgement> {
-        let (mut judgement, mut running) = (Judgement::default(), Vec::new());
+        let mut judgement = Judgement::default();
+        let mut running = Vec::new();
         // More at once would finish no sooner, and each holds memory.
         let turns = Arc::new(Semaphore::new(2 * rayon::current_num_threads()));
         for rule in &rules.all {
@@ -65,7 +66,8 @@ impl Engine {
 
     /// Needs the columns of [`SAMPLES_SQL`].
     pub async fn attach_samples(&self, judgement: &mut Judgement) -> anyhow::Result<()> {
-        let (findings, was_sampled) = (&mut judgement.findings, std::mem::replace(&mut judgement.is_sampled, true));
+        let findings = &mut judgement.findings;
+        let was_sampled = std::mem::replace(&mut judgement.is_sampled, true);
         let operations: HashSet<i64> = findings.iter().filter_map(|finding| finding.sample_operation).collect();
         let count = operations.len();
         if count == 0 || was_sampled {

@@ -145,12 +145,16 @@ impl Rule {
                 .or_else(|_| format!("{text}Z").parse())
                 .with_context(|| format!("`{name}` must be a timestamp"))
         };
-        let (from, to) = (time("began")?, time("ended")?);
+        let from = time("began")?;
+        let to = time("ended")?;
         let severity = take("severity").map(serde_json::from_value).transpose().context("its severity")?;
         let mut text =
             |name: &str| take(name).map(|value| value.as_str().map_or_else(|| value.to_string(), str::to_owned));
-        let (client, side, owner, _, _) =
-            (text("client"), text("side"), text("owner"), text("summary"), text("action"));
+        let client = text("client");
+        let side = text("side");
+        let owner = text("owner");
+        let _ = text("summary");
+        let _ = text("action");
         Ok(Finding {
             rule: self.file.name.clone(),
             severity: severity.unwrap_or_default(),

@@ -160,7 +160,9 @@ impl Simulation {
     }
 
     fn start_operations(&mut self, at: i64, index: usize) {
-        let (group, source, rng) = (&self.scenario.clients[index], &mut self.sources[index], &mut self.rng);
+        let group = &self.scenario.clients[index];
+        let source = &mut self.sources[index];
+        let rng = &mut self.rng;
         let count = group.count.get();
         let member = if group.periodic {
             source.turn = (source.turn + 1) % count;
@@ -189,7 +191,9 @@ impl Simulation {
 
     /// The answer is settled on arrival, so the retry can be queued at once.
     fn send(&mut self, request: Request) {
-        let (group, source, rng) = (&self.scenario.clients[request.group], &self.sources[request.group], &mut self.rng);
+        let group = &self.scenario.clients[request.group];
+        let source = &self.sources[request.group];
+        let rng = &mut self.rng;
         let service = &self.scenario.services[source.service];
         let host = &mut self.hosts[source.service][(request.member % service.count.get()) as usize];
         let client = source.first_client + u64::from(request.member);
@@ -208,7 +212,9 @@ impl Simulation {
             let workers = if request.attempt == 1 { group.fan_out } else { 1 };
             self.waiting.extend((0..workers).map(|_| Reverse(Request { at: next.at + lag(rng), ..next })));
         }
-        let (ended_at, attempt, pause) = (response.ended_at, request.attempt, retry.map(|(_, pause)| pause));
+        let ended_at = response.ended_at;
+        let attempt = request.attempt;
+        let pause = retry.map(|(_, pause)| pause);
         self.in_flight.push(Reverse(Record { ended_at, attempt, request, response, failed_items, pause }));
     }
 }
@@ -261,7 +267,8 @@ impl Iterator for Simulation {
 /// The whole log of a scenario, in memory.
 pub fn render(scenario: &Scenario, style: Style) -> (Vec<u8>, Truth) {
     let mut simulation = Simulation::new(scenario);
-    let (mut log, mut truth) = (Vec::new(), Truth::default());
+    let mut log = Vec::new();
+    let mut truth = Truth::default();
     while let Some(record) = simulation.next() {
         simulation.write(&record, style, &mut log);
         truth.count(&record);

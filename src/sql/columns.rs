@@ -43,7 +43,8 @@ const fn of_retries(name: &'static str, about: &'static str, build: fn(&Rows<'_>
 
 impl Rows<'_> {
     pub fn batch(&self, columns: &[&Column]) -> Result<RecordBatch, ArrowError> {
-        let (count, has_retries) = (self.rows.len(), self.rows.iter().any(|row| row.after().is_some()));
+        let count = self.rows.len();
+        let has_retries = self.rows.iter().any(|row| row.after().is_some());
         let build = |column: &Column| -> ArrayRef {
             if has_retries || !column.is_of_retries {
                 return (column.build)(self);

@@ -24,7 +24,8 @@ impl Filter {
         let words = needs::words(condition);
         let columns: Vec<&Column> = COMMON.iter().filter(|column| words.contains(column.name)).collect();
         let empty = Rows { rows: &[], names: &Interner::default().finish(), pages: &[] }.batch(&columns)?;
-        let (context, schema) = (SessionContext::new(), DFSchema::try_from(empty.schema())?);
+        let context = SessionContext::new();
+        let schema = DFSchema::try_from(empty.schema())?;
         let expression = context
             .parse_sql_expr(condition, &schema)
             .and_then(|expression| context.create_physical_expr(expression.is_true(), &schema))

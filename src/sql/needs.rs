@@ -43,8 +43,8 @@ impl Needs {
     /// Like [`Self::add`], for SQL whose tables are known.
     pub fn add_reading(&mut self, sql: &str, tables: &[String]) {
         let tokens = tokens(sql);
-        let (words, under_wildcards): (HashSet<_>, _) =
-            (tokens.iter().filter_map(word).collect(), words_under_wildcards(&tokens));
+        let words: HashSet<_> = tokens.iter().filter_map(word).collect();
+        let under_wildcards = words_under_wildcards(&tokens);
         if words.contains("information_schema") || words.contains("show") {
             self.everything = true;
         }
@@ -136,7 +136,9 @@ pub fn words(sql: &str) -> HashSet<String> {
 
 /// The words from each `SELECT *` to the end of its query. A table among them must have all its columns.
 fn words_under_wildcards(tokens: &[Token]) -> HashSet<String> {
-    let (mut words, mut depth, mut wildcard_depth) = (HashSet::new(), 0, None);
+    let mut words = HashSet::new();
+    let mut depth = 0;
+    let mut wildcard_depth = None;
     for pair in tokens.windows(2) {
         match pair {
             [before, Token::Mul]

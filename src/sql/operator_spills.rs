@@ -31,7 +31,8 @@ impl SpillFile for Spill {
     }
 
     fn read_stream(&self) -> Result<BoxStream<'static, Result<Bytes>>> {
-        let (spill, mut at) = (self.clone(), 0_u64);
+        let spill = self.clone();
+        let mut at = 0_u64;
         // A repartition reads a spill that is still growing, so its length is asked for each piece.
         let pieces = std::iter::from_fn(move || {
             let piece = at..spill.length().min(at + PIECE_BYTES);

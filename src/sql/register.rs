@@ -56,7 +56,8 @@ impl Engine {
 
     /// Defines a table in the background, once the `tables` that it reads are ready.
     fn begin_defining(&mut self, name: &str, sql: String, tables: Vec<String>, materialize: bool) {
-        let (engine, own_name) = (self.clone(), name.to_owned());
+        let engine = self.clone();
+        let own_name = name.to_owned();
         let task = tokio::spawn(async move {
             engine.wait_for(&tables).await?;
             engine.define(&own_name, &sql, materialize).await.with_context(|| format!("table `{own_name}`"))
@@ -71,7 +72,8 @@ impl Engine {
         if !table.spills.is_empty() {
             urls.extend(super::spilled_files::register(&self.context, &table.spills)?);
         }
-        let (mut schema, mut batches) = (schema, &table.batches[..]);
+        let mut schema = schema;
+        let mut batches = &table.batches[..];
         if let Some(shared) = &self.tables.shared {
             urls.push(
                 shared
@@ -153,7 +155,7 @@ fn capacities(config: &Config) -> anyhow::Result<RecordBatch> {
     let (hosts, capacities): (Vec<_>, Vec<_>) =
         config.capacity.map(|capacity| (None, capacity)).into_iter().chain(by_host).unzip();
     let rows = hosts.len();
-    let (hosts, capacities): (ArrayRef, ArrayRef) =
-        (Arc::new(StringViewArray::from(hosts)), Arc::new(Float64Array::from(capacities)));
+    let hosts: ArrayRef = Arc::new(StringViewArray::from(hosts));
+    let capacities: ArrayRef = Arc::new(Float64Array::from(capacities));
     Ok(crate::table::arrays::batch(vec![("host", hosts), ("capacity", capacities)], rows)?)
 }

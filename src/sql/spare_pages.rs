@@ -39,7 +39,8 @@ impl SparePages {
     }
 
     fn copy(&mut self, bytes: &[u8]) -> Option<Buffer> {
-        let (size, mut own) = (bytes.len().next_multiple_of(ALIGNMENT), None);
+        let size = bytes.len().next_multiple_of(ALIGNMENT);
+        let mut own = None;
         let page = match size {
             _ if size > PAGE_BYTES => return None,
             _ if size > PAGE_BYTES / 2 => own.insert(self.empty.pop()?),

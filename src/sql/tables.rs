@@ -102,7 +102,8 @@ impl<'a> TableWriter<'a> {
             return Ok(());
         }
         let batch = self.share_constants(name, batch)?;
-        let (table, size) = (self.tables.by_name.entry(name.to_owned()).or_default(), own_bytes(&batch));
+        let table = self.tables.by_name.entry(name.to_owned()).or_default();
+        let size = own_bytes(&batch);
         if size == 0 || self.room.fetch_update(Relaxed, Relaxed, |room| room.checked_sub(size)).is_ok() {
             table.batches.push(batch);
             return Ok(());

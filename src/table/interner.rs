@@ -67,7 +67,8 @@ impl<'a> NewCaller<'a> {
     /// `hash` must differ whenever `identity` or `client_side` does.
     #[inline]
     pub fn new(hash: u64, identity: Identity<'a>, key: ClientKey, client_side: bool) -> Self {
-        let ((client_name, by_address), mut traits) = (identity.client(key), Traits::default());
+        let (client_name, by_address) = identity.client(key);
+        let mut traits = Traits::default();
         traits.set(Traits::BY_ADDRESS, by_address);
         traits.set(Traits::ANONYMOUS, client_name == ANONYMOUS);
         traits.set(Traits::CLIENT_SIDE, client_side);
@@ -205,8 +206,10 @@ impl Interner {
             Some(text) if std::ptr::eq(text, client_name) => client,
             _ => self.append(text),
         };
-        let (client_id, key, ip, org) =
-            (other(identity.client_id), other(identity.key), other(identity.ip), other(identity.org));
+        let client_id = other(identity.client_id);
+        let key = other(identity.key);
+        let ip = other(identity.ip);
+        let org = other(identity.org);
         let caller = Caller { client, client_id, key, ip, org, user_agent: self.name(identity.user_agent) };
         let next = &mut self.next_caller[usize::from(shard)];
         if next.is_multiple_of(RUN) {
@@ -221,7 +224,8 @@ impl Interner {
             self.shard_of_run.push(shard);
         }
         let index = std::mem::replace(next, *next + 1);
-        (self.callers[index], self.clients[index]) = (caller, client_hash);
+        self.callers[index] = caller;
+        self.clients[index] = client_hash;
         let caller = CallerRef::new(index as u32, traits, shard);
         self.caller_index.insert(hash, caller);
         caller

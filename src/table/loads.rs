@@ -17,7 +17,8 @@ pub fn group_shards(shards: &Shards) -> Vec<Vec<usize>> {
     let mut sized: Vec<(usize, usize)> =
         (0..SHARDS).map(|shard| (shards.size(shard), shard)).filter(|(size, _)| *size > 0).collect();
     sized.sort_by_key(|(size, _)| std::cmp::Reverse(*size));
-    let (mut loads, mut size) = (Vec::<Vec<usize>>::new(), 0);
+    let mut loads = Vec::<Vec<usize>>::new();
+    let mut size = 0;
     for (more, shard) in sized {
         match loads.last_mut() {
             Some(load) if size < SMALLEST_LOAD => load.push(shard),

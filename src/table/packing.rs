@@ -158,7 +158,8 @@ impl Core {
 pub fn records(bytes: &[u8]) -> impl Iterator<Item = (Core, std::ops::Range<usize>)> {
     let mut at = 0;
     std::iter::from_fn(move || {
-        let (start, core) = (at, (at < bytes.len()).then(|| read::<Core>(bytes, at))?);
+        let start = at;
+        let core = (at < bytes.len()).then(|| read::<Core>(bytes, at))?;
         at += core.text_offset();
         if core.has(HAS_TEXT) {
             at += size_of::<u32>() + read::<u32>(bytes, at) as usize;
@@ -193,7 +194,8 @@ fn take(bits: &mut u64, count: u32) -> u64 {
 pub fn unpack(pages: &[BytesMut], place: u32, request: &mut Request) {
     let (bytes, at) = locate(pages, place);
     let core: Core = read(bytes, at);
-    let (mut response, mut facts) = (core.head as u64 >> FLAG_BITS, core.facts);
+    let mut response = core.head as u64 >> FLAG_BITS;
+    let mut facts = core.facts;
     let duration: u32 = if core.has(HAS_DURATION) { read(bytes, at + size_of::<Core>()) } else { 0 };
     *request = Request {
         started_at: core.started_at(),
@@ -213,10 +215,14 @@ pub fn unpack(pages: &[BytesMut], place: u32, request: &mut Request) {
     if core.has(HAS_EXTRA) {
         let extra: Extra = read(bytes, at + core.extra_offset());
         request.ended_at += Micros::from(extra.duration_high) << 32;
-        (request.operation_id, request.request_id, request.length) =
-            (extra.operation_id, extra.request_id, extra.length);
-        (request.wait_ms, request.reset_ms, request.error_code) = (extra.wait_ms, extra.reset_ms, extra.error_code);
-        (request.stated_attempt, request.upstream_retries) = (extra.stated_attempt, extra.upstream_retries);
+        request.operation_id = extra.operation_id;
+        request.request_id = extra.request_id;
+        request.length = extra.length;
+        request.wait_ms = extra.wait_ms;
+        request.reset_ms = extra.reset_ms;
+        request.error_code = extra.error_code;
+        request.stated_attempt = extra.stated_attempt;
+        request.upstream_retries = extra.upstream_retries;
     }
 }
 
@@ -267,7 +273,9 @@ mod tests {
                 wait_signal: WaitSignal::from_integer(bits(8) as u8 % (WaitSignal::MAX_VALUE + 1)).unwrap(),
                 traits: Traits(bits(16) as u16 % (2 * Traits::ANONYMOUS.0)),
             };
-            let (text, mut pages, mut unpacked) = (vec![7; bits(5) as usize], [BytesMut::new()], Request::BLANK);
+            let text = vec![7; bits(5) as usize];
+            let mut pages = [BytesMut::new()];
+            let mut unpacked = Request::BLANK;
             pack(&request, has_extra(&request), &text, &mut pages[0]);
             unpack(&pages, 0, &mut unpacked);
             assert_eq!((unpacked, texts(&pages, &unpacked)), (request, &text[..]));

@@ -102,17 +102,20 @@ impl SortedRequests {
         self.sources.extend(names.deliveries.iter().map(|delivery| delivery.source));
         self.entries.clear();
         self.client_ends.clear();
-        let (span, mut seen) = (run.start - CONTEXT..run.end + CONTEXT, (Micros::MAX, Micros::MIN));
+        let span = run.start - CONTEXT..run.end + CONTEXT;
+        let mut seen = (Micros::MAX, Micros::MIN);
         let mut has_extras = false;
         for page in pages {
             let from = self.keep(page?)?;
-            let (number, page) = (self.pages.len() - 1, &self.pages[self.pages.len() - 1][from..]);
+            let number = self.pages.len() - 1;
+            let page = &self.pages[self.pages.len() - 1][from..];
             for (core, bounds) in packing::records(page).filter(|(core, _)| span.contains(&core.started_at())) {
                 if copies.contains(&core) {
                     self.copies += u64::from(run.contains(&core.started_at()));
                     continue;
                 }
-                let (start, slot) = (core.started_at(), names.slot(core.caller));
+                let start = core.started_at();
+                let slot = names.slot(core.caller);
                 if slot as usize >= self.client_ends.len() {
                     self.client_ends.resize(slot as usize + 1, 0);
                 }
@@ -123,7 +126,8 @@ impl SortedRequests {
             }
         }
         if !self.entries.is_empty() {
-            let (shift, mut start) = (self.sort_by_time(seen), self.places.len());
+            let shift = self.sort_by_time(seen);
+            let mut start = self.places.len();
             self.sort_by_client();
             for slot in 0..self.client_ends.len() {
                 let end = self.client_ends[slot] as usize;
@@ -156,7 +160,8 @@ impl SortedRequests {
         self.time_ends.clear();
         self.time_ends.resize(buckets + 1, 0);
         self.by_time.resize(self.entries.len(), Entry::default());
-        let (ends, by_time) = (&mut self.time_ends[..], &mut self.by_time[..]);
+        let ends = &mut self.time_ends[..];
+        let by_time = &mut self.by_time[..];
         self.entries.iter().for_each(|&(start, _)| ends[bucket(start)] += 1);
         lay_out(ends, 0);
         self.entries.iter().for_each(|&(start, entry)| by_time[advance(&mut ends[bucket(start)])] = entry);
@@ -166,7 +171,8 @@ impl SortedRequests {
     fn sort_by_client(&mut self) {
         let start = self.places.len();
         self.places.resize(start + self.by_time.len(), 0);
-        let (ends, places) = (&mut self.client_ends[..], &mut self.places[..]);
+        let ends = &mut self.client_ends[..];
+        let places = &mut self.places[..];
         lay_out(ends, start as u32);
         self.by_time.iter().for_each(|entry| places[advance(&mut ends[entry.slot as usize])] = entry.place);
     }
@@ -187,12 +193,14 @@ impl SortedRequests {
             let own = &self.places[places.clone()];
             let cut = slice_of(start_of(&own[PART_ROWS]).max(run.start)) + SLICE;
             let count_before = |time: Micros| places.start + own.partition_point(|place| start_of(place) < time);
-            let (next_from, to) = (count_before(cut - CONTEXT - disorder), count_before(cut + CONTEXT + disorder));
+            let next_from = count_before(cut - CONTEXT - disorder);
+            let to = count_before(cut + CONTEXT + disorder);
             if to == places.end || cut >= run.end {
                 break;
             }
             self.waiting.push_back(Waiting { places: places.start..to, run: run.start..cut, shift });
-            (places.start, run.start) = (next_from, cut);
+            places.start = next_from;
+            run.start = cut;
         }
         if !places.is_empty() {
             self.waiting.push_back(Waiting { places, run, shift });
@@ -206,12 +214,14 @@ impl SortedRequests {
         let Some(Waiting { places: Range { start: first, .. }, run, .. }) = self.waiting.front().cloned() else {
             return false;
         };
-        let (mut count, mut coarsest) = (0, 0);
+        let mut count = 0;
+        let mut coarsest = 0;
         while count < fewest
             && let Some(Waiting { places, shift, .. }) = self.waiting.pop_front_if(|next| next.run == run)
         {
             self.clients.push(places.start - first..places.end - first);
-            (count, coarsest) = (places.end - first, coarsest.max(shift));
+            count = places.end - first;
+            coarsest = coarsest.max(shift);
         }
         self.run = run;
         self.has_ids = self.unpack(first..first + count);
@@ -240,7 +250,9 @@ impl SortedRequests {
     #[inline(never)]
     fn unpack(&mut self, range: Range<usize>) -> bool {
         self.requests.resize(range.len(), Request::BLANK);
-        let (pages, places, mut ids) = (&self.pages[..], &self.places[range.start..], 0);
+        let pages = &self.pages[..];
+        let places = &self.places[range.start..];
+        let mut ids = 0;
         for (index, (request, &place)) in self.requests.iter_mut().zip(places).enumerate() {
             // A client's records lie all over the shard.
             if let Some(&later) = places.get(index + FETCHED_AHEAD) {
@@ -294,7 +306,8 @@ impl SortedRequests {
 fn finish_sorting(requests: &mut [Request], shift: u32) {
     const FARTHEST: usize = 24;
     for index in 1..requests.len() {
-        let (before, this) = (&requests[index - 1], &requests[index]);
+        let before = &requests[index - 1];
+        let this = &requests[index];
         // Whole-second stamps tie at random, so the usual case must not branch on that.
         let is_tie_in_order =
             (before.ended_at <= this.ended_at) & (before.source <= this.source) & (before.line <= this.line);

@@ -59,7 +59,8 @@ struct Content {
 impl Content {
     /// Where the byte `at` lies in the file, and how many of the `wanted` from there lie in the same block.
     fn locate(&self, at: u64, wanted: usize) -> (u64, usize) {
-        let (block, within) = (self.blocks[(at / BLOCK_BYTES) as usize], at % BLOCK_BYTES);
+        let block = self.blocks[(at / BLOCK_BYTES) as usize];
+        let within = at % BLOCK_BYTES;
         (block * BLOCK_BYTES + within, wanted.min((BLOCK_BYTES - within) as usize))
     }
 }
@@ -85,7 +86,8 @@ impl Spill {
         if range.start > range.end || range.end > content.length {
             return Err(io::ErrorKind::UnexpectedEof.into());
         }
-        let (mut bytes, mut filled) = (vec![0; (range.end - range.start) as usize], 0);
+        let mut bytes = vec![0; (range.end - range.start) as usize];
+        let mut filled = 0;
         while filled < bytes.len() {
             let (offset, length) = content.locate(range.start + filled as u64, bytes.len() - filled);
             file()?.read_exact_at(&mut bytes[filled..filled + length], offset)?;

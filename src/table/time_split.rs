@@ -22,7 +22,8 @@ fn span_of(bytes: &[u8]) -> Range<Micros> {
 
 impl Sliced {
     pub fn new(shards: &Shards, pages: Vec<Page>) -> io::Result<Self> {
-        let (mut sliced, mut open) = (Self(BTreeMap::new()), BTreeMap::<Micros, BytesMut>::new());
+        let mut sliced = Self(BTreeMap::new());
+        let mut open = BTreeMap::<Micros, BytesMut>::new();
         for page in pages {
             let span = match &page {
                 Page::Resident(bytes) => span_of(bytes),
@@ -56,7 +57,8 @@ impl Sliced {
 
     /// Runs of slices, in order, each with about `bytes` of requests.
     pub fn runs(&self, bytes: usize) -> Vec<Range<Micros>> {
-        let (mut runs, mut size) = (Vec::<Range<Micros>>::new(), 0);
+        let mut runs = Vec::<Range<Micros>>::new();
+        let mut size = 0;
         for (&start, pages) in &self.0 {
             let more: usize = pages.iter().map(|(_, page)| page.size()).sum();
             match runs.last_mut() {

@@ -112,6 +112,7 @@ impl<'a> History<'a> {
 
 /// An earlier reading vouches for a series only if it was of the same process, and of the same metric or source.
 fn watches(sample: &Sample) -> [Watch<'_>; 2] {
-    let (client, instance) = (labels::client(&sample.labels), labels::instance(&sample.labels));
+    let client = labels::client(&sample.labels);
+    let instance = labels::instance(&sample.labels);
     [(client, instance, sample.name.as_str()), (client, instance, sample.source.as_str())]
 }

@@ -162,7 +162,8 @@ fn attribute(rivals: &[Series<'_>]) -> Vec<Increase> {
         for step in series.steps.iter().filter(|step| step.increase > 0.0) {
             let at = step.sample.at;
             let view = volume.winner(at).map(|rank| rank.view);
-            let (sent, resent) = (volume.share(meaning, step), retries.share(meaning, step));
+            let sent = volume.share(meaning, step);
+            let resent = retries.share(meaning, step);
             let answered = responses.share(meaning, step);
             let answered_if = |condition: bool| if condition { answered } else { 0.0 };
             if view == Some(View::Attempts)

@@ -30,7 +30,8 @@ pub fn decode(signal: Signal, bytes: &[u8]) -> Result<Value, String> {
 }
 
 pub fn read_batch(batch: &Value, collector: &mut Collector<'_>) {
-    let (metrics, spans) = (field(batch, "resourceMetrics"), field(batch, "resourceSpans"));
+    let metrics = field(batch, "resourceMetrics");
+    let spans = field(batch, "resourceSpans");
     if !metrics.is_array() && !spans.is_array() {
         if field(batch, "resourceLogs").is_array() || batch.as_object().is_some_and(|keys| keys.is_empty()) {
             collector.ignore(1);

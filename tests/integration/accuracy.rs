@@ -19,7 +19,8 @@ fn faults(path: &Path, style: Style, seed: u64, tolerance: f64) -> Vec<String> {
     let truth = truth.requests as f64 / (truth.requests - truth.retries) as f64;
     let estimate = number(&report["summary"]["amplification"]);
     let [low, high] = [0, 1].map(|end: usize| number(&report["summary"]["amplification_range"][end]));
-    let (name, error) = (stem(path), estimate / truth - 1.0);
+    let name = stem(path);
+    let error = estimate / truth - 1.0;
     println!("| {name} | {style:?} | {seed} | {truth:.3} | {estimate:.3} | {:+.1}% | {low} to {high} |", error * 100.0);
 
     let mut faults = false_accusations(&scenario, &report);

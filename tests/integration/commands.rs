@@ -41,7 +41,8 @@ fn input_with_no_request_exits_2() {
 
 #[test]
 fn an_unreadable_file_stops_no_other_and_exits_3() {
-    let (scratch, whole) = (Scratch::with("good", joined(json_lines(3))), gzip("# a comment\n"));
+    let scratch = Scratch::with("good", joined(json_lines(3)));
+    let whole = gzip("# a comment\n");
     scratch.write("cut.gz", &whole[..whole.len() - 4]);
     let run = scratch.run(&["analyze", "missing", "cut.gz", "good", "--output", "json"]);
     assert_eq!(run.exits(3).complains("missing").complains("cut.gz").json()["summary"]["requests"], 3);
@@ -76,7 +77,8 @@ fn a_mistake_gets_the_nearest_name() {
 fn every_named_report_is_listed_and_runs() {
     let scratch = Scratch::with("gateway.log", hammering_log(Style::Json));
     scratch.write("events.log", hammering_log(Style::Events));
-    let (reports, list) = (files::built_in("reports"), scratch.run(&["query", "--list"]).exits(0).stdout);
+    let reports = files::built_in("reports");
+    let list = scratch.run(&["query", "--list"]).exits(0).stdout;
     assert!(!reports.is_empty());
     for report in reports {
         assert!(list.contains(&report.name) && !report.get("about").is_empty(), "{}", report.name);

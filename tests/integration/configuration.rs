@@ -50,7 +50,8 @@ fn a_typo_gets_its_position_and_the_nearest_key() {
 }
 
 fn value_of(column: &str, record: &Value, options: &[&str]) -> Value {
-    let (scratch, sql) = (Scratch::with("log", record.to_string()), format!("SELECT {column} FROM requests"));
+    let scratch = Scratch::with("log", record.to_string());
+    let sql = format!("SELECT {column} FROM requests");
     scratch.query(&sql, &[&["log"][..], options].concat())[0][column].clone()
 }
 

@@ -22,7 +22,8 @@ fn a_rerun_a_grown_file_and_a_pipe_add_only_what_is_new() {
 
 #[test]
 fn writers_that_race_store_each_file_once() {
-    let (scratch, lines) = (Scratch::new(), json_lines(400));
+    let scratch = Scratch::new();
+    let lines = json_lines(400);
     scratch.write("one", joined(&lines[..200]));
     scratch.write("other", joined(&lines[200..]));
     std::thread::scope(|scope| {
@@ -54,7 +55,8 @@ fn a_line_that_was_half_written_is_stored_once_it_is_whole() {
 
 #[test]
 fn a_damaged_file_is_named_and_the_rest_is_read() {
-    let (scratch, lines) = (Scratch::new(), json_lines(100));
+    let scratch = Scratch::new();
+    let lines = json_lines(100);
     for (name, lines) in [("one", &lines[..50]), ("other", &lines[50..])] {
         scratch.write(name, joined(lines));
         ingest(&scratch, &[name]);

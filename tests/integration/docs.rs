@@ -71,7 +71,8 @@ fn tables_page(out: &mut String) -> fmt::Result {
 }
 
 fn assert_current(page: &str, generate: fn(&mut String) -> fmt::Result) {
-    let (path, mut expected) = (in_project(page), String::new());
+    let path = in_project(page);
+    let mut expected = String::new();
     generate(&mut expected).unwrap();
     if std::env::var("UPDATE_DOCS").is_ok_and(|value| value == "1") {
         std::fs::write(&path, &expected).unwrap();

@@ -86,7 +86,8 @@ fn check(bytes: &[u8], is_packed: bool) {
 
 #[test]
 fn damaged_input_never_panics_and_every_line_is_counted() {
-    let (corpus, seed) = (corpus(), setting("FUZZ_SEED", 1));
+    let corpus = corpus();
+    let seed = setting("FUZZ_SEED", 1);
     let rng = &mut StdRng::seed_from_u64(seed);
     for round in 0..setting("FUZZ_ROUNDS", 400) {
         let sample = corpus.choose(rng).unwrap();

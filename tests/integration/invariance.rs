@@ -47,11 +47,13 @@ fn a_five_minute_storm_stands_out_in_a_day_of_calm() {
     let mut storm = scenario(STORM);
     storm.seconds = 300.0;
     let mut calm = Scenario::parse("[[clients]]\nname = 'storefront'\ncount = 24\nrate = 0.1").unwrap();
-    (calm.start, calm.seconds) = (storm.start - 43_200, 86_400.0);
+    calm.start = storm.start - 43_200;
+    calm.seconds = 86_400.0;
     let scratch = Scratch::with("storm.log", render(&storm, Style::Json).0);
     scratch.write("calm.log", render(&calm, Style::Json).0);
 
-    let (alone, in_a_day) = (scratch.analyze(&["storm.log"]), scratch.analyze(&["calm.log", "storm.log"]));
+    let alone = scratch.analyze(&["storm.log"]);
+    let in_a_day = scratch.analyze(&["calm.log", "storm.log"]);
     assert!(!accusations(&alone).is_empty());
     assert_eq!(accusations(&in_a_day), accusations(&alone));
     assert!(findings(&in_a_day).iter().any(|(rule, _)| *rule == "retry_storm"));
@@ -94,7 +96,8 @@ fn one_clients_storm_does_not_make_it_a_proxy() {
 #[test]
 fn a_record_delivered_twice_counts_once_whatever_its_port() {
     let record = |id: usize| {
-        let (time, peer) = (1_799_143_200 + id, format!("192.0.2.{}:{}", id % 7, 40_000 + id));
+        let time = 1_799_143_200 + id;
+        let peer = format!("192.0.2.{}:{}", id % 7, 40_000 + id);
         format!(r#"{{"time":"{time}.5","remote_addr":"{peer}","uri":"/a/{id}","status":200,"request_id":"r{id}"}}"#)
     };
     assert_eq!(Scratch::with("log", joined((0..600).chain(0..600).map(record))).count_requests(&["log"]), 600);

@@ -12,7 +12,8 @@ use crate::support::{
 fn unmet_expectations(path: &Path) -> Vec<String> {
     let scenario = scenario(path);
     let report = Scratch::with("log", render(&scenario, scenario.expect.style).0).analyze(&["log"]);
-    let (found, mut faults) = (findings(&report), false_accusations(&scenario, &report));
+    let found = findings(&report);
+    let mut faults = false_accusations(&scenario, &report);
     for must in &scenario.expect.must {
         let is_wanted =
             |client: &str| must.client.as_deref().is_none_or(|wanted| client_id(&scenario, client).starts_with(wanted));

@@ -180,7 +180,8 @@ fn personal_data_is_masked_except_as_a_client_id() {
 fn escapes_and_markup_from_a_log_stay_text() {
     let name = Value::from("=evil\u{1b}[2J\u{9b}\u{7}</script><img src=x>").to_string();
     let log = hammering_log(Style::Json).replace("\"stock-sync\"", &name) + "broken \u{1b}]0;title\u{7}\n";
-    let (scratch, sql) = (Scratch::with("log", log), "SELECT client FROM clients");
+    let scratch = Scratch::with("log", log);
+    let sql = "SELECT client FROM clients";
     for (args, is_markup) in [
         (["analyze", "--output", "text", "log"], false),
         (["analyze", "--output", "markdown", "log"], true),

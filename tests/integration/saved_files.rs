@@ -44,7 +44,8 @@ fn csv_reads_alike_however_it_was_saved() {
 
 #[test]
 fn json_reads_alike_in_every_container() {
-    let (lines, array) = (format!("{FIRST}\n{SECOND}\n"), format!("[{FIRST},{SECOND}]"));
+    let lines = format!("{FIRST}\n{SECOND}\n");
+    let array = format!("[{FIRST},{SECOND}]");
     let pretty = |text: &str| serde_json::to_string_pretty(&serde_json::from_str::<Value>(text).unwrap()).unwrap();
     assert_all_read_alike(vec![
         ("bom-and-crlf", format!("\u{feff}{FIRST}\r\n\r\n{SECOND}").into()),

@@ -111,7 +111,8 @@ pub async fn compare(before: &Judged, after: &Judged) -> anyhow::Result<Comparis
     let clients: BTreeSet<String> = offending.map(|(client, _)| client.clone()).collect();
     let mut offenders = Vec::new();
     for client in clients {
-        let (was, is) = (earlier.remove(&client).unwrap_or_default(), later.remove(&client).unwrap_or_default());
+        let was = earlier.remove(&client).unwrap_or_default();
+        let is = later.remove(&client).unwrap_or_default();
         let (change, reason) = change(&was, &is, &before.1, &after.1);
         offenders.push(Offender { client, change, reason, before: was, after: is });
     }
@@ -267,7 +268,8 @@ mod tests {
 
     #[test]
     fn only_a_client_that_was_put_to_the_test_is_fixed() {
-        let (seeing, tested) = (Judgement::default(), conduct(200, 20.0, 30, None));
+        let seeing = Judgement::default();
+        let tested = conduct(200, 20.0, 30, None);
         assert_eq!(after_hammering(&tested, &seeing), Change::Fixed);
         assert_eq!(after_hammering(&conduct(200, 0.0, 0, None), &seeing), Change::Unknown);
         assert_eq!(after_hammering(&Conduct::default(), &seeing), Change::Gone);

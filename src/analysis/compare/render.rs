@@ -43,7 +43,8 @@ fn shown(comparison: &Comparison) -> (&[Offender], String) {
 }
 
 pub fn text(comparison: &Comparison) -> Result<String, fmt::Error> {
-    let (mut out, figures) = (String::new(), figures(comparison));
+    let mut out = String::new();
+    let figures = figures(comparison);
     writeln!(out, "{BOLD}{}{RESET}\n", wrap(&comparison.verdict, 0))?;
     let width = figures[0][1].len() + 3;
     writeln!(out, "{BOLD}{:15}{:width$}after{RESET}", "", "before")?;

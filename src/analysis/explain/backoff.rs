@@ -95,9 +95,11 @@ pub fn quantile(sorted: &[f64], share: f64) -> f64 {
 /// Judged by the spread over the mean, which is 0.19 for equal jitter and 0.58 for full.
 fn jitter(by_position: &BTreeMap<u32, Vec<f64>>, whole_seconds: bool) -> Option<Jitter> {
     let (shortest, noise) = if whole_seconds { (1.5, 0.25) } else { (SHORTEST_PAUSE, 0.0001) };
-    let (mut sum, mut count) = (0.0_f64, 0.0_f64);
+    let mut sum = 0.0_f64;
+    let mut count = 0.0_f64;
     for gaps in by_position.values().filter(|gaps| gaps.len() >= 3 && mean(gaps) >= shortest) {
-        let (size, centre) = (gaps.len() as f64, mean(gaps));
+        let size = gaps.len() as f64;
+        let centre = mean(gaps);
         let variance = if gaps.len() >= 20 && !whole_seconds {
             // That of an even spread with these deciles, which a few wrong links cannot move.
             ((quantile(gaps, 0.9) - quantile(gaps, 0.1)) / 0.8).powi(2) / 12.0
@@ -144,7 +146,8 @@ fn best_curve(levels: &[Level]) -> Curve {
         let expected = |level: &Level| (curve.start + curve.slope * level.position).min(curve.cap);
         weighted_mean(levels, |level| (level.log_delay - expected(level)).powi(2))
     };
-    let (uncapped, last) = (line_through(levels), levels.last().map_or(0.0, |level| level.position));
+    let uncapped = line_through(levels);
+    let last = levels.last().map_or(0.0, |level| level.position);
     (2..levels.len())
         .map(|knee| Curve {
             cap: weighted_mean(&levels[knee..], |level| level.log_delay),

@@ -217,7 +217,8 @@ pub async fn explain(
     let retries: Vec<policy::Retry> = engine.rows(RETRIES, &parameters).await?;
     let depths: Vec<policy::Depth> = engine.rows(DEPTHS, &parameters).await?;
     let points: Vec<Point> = engine.rows(POINTS, &parameters).await?;
-    let (gaps, chains) = (gaps(engine, &parameters).await?, chains(engine, &findings, &parameters).await?);
+    let gaps = gaps(engine, &parameters).await?;
+    let chains = chains(engine, &findings, &parameters).await?;
     let options = throttle::Options { clients: vec![client.to_owned()], ..throttle::Options::default() };
     let is_at_fault = findings.iter().any(Finding::is_offence);
     let plan = if is_at_fault { Some(throttle::plan(engine, &findings, &options).await?) } else { None };

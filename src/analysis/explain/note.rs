@@ -14,7 +14,9 @@ const ABOUT_ONE_CLIENT: [&str; 4] =
 const ATTEMPTS_SHOWN: usize = 10;
 
 pub fn write(explanation: &Explanation) -> Result<String, fmt::Error> {
-    let (mut out, totals, client) = (String::new(), &explanation.totals, markdown(&explanation.client));
+    let mut out = String::new();
+    let totals = &explanation.totals;
+    let client = markdown(&explanation.client);
     let mut findings = Vec::<&Finding>::new();
     for finding in &explanation.findings {
         let is_fit = finding.accuses() || ABOUT_ONE_CLIENT.contains(&finding.rule.as_str());

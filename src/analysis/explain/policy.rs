@@ -76,7 +76,9 @@ pub fn infer(retries: &[Retry], depths: &[Depth], longest_chain: Option<u32>, is
     } else if own.len() >= FEWEST_RETRIES
         && let Some(backoff) = backoff::fit(own.into_iter(), whole_seconds)
     {
-        (policy.first_delay, policy.factor, policy.cap) = (Some(backoff.first_delay), backoff.factor, backoff.cap);
+        policy.first_delay = Some(backoff.first_delay);
+        policy.factor = backoff.factor;
+        policy.cap = backoff.cap;
         policy.jitter = backoff.jitter;
         policy.words.push(delays(&backoff, if follows_the_wait { "When no wait is given, it" } else { "It" }));
         policy
@@ -192,8 +194,8 @@ mod tests {
 
     #[test]
     fn a_wait_that_is_obeyed_is_not_taken_for_the_clients_own_delay() {
-        let (exact, jittered) =
-            (asked_for_three_seconds(|_| 3.0), asked_for_three_seconds(|index| 3.0 + f64::from(index) / 30.0));
+        let exact = asked_for_three_seconds(|_| 3.0);
+        let jittered = asked_for_three_seconds(|index| 3.0 + f64::from(index) / 30.0);
         assert_eq!((exact.obeys, exact.first_delay, exact.jitter), (Some(true), None, Some(Jitter::None)));
         assert_eq!((jittered.obeys, jittered.first_delay, jittered.jitter), (Some(true), None, Some(Jitter::Other)));
     }

@@ -16,7 +16,8 @@ const FINDINGS_SHOWN: usize = 8;
 const BAR_WIDTH: u64 = 40;
 
 pub fn render(explanation: &Explanation, not_judged: &[NotJudged]) -> Result<String, fmt::Error> {
-    let (mut out, totals) = (String::new(), &explanation.totals);
+    let mut out = String::new();
+    let totals = &explanation.totals;
     let known = [&explanation.name, &explanation.contact, &totals.user_agent];
     let known: Vec<&str> = known.into_iter().flatten().map(String::as_str).collect();
     writeln!(out, "{BOLD}{}{RESET}  {DIM}{}{RESET}", printable(&explanation.client), printable(&known.join(", ")))?;

@@ -130,7 +130,8 @@ fn haproxy(out: &mut String, limits: &[Limit], dry_run: bool) -> fmt::Result {
             Matcher::Header { name, value } => format!("req.fhdr({name}) -m str -- {}", hex_escaped(value, b"-_.@:/")),
             Matcher::Address(address) => format!("src {address}"),
         };
-        let (acl, burst) = (format!("retryscope_{number}"), burst(limit));
+        let acl = format!("retryscope_{number}");
+        let burst = burst(limit);
         writeln!(out, "    acl {acl} {test}")?;
         writeln!(out, "    http-request track-sc2 int({number}) table retryscope_rates if {acl}")?;
         writeln!(out, "    http-request {action} if {acl} {{ sc_gpc0_rate(2) ge {burst} }}")?;
@@ -149,7 +150,8 @@ fn envoy(out: &mut String, limits: &[Limit], dry_run: bool) -> fmt::Result {
     writeln!(out, "\n# In the route\nroute:\n  rate_limits:")?;
     for (number, limit) in (1..).zip(limits) {
         if let Matcher::Header { name, value } = &limit.matcher {
-            let (name, value) = (yaml_string(&name.to_lowercase()), yaml_string(value));
+            let name = yaml_string(&name.to_lowercase());
+            let value = yaml_string(value);
             writeln!(out, "  - actions:\n    - header_value_match:\n        descriptor_value: retryscope_{number}")?;
             writeln!(out, "        headers: [{{name: {name}, string_match: {{exact: {value}}}}}]")?;
         }
@@ -176,7 +178,8 @@ fn envoy(out: &mut String, limits: &[Limit], dry_run: bool) -> fmt::Result {
             Matcher::Header { .. } => format!("key: header_match, value: retryscope_{number}"),
             Matcher::Address(address) => format!("key: remote_address, value: \"{address}\""),
         };
-        let (burst, rate) = (burst(limit), limit.estimate.rate);
+        let burst = burst(limit);
+        let rate = limit.estimate.rate;
         writeln!(out, "    - entries: [{{{entry}}}]")?;
         writeln!(out, "      token_bucket: {{max_tokens: {burst}, tokens_per_fill: {rate}, fill_interval: 1s}}")?;
     }

@@ -148,7 +148,8 @@ fn survives_thirty_rotations(pattern: &str, copytruncate: bool, seed: u64) {
         ledger.run_at_random(&mut rig, &mut random);
     }
     ledger.text += &rig.read();
-    let (read, expected) = (sorted(&ledger.text), lines(0..written));
+    let read = sorted(&ledger.text);
+    let expected = lines(0..written);
     assert!(read == sorted(&expected), "{pattern}, seed {seed}: read {} of {written} lines", read.len());
 }
 

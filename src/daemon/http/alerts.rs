@@ -40,7 +40,8 @@ pub async fn silence(State(app): Shared, Json(new): Json<NewSilence>) -> Result<
         )));
     }
     let id = {
-        let (mut state, now) = (app.daemon.state.lock(), wall_clock());
+        let mut state = app.daemon.state.lock();
+        let now = wall_clock();
         if state.alerts.silences(now).len() >= MAX_SILENCES {
             return Err(Failure::bad_request("there are 1,000 silences already"));
         }

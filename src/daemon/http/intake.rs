@@ -59,8 +59,9 @@ fn is_deflated(request: &Request) -> Result<bool, Failure> {
 
 async fn receive(app: &std::sync::Arc<App>, request: Request) -> Result<(Bytes, Room), Failure> {
     let is_deflated = is_deflated(&request)?;
-    let (mut stream, mut sent, mut room) =
-        (request.into_body().into_data_stream(), Vec::new(), app.daemon.intake.reserve(0).ok_or_else(full)?);
+    let mut stream = request.into_body().into_data_stream();
+    let mut sent = Vec::new();
+    let mut room = app.daemon.intake.reserve(0).ok_or_else(full)?;
     let deadline = tokio::time::Instant::now() + UPLOAD_TIMEOUT;
     let too_slow = |_| Failure(StatusCode::REQUEST_TIMEOUT, "the upload took over a minute".into());
     while let Some(piece) = tokio::time::timeout_at(deadline, stream.next()).await.map_err(too_slow)? {
@@ -137,7 +138,8 @@ async fn otlp(State(app): Shared, signal: Signal, request: Request) -> Result<Re
         .headers()
         .get(header::CONTENT_TYPE)
         .is_some_and(|kind| kind.as_bytes().starts_with(PROTOBUF.as_bytes()));
-    let ((body, room), settings) = (receive(&app, request).await?, app.daemon.settings());
+    let (body, room) = receive(&app, request).await?;
+    let settings = app.daemon.settings();
     let parse = move || match is_protobuf {
         true => telemetry::parse_otlp_protobuf(signal, &body, "otlp", &settings.job.options.metrics),
         false => Ok(telemetry::parse(Kind::Otlp, &body, "otlp", wall_clock(), &settings.job.options.metrics)),

@@ -49,8 +49,11 @@ fn counter(registry: &mut Registry, name: &str, help: &str, values: impl IntoIte
 }
 
 pub async fn scrape(State(app): Shared) -> Result<impl IntoResponse, Failure> {
-    let (daemon, registry) = (&app.daemon, &mut Registry::with_prefix("retryscope"));
-    let (health, now, view) = (daemon.health(), daemon.log_clock() / SECOND * SECOND, daemon.views.recent());
+    let daemon = &app.daemon;
+    let registry = &mut Registry::with_prefix("retryscope");
+    let health = daemon.health();
+    let now = daemon.log_clock() / SECOND * SECOND;
+    let view = daemon.views.recent();
     let plain = |value: Option<f64>| value.map(|value| (Labels::new(), value));
 
     counter(registry, "lines_read", "Lines read", [(Labels::new(), health.lines)]);

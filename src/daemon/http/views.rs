@@ -46,7 +46,8 @@ async fn view(app: &App, period: Period) -> Result<(Arc<View>, Range<Micros>), F
         return Err(Failure::busy("the log is still being read"));
     }
     let span = period.span()?.unwrap_or_else(|| app.daemon.default_span());
-    let (daemon, wanted) = (app.daemon.clone(), span.clone());
+    let daemon = app.daemon.clone();
+    let wanted = span.clone();
     // A browser that gives up must not throw away a view that is half made.
     let view = app.queries.runtime.spawn(async move { daemon.views.covering(&daemon, &wanted).await }).await??;
     Ok((view, span))

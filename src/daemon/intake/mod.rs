@@ -31,10 +31,13 @@ pub fn run(daemon: &Daemon, patterns: Vec<String>) {
     let patterns = load_exports(daemon, patterns, &mut repeats);
     let mut is_catching_up = true;
     let mut follower = Follower::new(patterns.clone(), daemon.store.positions());
-    let (mut next_poll, mut saved_positions) = (Instant::now(), daemon.store.positions());
+    let mut next_poll = Instant::now();
+    let mut saved_positions = daemon.store.positions();
     loop {
         let is_last = daemon.is_stopping();
-        let (mut live, mut history, mut waiting) = (Batch::new(false), Batch::new(true), Vec::new());
+        let mut live = Batch::new(false);
+        let mut history = Batch::new(true);
+        let mut waiting = Vec::new();
         for Submission { source, kind, payload, done, _room } in
             daemon.intake.take(next_poll.saturating_duration_since(Instant::now()))
         {
@@ -79,7 +82,8 @@ pub fn run(daemon: &Daemon, patterns: Vec<String>) {
         // A sender that gets no receipt is refused.
         drop(waiting);
         let mut state = daemon.state.lock();
-        (state.files, state.is_loading) = (follower.status(), follower.has_history());
+        state.files = follower.status();
+        state.is_loading = follower.has_history();
         if is_last {
             return;
         }

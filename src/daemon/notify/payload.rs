@@ -32,7 +32,8 @@ pub fn alertmanager(alerts: &[Alert], dashboard_url: &str, wall: Micros) -> Valu
 
 /// A group of one alert, so that a receiver can open and close an incident by `groupKey`.
 pub fn webhook(alert: &Alert, dashboard_url: &str) -> Value {
-    let (labels, annotations) = (labels(alert), annotations(alert));
+    let labels = labels(alert);
+    let annotations = annotations(alert);
     let pairs: Vec<String> = labels.iter().map(|(name, value)| format!("{name}={}", json!(value))).collect();
     let group_key = format!("{{}}:{{{}}}", pairs.join(", "));
     let fingerprint = format!("{:016x}", xxh3_64(group_key.as_bytes()));

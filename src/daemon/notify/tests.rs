@@ -159,7 +159,8 @@ async fn the_url_and_the_token_can_come_from_the_environment() {
 
 #[tokio::test]
 async fn a_test_alert_reports_each_receiver_and_no_secret() {
-    let (working, broken) = (Receiver::start(&[]).await, Receiver::start(&[500]).await);
+    let working = Receiver::start(&[]).await;
+    let broken = Receiver::start(&[500]).await;
     let configs = [
         config(NotifierKind::Slack, &working.url),
         config(NotifierKind::Slack, &broken.url),

@@ -26,7 +26,8 @@ pub fn user_agent(logged: &str) -> String {
 #[inline]
 pub fn strip_port(address: &[u8]) -> &[u8] {
     let Some(colon) = address.iter().rposition(|&byte| byte == b':') else { return address };
-    let (host, port) = (&address[..colon], &address[colon + 1..]);
+    let host = &address[..colon];
+    let port = &address[colon + 1..];
     if let Some(bracketed) = address.strip_prefix(b"[") {
         return bracketed.split(|&byte| byte == b']').next().unwrap_or(address);
     }

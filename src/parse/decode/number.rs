@@ -11,7 +11,8 @@ const POWERS_OF_TEN: [i64; 10] =
 /// The number that `text` starts with, and how many digits it has. Reads at most `limit` digits.
 #[inline(always)]
 pub fn leading_digits(text: &[u8], limit: usize) -> (i64, usize) {
-    let (mut number, mut used) = (0i64, 0);
+    let mut number = 0i64;
+    let mut used = 0;
     // An epoch's first eight digits are read as one word.
     if let Some(word) = text.first_chunk().map(|word| u64::from_le_bytes(*word) ^ 0x3030_3030_3030_3030)
         && (word | word.wrapping_add(0x0606_0606_0606_0606)) & 0xf0f0_f0f0_f0f0_f0f0 == 0
@@ -19,7 +20,8 @@ pub fn leading_digits(text: &[u8], limit: usize) -> (i64, usize) {
     {
         let pairs = (word * 10 + (word >> 8)) & 0x00ff_00ff_00ff_00ff;
         let quads = (pairs * 100 + (pairs >> 16)) & 0x0000_ffff_0000_ffff;
-        (number, used) = ((quads.wrapping_mul(10_000) + (quads >> 32)) as u32 as i64, 8);
+        number = (quads.wrapping_mul(10_000) + (quads >> 32)) as u32 as i64;
+        used = 8;
     }
     while let Some(digit) =
         text.get(used).map(|byte| byte.wrapping_sub(b'0')).filter(|&digit| digit < 10 && used < limit)

@@ -34,7 +34,8 @@ pub fn status(text: &[u8]) -> Result<u16, Skip> {
 pub fn of_status(status: u16) -> Outcome {
     // Failures come at random, so a branch on the status would be mispredicted.
     static BY_STATUS: [Outcome; 1024] = {
-        let (mut table, mut status) = ([Outcome::Success; 1024], 0);
+        let mut table = [Outcome::Success; 1024];
+        let mut status = 0;
         while status < table.len() {
             table[status] = meaning(status);
             status += 1;

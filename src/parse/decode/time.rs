@@ -173,7 +173,8 @@ impl Clock {
             matches!(meanings.offset(), AmbiguousOffset::Fold { .. })
         };
         self.repeated_hour = (is_repeated(0) || is_repeated(59)).then_some(start);
-        (self.before_minutes, self.after_seconds) = (bytes[..rest.start].to_vec(), bytes[rest.end..].to_vec());
+        self.before_minutes = bytes[..rest.start].to_vec();
+        self.after_seconds = bytes[rest.end..].to_vec();
         self.within_known_hour(bytes).ok_or(Skip::BadTime)
     }
 

@@ -26,7 +26,8 @@ pub struct Query {
 
 impl Query {
     pub fn read(text: &[u8], span: Range<usize>) -> Self {
-        let (mut query, mut at) = (Self::default(), span.start + usize::from(text[span.clone()].starts_with(b"?")));
+        let mut query = Self::default();
+        let mut at = span.start + usize::from(text[span.clone()].starts_with(b"?"));
         while at < span.end {
             let end = find(text, at, span.end, [b'&']);
             let equals = find(text, at, end, [b'=']);
@@ -83,15 +84,18 @@ fn is_id(length: usize, digits: usize) -> bool {
 /// Calls `keep` with each stretch of the path between its ids. Only segments with a digit are looked at.
 #[inline(always)]
 fn around_ids(text: &[u8], path: Range<usize>, mut keep: impl FnMut(Range<usize>)) {
-    let (mut kept_from, mut from) = (path.start, path.start);
+    let mut kept_from = path.start;
+    let mut from = path.start;
     while from < path.end {
         let (slashes, mut digits, length) = slashes_and_digits(text, from, path.end);
         let mut next = from + length;
         while digits != 0 {
             let first = digits.trailing_zeros();
-            let (before, after) = (slashes & ((1 << first) - 1), slashes >> first);
+            let before = slashes & ((1 << first) - 1);
+            let after = slashes >> first;
             if after != 0 || next == path.end {
-                let (start, end) = (64 - before.leading_zeros(), (first + after.trailing_zeros()).min(length as u32));
+                let start = 64 - before.leading_zeros();
+                let end = (first + after.trailing_zeros()).min(length as u32);
                 let own = digits & ((1 << end) - 1);
                 digits ^= own;
                 let is_number = own + (1 << start) == 1 << end;

@@ -40,7 +40,8 @@ pub fn read(line: &Line<'_>, request: &mut Request) {
     let to_ms = |wait: Option<Micros>| {
         wait.map_or(NO_WAIT, |wait| (wait / MILLISECOND).clamp(0, i64::from(NO_WAIT - 1)) as u32)
     };
-    (request.wait_signal, request.wait_ms) = (signal, to_ms(wait));
+    request.wait_signal = signal;
+    request.wait_ms = to_ms(wait);
     // Retry-After outranks the RateLimit field outright, so only a reset header can excuse an earlier return.
     request.reset_ms = to_ms(reset.filter(|_| signal != WaitSignal::Reset));
 }

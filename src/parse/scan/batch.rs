@@ -30,7 +30,8 @@ impl Spans {
 
     #[inline(always)]
     pub fn set(&mut self, row: usize, span: Range<usize>) {
-        (self.starts[row % ROWS], self.ends[row % ROWS]) = (span.start as u32, span.end as u32);
+        self.starts[row % ROWS] = span.start as u32;
+        self.ends[row % ROWS] = span.end as u32;
     }
 
     #[inline(always)]
@@ -48,7 +49,8 @@ pub struct Picks {
 /// The rows that pass `test`, found without a branch on its result.
 #[inline(always)]
 pub fn pick(rows: impl Iterator<Item = usize>, mut test: impl FnMut(usize) -> bool) -> Picks {
-    let (mut picked, mut count) = ([0; ROWS], 0);
+    let mut picked = [0; ROWS];
+    let mut count = 0;
     for row in rows {
         picked[count % ROWS] = row as u8;
         count += usize::from(test(row));
@@ -59,9 +61,13 @@ pub fn pick(rows: impl Iterator<Item = usize>, mut test: impl FnMut(usize) -> bo
 /// The rows that pass `test`, and those that do not.
 #[inline(always)]
 pub fn part(rows: Range<usize>, test: impl Fn(usize) -> bool) -> (Picks, Picks) {
-    let (mut passing, mut failing, mut count, all) = ([0; ROWS], [0; ROWS], 0, rows.len());
+    let mut passing = [0; ROWS];
+    let mut failing = [0; ROWS];
+    let mut count = 0;
+    let all = rows.len();
     for (seen, row) in rows.enumerate() {
-        (passing[count % ROWS], failing[(seen - count) % ROWS]) = (row as u8, row as u8);
+        passing[count % ROWS] = row as u8;
+        failing[(seen - count) % ROWS] = row as u8;
         count += usize::from(test(row));
     }
     (Picks { rows: passing, count }, Picks { rows: failing, count: all - count })
@@ -154,17 +160,22 @@ pub fn each_bit(mut bits: u64) -> impl Iterator<Item = usize> {
 
 impl Batch {
     pub fn clear(&mut self) {
-        (self.count, self.filled, self.uniform) = (0, 0, 0);
+        self.count = 0;
+        self.filled = 0;
+        self.uniform = 0;
     }
 
     /// Adds a line that was scanned by itself, and appends its bytes to the batch's `text`.
     pub fn push(&mut self, line: &Scanned<'_>, number: u32, text: &mut Vec<u8>) {
-        let (row, present) = (self.count % ROWS, line.values.present);
-        let (mut start, mut origin) = (text.len(), line.start);
+        let row = self.count % ROWS;
+        let present = line.values.present;
+        let mut start = text.len();
+        let mut origin = line.start;
         text.extend_from_slice(line.whole);
         self.wholes.set(row, start..text.len());
         if line.values.has_escapes() {
-            (start, origin) = (text.len(), 0);
+            start = text.len();
+            origin = 0;
             text.extend_from_slice(line.text);
         }
         each_bit(present & !self.filled).for_each(|field| self.columns[field] = Spans::EMPTY);
@@ -173,7 +184,8 @@ impl Batch {
             self.columns[field].set(row, start + span.start - origin..start + span.end - origin);
         }
         self.filled |= present;
-        (self.logged[row], self.upstream_tries[row]) = (line.values.logged, line.values.upstream_tries);
+        self.logged[row] = line.values.logged;
+        self.upstream_tries[row] = line.values.upstream_tries;
         self.numbers[row] = number;
         self.count += 1;
     }

@@ -89,7 +89,10 @@ impl JsonScanner {
             self.start_over();
         }
         values.clear();
-        let (mut at, end, mut previous, mut guess) = (line.start, line.end, 0, self.edges[0].usually_then as usize);
+        let mut at = line.start;
+        let end = line.end;
+        let mut previous = 0;
+        let mut guess = self.edges[0].usually_then as usize;
         for _ in 0..=MAX_FIELDS {
             if !self.edges[guess].is_at(text, at, end) {
                 guess = self.find_edge(keys, previous, text, at..end)?;
@@ -112,14 +115,17 @@ impl JsonScanner {
                 Next::End | Next::Start => return Ok(()),
             };
             values.marks |= edge.marks;
-            (at, previous, guess) = (stop, guess, edge.usually_then as usize);
+            at = stop;
+            previous = guess;
+            guess = edge.usually_then as usize;
         }
         Err(Skip::TooManyFields)
     }
 
     /// Scans a batch whose lines have the keys of the one that [`Self::scan`] saw last. Says whether it could.
     pub fn scan_all(&self, keys: &Keys, mut lines: Lockstep<'_>) -> bool {
-        let (mut edge, mut marks) = (&self.edges[0], 0);
+        let mut edge = &self.edges[0];
+        let mut marks = 0;
         // The edges of a long array lead in a circle.
         for _ in 0..self.edges.len() {
             edge = &self.edges[edge.usually_then as usize];
@@ -226,7 +232,8 @@ fn walk_to_value(text: &[u8], in_string: bool, at_start: bool, path: &mut Vec<Fr
     if in_string && text.first() != Some(&b'"') {
         return Err(Skip::Malformed);
     }
-    let (mut at, mut may_close) = (usize::from(in_string), !at_start);
+    let mut at = usize::from(in_string);
+    let mut may_close = !at_start;
     let mut expect = if at_start { Expect::Value } else { Expect::Separator };
     while let Some(&byte) = text.get(at) {
         at += 1;

@@ -33,7 +33,9 @@ pub struct Lockstep<'a> {
 impl<'a> Lockstep<'a> {
     /// Begins on the batch's `wholes`.
     pub fn new(text: &'a [u8], batch: &'a mut Batch, ranks: &'a mut [[u8; ROWS]; 64]) -> Self {
-        (batch.filled, batch.uniform, batch.upstream_tries) = (0, 0, [0; ROWS]);
+        batch.filled = 0;
+        batch.uniform = 0;
+        batch.upstream_tries = [0; ROWS];
         let field = Spans { starts: batch.wholes.starts, ends: batch.wholes.starts };
         Self { text, batch, field, is_uniform: false, shared: 0, is_astray: [false; ROWS], ranks, logged: 0 }
     }
@@ -51,7 +53,8 @@ impl<'a> Lockstep<'a> {
     /// How many bytes from here, up to about `most`, the lines at `places` have in common with the first.
     #[inline(always)]
     fn common_length(&self, places: &[u32], most: usize) -> usize {
-        let (text, mut length) = (self.text, 0);
+        let text = self.text;
+        let mut length = 0;
         while length < most {
             let first = Piece::at(text, self.field.ends[0] as usize + length);
             let same = first.common_length(places.iter().map(|&at| Piece::at(text, at as usize + length)));
@@ -85,7 +88,8 @@ impl<'a> Lockstep<'a> {
             return self.pass(literal.len());
         }
         for piece in literal.chunks(Piece::WIDTH) {
-            let (text, wanted) = (self.text, Piece::of(piece));
+            let text = self.text;
+            let wanted = Piece::of(piece);
             for row in self.rows() {
                 self.is_astray[row] |=
                     wanted.common_length([Piece::at(text, self.field.ends[row] as usize)]) < piece.len();
@@ -109,7 +113,9 @@ impl<'a> Lockstep<'a> {
         if self.is_uniform {
             return self.pass(length);
         }
-        let (text, rows, ends) = (self.text, self.rows(), &self.batch.wholes.ends);
+        let text = self.text;
+        let rows = self.rows();
+        let ends = &self.batch.wholes.ends;
         match length {
             ..14 => seek_all::<16, N>(text, rows, &mut self.field.ends, ends, needles),
             _ => seek_all::<32, N>(text, rows, &mut self.field.ends, ends, needles),
@@ -119,13 +125,16 @@ impl<'a> Lockstep<'a> {
 
     /// Takes the rest of each line as a field.
     pub fn take_rest(&mut self) {
-        (self.field.starts, self.is_uniform, self.shared) = (self.field.ends, false, 0);
+        self.field.starts = self.field.ends;
+        self.is_uniform = false;
+        self.shared = 0;
         self.field.ends.iter_mut().zip(&self.batch.wholes.ends).for_each(|(at, &end)| *at = end.max(*at));
     }
 
     /// Ends the field at the end of its line, if it ran past.
     pub fn stop_at_end(&mut self) {
-        (self.is_uniform, self.shared) = (false, 0);
+        self.is_uniform = false;
+        self.shared = 0;
         for row in self.rows() {
             self.field.ends[row] = self.field.ends[row].min(self.batch.wholes.ends[row]).max(self.field.starts[row]);
         }
@@ -134,7 +143,9 @@ impl<'a> Lockstep<'a> {
     /// Keeps only the lines that pass `test`. It is given the text and the field's start and end, and may look a byte past.
     #[inline(always)]
     pub fn require(&mut self, test: impl Fn(&[u8], usize, usize) -> bool) {
-        let (text, field, rows) = (self.text, &self.field, self.rows());
+        let text = self.text;
+        let field = &self.field;
+        let rows = self.rows();
         let passes = |row: usize| test(text, field.starts[row] as usize, field.ends[row] as usize);
         if !(self.is_uniform && self.shared >= 2 && passes(0)) {
             rows.for_each(|row| self.is_astray[row] |= !passes(row));
@@ -147,8 +158,10 @@ impl<'a> Lockstep<'a> {
         if slot.bit == 0 {
             return;
         }
-        let (index, rows) = (slot.bit.trailing_zeros() as usize, self.rows());
-        let (Spans { starts, ends }, column) = (&self.field, &mut self.batch.columns[index]);
+        let index = slot.bit.trailing_zeros() as usize;
+        let rows = self.rows();
+        let Spans { starts, ends } = &self.field;
+        let column = &mut self.batch.columns[index];
         let is_short = |row: usize| ends[row].wrapping_sub(starts[row]) <= longest_missing;
         let end_of = |row: usize| {
             let is_missing = is_short(row) & (self.text.get(starts[row] as usize) == Some(&missing));
@@ -159,7 +172,8 @@ impl<'a> Lockstep<'a> {
             if self.is_uniform && end_of(0) == starts[0] {
                 return;
             }
-            (*column, self.ranks[index]) = (self.field, [slot.rank; ROWS]);
+            *column = self.field;
+            self.ranks[index] = [slot.rank; ROWS];
             let count_short = || rows.clone().map(|row| u32::from(is_short(row))).sum::<u32>();
             if !self.is_uniform && count_short() > 0 {
                 rows.clone().for_each(|row| column.ends[row] = end_of(row));
@@ -170,11 +184,14 @@ impl<'a> Lockstep<'a> {
         }
         self.batch.uniform &= !slot.bit;
         for row in rows {
-            let (had_value, end) = (column.length(row) > 0, end_of(row));
+            let had_value = column.length(row) > 0;
+            let end = end_of(row);
             let tries = &mut self.batch.upstream_tries[row];
             *tries = tries.saturating_add(u8::from(had_value && slot.bit == Field::UpstreamTry.bit()));
             if !had_value || (end > starts[row] && slot.rank < self.ranks[index][row]) {
-                (column.starts[row], column.ends[row], self.ranks[index][row]) = (starts[row], end, slot.rank);
+                column.starts[row] = starts[row];
+                column.ends[row] = end;
+                self.ranks[index][row] = slot.rank;
             }
         }
     }
@@ -182,7 +199,9 @@ impl<'a> Lockstep<'a> {
     /// Empties each line that went astray, or that goes on with anything but one of `more`.
     pub fn finish(self, more: &[u8]) {
         self.batch.logged = [self.logged; ROWS];
-        let (rows, at, ends) = (self.rows(), &self.field.ends, &self.batch.wholes.ends);
+        let rows = self.rows();
+        let at = &self.field.ends;
+        let ends = &self.batch.wholes.ends;
         if self.is_astray == [false; ROWS] && at[rows.clone()] == ends[rows.clone()] {
             return;
         }

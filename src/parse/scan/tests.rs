@@ -17,7 +17,8 @@ use crate::model::field::Field;
 /// Copies of `sample`, some of them with a few bytes changed to ones that mean something to a scanner.
 fn variants(sample: &str, random: &mut StdRng) -> Vec<u8> {
     const PIECES: [&str; 16] = ["", "-", " ", "\"", "\\", ",", ", ", " : ", "]", "}", ".", "7", "n", "x", "\"\"", "\t"];
-    let (mut text, share) = (Vec::new(), *[0.0, 0.02, 0.5].choose(random).unwrap());
+    let mut text = Vec::new();
+    let share = *[0.0, 0.02, 0.5].choose(random).unwrap();
     for _ in 0..random.random_range(1..=ROWS) {
         let mut line = sample.as_bytes().to_vec();
         while random.random_bool(share) {
@@ -39,7 +40,9 @@ fn compare(
     together: impl FnOnce(&[u8], Lockstep<'_>) -> bool,
     mut alone: impl FnMut(&[u8], std::ops::Range<usize>, &mut Values) -> bool,
 ) -> usize {
-    let (mut starts, mut batch, mut values) = (Vec::new(), Batch::default(), Values::default());
+    let mut starts = Vec::new();
+    let mut batch = Batch::default();
+    let mut values = Values::default();
     split_lines(&text, &mut starts);
     text.extend([0; PADDING]);
     batch.count = starts.len() - 1;
@@ -49,7 +52,8 @@ fn compare(
     }
     let lines = Lines { batch: &batch, text: &text };
     let check = |row: usize| {
-        let (line, shown) = (lines.line(row), String::from_utf8_lossy(lines.line(row).whole()));
+        let line = lines.line(row);
+        let shown = String::from_utf8_lossy(lines.line(row).whole());
         assert!(alone(&text, batch.wholes.get(row), &mut values), "{shown}");
         assert_eq!((batch.logged[row], line.upstream_tries()), (values.logged, values.upstream_tries), "{shown}");
         assert!(!values.has_escapes(), "{shown}");
@@ -70,7 +74,8 @@ fn compare_pattern(pattern: &Pattern, text: Vec<u8>) -> usize {
 
 #[test]
 fn every_format_scans_alike_in_lockstep() {
-    let (mut random, mut compared) = (StdRng::seed_from_u64(1), [0, 0]);
+    let mut random = StdRng::seed_from_u64(1);
+    let mut compared = [0, 0];
     for format in &Catalog::new(&[], None).unwrap().0 {
         let file = built_in_file(&format!("{}.toml", format.definition.name)).unwrap();
         let Definition { samples, .. } = toml::from_str(file).unwrap();
@@ -79,7 +84,8 @@ fn every_format_scans_alike_in_lockstep() {
                 compared[0] += compare_pattern(pattern, variants(sample, &mut random));
             }
             let together = |text: &[u8], lines: Lockstep<'_>| {
-                let (mut scanner, end) = (JsonScanner::default(), memchr::memchr(b'\n', text).unwrap());
+                let mut scanner = JsonScanner::default();
+                let end = memchr::memchr(b'\n', text).unwrap();
                 scanner.scan(&format.keys, text, 0..end, &mut Values::default()).is_ok()
                     && scanner.scan_all(&format.keys, lines)
             };
@@ -93,7 +99,8 @@ fn every_format_scans_alike_in_lockstep() {
 
 #[test]
 fn rows_of_cells_scan_alike_in_lockstep() {
-    let (mut random, mut compared) = (StdRng::seed_from_u64(2), 0);
+    let mut random = StdRng::seed_from_u64(2);
+    let mut compared = 0;
     let fields = [(Field::Time, 1), (Field::Time, 0), (Field::Url, 0), (Field::Client, 0), (Field::UserAgent, 0)];
     let targets = fields.map(|(field, rank)| Some(Target { field, rank }));
     for row in ["10:00|-|/a|\"b c\"|d", "\"10:00\"|11:00|/a||\"d, e\"", "10:00|11:00|/a|b|"].iter().cycle().take(300) {

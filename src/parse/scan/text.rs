@@ -45,7 +45,9 @@ enum Kind {
 impl Pattern {
     /// Compiles the pattern language that `docs/formats.md` describes.
     pub fn compile(source: &str) -> Result<Self, String> {
-        let (mut literals, mut fields, mut rest) = (vec![String::new()], Vec::new(), source);
+        let mut literals = vec![String::new()];
+        let mut fields = Vec::new();
+        let mut rest = source;
         while let Some(character) = rest.chars().next() {
             if character == '{' && !rest.starts_with("{{") {
                 let (field, after) = rest[1..].split_once('}').ok_or("a `{` is never closed")?;
@@ -60,7 +62,8 @@ impl Pattern {
         }
         let mut steps = Vec::new();
         for (index, &(name, modifier)) in fields.iter().enumerate() {
-            let (before, after) = (&literals[index], &literals[index + 1]);
+            let before = &literals[index];
+            let after = &literals[index + 1];
             if after.is_empty() && index + 1 < fields.len() {
                 return Err(format!("nothing separates `{{{name}}}` from the next field"));
             }
@@ -98,7 +101,8 @@ impl Pattern {
         if self.escaping == Escaping::DoubledQuotes {
             return self.scan_cells(text, line, values);
         }
-        let (mut at, end) = (line.start + self.prefix.bytes.len(), line.end);
+        let mut at = line.start + self.prefix.bytes.len();
+        let end = line.end;
         if at > line.start && !self.prefix.is_at(text, line.start, end) {
             return false;
         }
@@ -134,7 +138,8 @@ impl Pattern {
         }
         lines.expect(&self.prefix.bytes);
         for step in &self.steps {
-            let (then, has_doubt) = (&step.then.bytes[..], matches!(step.kind, Kind::Quoted | Kind::List));
+            let then = &step.then.bytes[..];
+            let has_doubt = matches!(step.kind, Kind::Quoted | Kind::List);
             match step.kind {
                 Kind::Text if then.is_empty() => lines.take_rest(),
                 Kind::Quoted => lines.seek([step.stop, b'\\']),
@@ -161,7 +166,8 @@ impl Pattern {
     /// Takes a cell as quoted if the first line's is.
     fn scan_all_cells(&self, mut lines: Lockstep<'_>) {
         for (index, step) in self.steps.iter().enumerate() {
-            let (is_quoted, is_last) = (lines.ahead().starts_with(b"\""), index + 1 == self.steps.len());
+            let is_quoted = lines.ahead().starts_with(b"\"");
+            let is_last = index + 1 == self.steps.len();
             lines.expect(&b"\""[..usize::from(is_quoted)]);
             lines.seek([b'"', if is_quoted { b'"' } else { step.stop }]);
             if is_last && !is_quoted {
@@ -179,17 +185,20 @@ impl Pattern {
 
     #[inline(never)]
     fn scan_cells(&self, text: &[u8], line: Range<usize>, values: &mut Values) -> bool {
-        let (mut at, end) = (line.start, line.end);
+        let mut at = line.start;
+        let end = line.end;
         for step in &self.steps {
             let is_padding = |at: usize| text[at] == b' ' && step.stop != b' ';
             while at < end && is_padding(at) {
                 at += 1;
             }
-            let (mut span, mut escaped) = (at..at, false);
+            let mut span = at..at;
+            let mut escaped = false;
             if at < end && text[at] == b'"' {
                 span = at + 1..find(text, at + 1, end, [b'"']);
                 while span.end + 1 < end && text[span.end + 1] == b'"' {
-                    (span.end, escaped) = (find(text, span.end + 2, end, [b'"']), true);
+                    span.end = find(text, span.end + 2, end, [b'"']);
+                    escaped = true;
                 }
                 at = find(text, span.end, end, [step.stop]);
             } else {

@@ -44,7 +44,8 @@ pub struct Values {
 
 impl Default for Values {
     fn default() -> Self {
-        let (spans, ranks) = ([(0, 0); 64], [0; 64]);
+        let spans = [(0, 0); 64];
+        let ranks = [0; 64];
         Self { spans, ranks, present: 0, logged: 0, escaped: 0, marks: 0, upstream_tries: 0 }
     }
 }
@@ -65,7 +66,11 @@ pub enum Escaping {
 impl Values {
     #[inline(always)]
     pub fn clear(&mut self) {
-        (self.present, self.logged, self.escaped, self.marks, self.upstream_tries) = (0, 0, 0, 0, 0);
+        self.present = 0;
+        self.logged = 0;
+        self.escaped = 0;
+        self.marks = 0;
+        self.upstream_tries = 0;
     }
 
     #[inline(always)]
@@ -129,7 +134,8 @@ impl Values {
         out.clear();
         for slot in each_bit(self.present) {
             let (start, end) = self.spans[slot];
-            let (value, copy_start) = (&text[start as usize..end as usize], out.len());
+            let value = &text[start as usize..end as usize];
+            let copy_start = out.len();
             match escaping {
                 _ if self.escaped >> slot & 1 == 0 => out.extend_from_slice(value),
                 Escaping::Backslash => undo_backslashes(value, out),

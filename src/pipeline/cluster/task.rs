@@ -73,13 +73,16 @@ impl Task {
         // An executor runs a task on each of its cores.
         let mut job = Job::new(Arc::new(Config::default()), default_memory() / rayon::current_num_threads())?;
         job.limit_to(self.window);
-        (job.buckets, job.plan.needs, job.plan.stated_wait) = (self.buckets, self.needs, self.stated_wait);
-        (job.options.client_key, job.options.routes) = (self.client_key, self.routes);
+        job.buckets = self.buckets;
+        job.plan.needs = self.needs;
+        job.plan.stated_wait = self.stated_wait;
+        job.options.client_key = self.client_key;
+        job.options.routes = self.routes;
         job.plan.filter = self.condition.as_deref().map(Filter::new).transpose()?;
         let rows = self.files.iter().map(|file| file.rows).sum();
         let tally = Tally { lines: rows, used: rows, requests: self.has_gateway_log.into(), ..Tally::default() };
-        let (place, contents) =
-            (Place::open(&self.location)?, Commit { files: self.files, tally, ..Commit::default() });
+        let place = Place::open(&self.location)?;
+        let contents = Commit { files: self.files, tally, ..Commit::default() };
         let Derived { tables, tally } =
             job.derive(Inputs::of_dataset(Dataset { place: place.clone(), contents, commits: 0 }), &Carry::default())?;
 
@@ -113,7 +116,8 @@ pub fn publish_batches(place: &Place, folder: &str, batches: &[RecordBatch]) -> 
 /// Takes a [`Task`] and gives an [`Outcome`], both as JSON.
 pub fn function() -> ScalarUDF {
     let run = |json: &str| -> anyhow::Result<String> {
-        let (task, runtime): (Task, _) = (serde_json::from_str(json)?, tokio::runtime::Handle::try_current()?);
+        let task: Task = serde_json::from_str(json)?;
+        let runtime = tokio::runtime::Handle::try_current()?;
         // Object storage blocks on the runtime, which a thread of that runtime may not do.
         let thread = std::thread::spawn(move || {
             let _entered = runtime.enter();

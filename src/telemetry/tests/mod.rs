@@ -149,7 +149,8 @@ fn mutate(original: &[u8], random: &mut StdRng) -> Vec<u8> {
 #[test]
 fn mutated_input_never_panics() {
     let mut random = StdRng::seed_from_u64(5);
-    let (examples, protobuf) = (examples(), protobuf_metrics());
+    let examples = examples();
+    let protobuf = protobuf_metrics();
     let mut samples = Vec::new();
     for _ in 0..300 {
         for (kind, text) in &examples {
