@@ -9,4 +9,4 @@ mod summary;
 pub mod throttle;
 mod verdict;
 
-pub use summary::{build, needs};
+pub use summary::build;

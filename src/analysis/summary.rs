@@ -10,8 +10,7 @@ use super::report::{Client, Incident, Input, Point, Report, SCHEMA_VERSION, Shar
 use super::{advice, verdict};
 use crate::format::catalog::BUILT_IN;
 use crate::model::time::{ALWAYS, MINUTE, Micros, SECOND};
-use crate::rules::{Finding, Judgement, Rules, SAMPLES_SQL};
-use crate::sql::needs::Needs;
+use crate::rules::{Finding, Judgement};
 use crate::sql::{Engine, Parameter};
 use crate::{sql, words};
 
@@ -41,16 +40,6 @@ const AGENT_DEMAND: &str = "SELECT sum(requests - retries) FILTER (WHERE user_ag
 
 const CLIENTS_LISTED: usize = 25;
 const MOST_POINTS: i64 = 600;
-
-/// What the rules and the report read between them.
-pub fn needs(rules: &Rules) -> Needs {
-    let mut needs = rules.needs.clone();
-    let retries_by = RETRIES_BY.replace("KEY", "client || user_agent");
-    [SAMPLES_SQL, HOURS, INCIDENTS, WORST_CLIENTS, CLIENT_DETAILS, &retries_by, AGENT_DEMAND]
-        .iter()
-        .for_each(|sql| needs.add(sql));
-    needs
-}
 
 #[derive(Deserialize)]
 struct Hour {

@@ -36,8 +36,8 @@ enum Output {
 pub async fn run(args: &Args) -> anyhow::Result<Exit> {
     let job = args.input.job()?;
     let (engine, judgement) = match args.output {
-        Output::Html => args.input.judge(&job, &[analysis::explain::SQL, analysis::throttle::SQL].concat()).await?,
-        _ => args.input.judge_without_samples(&job, &[]).await?,
+        Output::Html => args.input.judge(&job).await?,
+        _ => args.input.judge_without_samples(&job).await?,
     };
     tracing::debug!("judged");
     let judged = if args.output == Output::Html { judgement.findings.clone() } else { Vec::new() };

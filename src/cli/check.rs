@@ -7,7 +7,6 @@ use super::{Exit, print};
 use crate::daemon::notify::{Notifiers, send_test};
 use crate::pipeline::Derived;
 use crate::rules::Rules;
-use crate::sql::needs::Needs;
 use crate::sql::{Workload, reports};
 use crate::words::counted;
 
@@ -22,10 +21,9 @@ pub struct Args {
 }
 
 pub async fn run(args: &Args) -> anyhow::Result<Exit> {
-    let mut job = args.reading.job()?;
-    job.plan.needs = Needs::everything();
+    let job = args.reading.job()?;
     let config = &job.config;
-    let engine = job.engine(Derived::default(), Workload::Rules).await?;
+    let engine = job.engine(Derived::default(), Workload::Rules)?;
     let rules = Rules::load(config)?;
     let reports = reports::all(config)?;
     for rule in &rules.all {

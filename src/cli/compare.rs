@@ -89,5 +89,5 @@ async fn judge(input: &InputArgs, job: &Job, (paths, window): Side) -> anyhow::R
     let input = InputArgs { paths, ..input.clone() };
     let mut job = job.clone();
     job.limit_to(window);
-    input.judge(&job, compare::SQL).await
+    input.judge(&job).await
 }

@@ -8,7 +8,6 @@ use super::{Exit, Output, print};
 use crate::analysis::{explain, throttle};
 use crate::model::time::ALWAYS;
 use crate::sql::Workload;
-use crate::sql::needs::Needs;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -31,7 +30,7 @@ pub async fn run(args: &Args) -> anyhow::Result<Exit> {
     if args.client.parse::<IpAddr>().is_err() {
         job.focus_on(&args.client);
     }
-    let judged = args.input.judge(&job, &[explain::SQL, throttle::SQL].concat()).await;
+    let judged = args.input.judge(&job).await;
     anyhow::ensure!(
         judged.is_ok() || !Path::new(&args.client).is_file(),
         "`{}` is a file. Name the client first: retryscope explain CLIENT PATH",
@@ -44,14 +43,12 @@ pub async fn run(args: &Args) -> anyhow::Result<Exit> {
         && paths.iter().any(|path| Path::new(path).is_dir() || path.starts_with("s3://"))
         && paths.iter().all(|path| Path::new(path).is_dir() || Path::new(path).is_file() || path.starts_with("s3://"));
     if is_partial && explain::may_be_in_a_herd(&engine, &args.client).await? {
-        (engine, judgement) = args.input.judge(&everyone, &[explain::SQL, throttle::SQL].concat()).await?;
+        (engine, judgement) = args.input.judge(&everyone).await?;
     }
     let Some(explanation) = explain::explain(&engine, &judgement.findings, &args.client, &ALWAYS).await? else {
         // The nearest name may be in a part that was not read.
         if is_partial {
-            let mut needs = Needs::default();
-            explain::SQL.iter().for_each(|sql| needs.add(sql));
-            engine = args.input.open(&everyone, needs, Workload::Rules).await?;
+            engine = args.input.open(&everyone, Workload::Rules).await?;
         }
         anyhow::bail!(explain::unknown_client(&engine, &args.client).await?);
     };

@@ -17,7 +17,6 @@ use crate::pipeline::inputs::{Inputs, STDIN};
 use crate::pipeline::{Job, default_memory};
 use crate::rules::{Judgement, Rules};
 use crate::sql::filter::Filter;
-use crate::sql::needs::Needs;
 use crate::sql::{Engine, Workload};
 use crate::{analysis, words};
 
@@ -122,20 +121,17 @@ pub fn parse_time(text: &str, job: &Job) -> anyhow::Result<Micros> {
 
 impl Selecting {
     pub fn apply(&self, job: &mut Job) -> anyhow::Result<()> {
-        static ONE_CLIENT: LazyLock<Regex> =
-            LazyLock::new(|| Regex::new(r"(?i-u)^\s*client\s*=\s*'([ -&(-~]*)'\s*(and\s|$)").expect("a valid regex"));
         let since = self.since.as_deref().map(|text| parse_time(text, job).context("--since")).transpose()?;
         let until = self.until.as_deref().map(|text| parse_time(text, job).context("--until")).transpose()?;
         let window = since.unwrap_or(ALWAYS.start)..until.unwrap_or(ALWAYS.end);
         ensure!(!window.is_empty(), "--since must be before --until");
         job.limit_to(window);
         if let Some(condition) = &self.condition {
-            job.plan.filter = Some(Filter::new(condition)?);
-            if let Some(found) =
-                ONE_CLIENT.captures(condition).filter(|_| !crate::sql::needs::words(condition).contains("or"))
-            {
-                job.focus_on(&found[1]);
+            let filter = Filter::new(condition)?;
+            if let Some(client) = &filter.only_client {
+                job.focus_on(client);
             }
+            job.plan.filter = Some(filter);
         }
         Ok(())
     }
@@ -149,27 +145,23 @@ impl InputArgs {
         Ok(job)
     }
 
-    /// Reads the inputs into the tables that `needs` names, and says on stderr what was skipped.
-    pub async fn open(&self, job: &Job, needs: Needs, workload: Workload) -> anyhow::Result<Engine> {
-        let mut job = job.clone();
-        job.plan.needs = needs;
+    /// Reads the inputs into the tables that the job keeps, and says on stderr what was skipped.
+    pub async fn open(&self, job: &Job, workload: Workload) -> anyhow::Result<Engine> {
         let engine = job.open(find(&self.paths).await?, workload).await?;
-        check_read(&engine.input, &job)?;
+        check_read(&engine.input, job)?;
         Ok(engine)
     }
 
-    /// Like [`Self::open`], and runs the rules too. `also` is SQL that will be run besides the report's own.
-    pub async fn judge(&self, job: &Job, also: &[&str]) -> anyhow::Result<(Engine, Judgement)> {
-        let (engine, mut judgement) = self.judge_without_samples(job, also).await?;
+    /// Like [`Self::open`], and runs the rules too.
+    pub async fn judge(&self, job: &Job) -> anyhow::Result<(Engine, Judgement)> {
+        let (engine, mut judgement) = self.judge_without_samples(job).await?;
         engine.attach_samples(&mut judgement).await?;
         Ok((engine, judgement))
     }
 
-    pub async fn judge_without_samples(&self, job: &Job, also: &[&str]) -> anyhow::Result<(Engine, Judgement)> {
+    pub async fn judge_without_samples(&self, job: &Job) -> anyhow::Result<(Engine, Judgement)> {
         let rules = Rules::load(&job.config)?;
-        let mut needs = analysis::needs(&rules);
-        also.iter().for_each(|sql| needs.add(sql));
-        let engine = self.open(job, needs, Workload::Rules).await?;
+        let engine = self.open(&job.keeping(job.projections_for(&rules).await?), Workload::Rules).await?;
         let judgement = engine.judge(&rules).await?;
         for rule in judgement.not_judged.iter().filter(|rule| rule.failed) {
             // There the cause may be a lost node, and what is left would be a partial answer.

@@ -4,7 +4,7 @@ use super::input::{InputArgs, Reading};
 use super::{Exit, print};
 use crate::analysis::inspect;
 use crate::sql::Workload;
-use crate::sql::needs::Needs;
+use crate::sql::providers::projections::Projections;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -30,7 +30,7 @@ enum Output {
 pub async fn run(args: &Args) -> anyhow::Result<Exit> {
     let input = InputArgs { paths: args.paths.clone(), reading: args.reading.clone(), ..InputArgs::default() };
     let job = input.job()?;
-    let engine = input.open(&job, Needs::default(), Workload::Rules).await?;
+    let engine = input.open(&job.keeping(Projections::default()), Workload::Rules).await?;
     let inspection = inspect::inspect(&engine.input, &job.options.catalog, &job.config)?;
     print(&match args.output {
         Output::Text => inspect::render(&inspection)?,

@@ -8,12 +8,12 @@ use super::input::InputArgs;
 use super::rows::Output;
 use super::{Exit, print, rows};
 use crate::config::Config;
-use crate::pipeline::{Derived, Job};
+use crate::pipeline::Job;
 use crate::render::style::{BOLD, RESET, wrap};
 use crate::rules::{Rules, findings_table};
 use crate::sql;
 use crate::sql::guard::MemoryGuard;
-use crate::sql::needs::Needs;
+use crate::sql::providers::projections::Projections;
 use crate::sql::{Engine, Workload, catalog, guard, reports};
 
 const MAX_SQL_BYTES: usize = 256 << 10;
@@ -68,15 +68,12 @@ pub async fn run(args: &Args) -> anyhow::Result<Exit> {
         return Ok(Exit::Done);
     }
     let guard = guard_memory(&job);
-    let mut needs = Needs::default();
-    needs.add(&sql);
-    // A mistake should show before a long read, not after it.
-    let mut trial = job.clone();
-    trial.plan.needs = needs.clone();
-    trial.engine(Derived::default(), Workload::AdHoc).await?.sql(&sql, &[]).await?;
-
+    let projections = job.projections_of(&sql).await?;
     drop(guard);
-    let engine = open(&args.input, &job, needs).await?;
+    let engine = match projections.has_table(catalog::FINDINGS) {
+        true => open_with_findings(&args.input, &job, projections).await?,
+        false => args.input.open(&job.keeping(projections), Workload::AdHoc).await?,
+    };
     let _guard = guard_memory(&job);
     rows::print(engine.stream(&sql).await?, args.output).await?;
     Ok(Exit::after_reading(&engine.input))
@@ -93,19 +90,16 @@ pub fn guard_memory(job: &Job) -> MemoryGuard {
     })
 }
 
-/// Opens the tables, and runs the rules if `findings` is among them.
-pub async fn open(input: &InputArgs, job: &Job, mut needs: Needs) -> anyhow::Result<Engine> {
-    if !needs.table("findings") {
-        return input.open(job, needs, Workload::AdHoc).await;
-    }
+/// Opens the tables that `projections` name, and runs the rules to fill `findings`.
+pub async fn open_with_findings(input: &InputArgs, job: &Job, mut projections: Projections) -> anyhow::Result<Engine> {
     let rules = Rules::load(&job.config)?;
-    needs.merge(&rules.needs);
-    let engine = input.open(job, needs, Workload::AdHoc).await?;
+    projections.merge(&job.projections_for(&rules).await?);
+    let engine = input.open(&job.keeping(projections), Workload::AdHoc).await?;
     let judgement = engine.judge(&rules).await?;
     if let Some(rule) = judgement.not_judged.iter().find(|rule| rule.failed) {
         anyhow::bail!("{}: {}", rule.rule, rule.reason);
     }
-    engine.put("findings", findings_table(&judgement.findings)?).await?;
+    engine.put(catalog::FINDINGS, findings_table(&judgement.findings)?);
     Ok(engine)
 }
 
@@ -113,9 +107,9 @@ pub fn list_reports(config: &Config) -> anyhow::Result<String> {
     let reports = reports::all(config)?;
     let mut out = String::new();
     let width = reports.iter().map(|report| report.name.len() + 2).max().unwrap_or(0);
-    reports.iter().try_for_each(|report| {
-        writeln!(out, "{BOLD}{:width$}{RESET}{}", report.name, wrap(report.get("about"), width))
-    })?;
+    for report in &reports {
+        writeln!(out, "{BOLD}{:width$}{RESET}{}", report.name, wrap(report.get("about"), width))?;
+    }
     Ok(out)
 }
 
@@ -125,7 +119,9 @@ pub fn describe_tables(only: Option<&str>) -> anyhow::Result<String> {
     let mut out = String::new();
     for table in tables.iter().filter(|table| only.is_none_or(|only| only == table.name)) {
         writeln!(out, "{BOLD}{}{RESET}: {}", table.name, table.about)?;
-        table.columns.iter().try_for_each(|column| writeln!(out, "  {:22}{}", column.name, wrap(&column.about, 24)))?;
+        for column in &table.columns {
+            writeln!(out, "  {:22}{}", column.name, wrap(&column.about, 24))?;
+        }
         writeln!(out)?;
     }
     let name = only.unwrap_or_default();

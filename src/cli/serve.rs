@@ -55,13 +55,13 @@ pub struct Args {
 }
 
 impl Args {
-    fn settings(&self) -> anyhow::Result<Settings> {
+    async fn settings(&self) -> anyhow::Result<Settings> {
         let memory_limit = self.reading.memory_limit.or(Some(Size(DEFAULT_MEMORY.min(default_memory() as u64))));
         let mut job = Reading { memory_limit, ..self.reading.clone() }.job()?;
         if self.demo {
             std::sync::Arc::make_mut(&mut job.config).notifiers.clear();
         }
-        Settings::new(job)
+        Settings::new(job).await
     }
 }
 
@@ -69,7 +69,7 @@ pub async fn run(args: &Args) -> anyhow::Result<Exit> {
     if args.replay {
         return print_replay(args).await;
     }
-    let settings = args.settings()?;
+    let settings = args.settings().await?;
     let access = Access::from_environment(args.listen, settings.job.config.daemon.public_url.as_deref())?;
     let mut patterns = Vec::new();
     for path in &args.paths {
@@ -108,7 +108,7 @@ pub async fn run(args: &Args) -> anyhow::Result<Exit> {
     let server = tokio::spawn(http::serve(listener, router, stopping));
     loop {
         tokio::select! {
-            _ = hang_up.recv() => daemon.reload(args.settings()),
+            _ = hang_up.recv() => daemon.reload(args.settings().await),
             _ = terminate.recv() => break,
             _ = interrupt.recv() => break,
         }
@@ -121,10 +121,8 @@ pub async fn run(args: &Args) -> anyhow::Result<Exit> {
 
 async fn print_replay(args: &Args) -> anyhow::Result<Exit> {
     let input = InputArgs { paths: args.paths.clone(), reading: args.reading.clone(), ..InputArgs::default() };
-    let Settings { mut job, rules } = Settings::new(input.job()?)?;
-    let (engine, judgement) = input.judge(&job, &crate::daemon::conditions::SQL).await?;
-    job.plan.needs = crate::analysis::needs(&rules);
-    crate::daemon::conditions::SQL.iter().for_each(|sql| job.plan.needs.add(sql));
+    let Settings { job, rules } = Settings::new(input.job()?).await?;
+    let (engine, judgement) = input.judge(&job).await?;
     let changes = replay::replay(&job, &engine, &judgement, &rules).await?;
     let mut out = String::new();
     for (at, alert) in changes.iter().filter(|(_, alert)| !alert.is_superseded) {

@@ -14,7 +14,7 @@ use super::rows::Output;
 use super::{Exit, print, query, rows};
 use crate::pipeline::inputs::STDIN;
 use crate::render::style::wrap;
-use crate::sql::needs::Needs;
+use crate::sql::providers::projections::Projections;
 use crate::sql::{Engine, catalog, reports};
 use crate::{suggest, words};
 use editor::Prompt;
@@ -55,7 +55,7 @@ pub async fn run(args: &Args) -> anyhow::Result<Exit> {
         "name a log to read; the shell takes its statements from stdin"
     );
     let job = args.input.job()?;
-    let engine = query::open(&args.input, &job, Needs::everything()).await?;
+    let engine = query::open_with_findings(&args.input, &job, Projections::everything()).await?;
     let _guard = query::guard_memory(&job);
     let mut session = Session { engine, output: args.output, has_quit: false };
     if std::io::stdin().is_terminal() {

@@ -42,7 +42,7 @@ fn header_name(text: &str) -> Result<String, &'static str> {
 
 pub async fn run(args: &Args) -> anyhow::Result<Exit> {
     let job = args.input.job()?;
-    let (engine, judgement) = args.input.judge(&job, throttle::SQL).await?;
+    let (engine, judgement) = args.input.judge(&job).await?;
     let options = Options {
         clients: args.client.clone(),
         top: args.top.into(),

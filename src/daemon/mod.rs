@@ -43,14 +43,9 @@ pub struct Settings {
 }
 
 impl Settings {
-    pub fn new(mut job: Job) -> anyhow::Result<Self> {
+    pub async fn new(job: Job) -> anyhow::Result<Self> {
         let rules = Rules::load(&job.config)?;
-        job.plan.needs = analysis::needs(&rules);
-        analysis::explain::SQL
-            .iter()
-            .chain(analysis::throttle::SQL)
-            .chain(&conditions::SQL)
-            .for_each(|sql| job.plan.needs.add(sql));
+        let mut job = job.keeping(job.projections_for(&rules).await?);
         job.shows_progress = false;
         Ok(Self { job, rules })
     }

@@ -34,7 +34,7 @@ impl Moments<'_> {
         if !self.judged.contains_key(&now) {
             let tables = Tables { shown: Some(slice_of(now - HORIZON)..now), ..Tables::clone(&self.whole.tables) };
             let derived = Derived { tables, tally: Arc::unwrap_or_clone(self.whole.input.clone()) };
-            let engine = self.job.engine(derived, Workload::Rules).await?;
+            let engine = self.job.engine(derived, Workload::Rules)?;
             let mut so_far = engine.judge(&self.rules).await?;
             // Accusations only name the clients in a page, so those of the whole log serve at every step.
             let has_begun = |finding: &&Finding| {
@@ -93,7 +93,7 @@ pub async fn replay(
     let alerting = judgement.findings.iter().filter(|finding| is_alerting(job, &finding.rule));
     let spans: Vec<_> = alerting.map(|finding| (finding.from.as_microsecond(), finding.to.as_microsecond())).collect();
     let all = rules.all.iter().filter(|rule| is_alerting(job, &rule.file.name)).cloned().collect();
-    let rules = Rules { all, needs: rules.needs.clone() };
+    let rules = Rules { all };
     let log_end = whole.input.span.map_or(0, |(_, last)| last);
     let mut moments = Moments { job, whole, judgement, rules, log_end, judged: BTreeMap::new() };
     let mut alerts = Alerts::default();

@@ -74,7 +74,7 @@ impl View {
         settings: Arc<Settings>,
         began: Instant,
     ) -> anyhow::Result<Arc<Self>> {
-        let engine = settings.job.engine(derived, Workload::Rules).await?;
+        let engine = settings.job.engine(derived, Workload::Rules)?;
         let mut judgement = engine.judge(&settings.rules).await?;
         engine.attach_samples(&mut judgement).await?;
         Ok(Arc::new(Self {

@@ -2,8 +2,10 @@
 
 #[cfg(feature = "cluster")]
 pub mod cluster;
-pub mod derive;
+mod derive;
 pub mod inputs;
+mod plan;
+mod table_writer;
 mod worker;
 
 use std::ops::Range;
@@ -26,13 +28,15 @@ use crate::model::tally::Tally;
 use crate::model::time::{ALWAYS, CONTEXT, MINUTE, Micros, SLICE, slice_of};
 use crate::parse::Options;
 use crate::parse::sink::Collector;
-use crate::sql::needs::Needs;
+use crate::rules::Rules;
+use crate::sql::providers::projections::Projections;
 use crate::sql::tables::Tables;
 use crate::sql::{Engine, Workload, local_context};
 use crate::table::copies;
 use crate::{parse, telemetry};
-use derive::{Plan, derive, derive_metrics};
+use derive::{derive, derive_metrics};
 use inputs::Inputs;
+use plan::Plan;
 
 /// Requests this long before `--since` are still linked, since the first ones shown may be their retries.
 const LEAD_IN: Micros = 10 * MINUTE;
@@ -101,7 +105,7 @@ impl Job {
             skip_before: None,
             memory: memory / 3,
         };
-        let plan = Plan { stated_wait: config.stated_wait.map(|wait| wait.micros()), ..Plan::new(Needs::default()) };
+        let plan = Plan { stated_wait: config.stated_wait.map(|wait| wait.micros()), ..Plan::default() };
         Ok(Self {
             config,
             client_field,
@@ -132,6 +136,28 @@ impl Job {
         self.buckets = bucket_of(client)..bucket_of(client) + 1;
     }
 
+    /// The same job, keeping only what `projections` name.
+    pub fn keeping(&self, projections: Projections) -> Self {
+        Self { plan: Plan { projections, ..self.plan.clone() }, ..self.clone() }
+    }
+
+    /// What a query reads, as its plan on empty tables shows. A mistake in it shows here too, before a long read.
+    pub async fn projections_of(&self, sql: &str) -> anyhow::Result<Projections> {
+        self.engine(Derived::default(), Workload::AdHoc)?.projections_of(sql).await
+    }
+
+    /// What the rules and the analyses read. A user's rule may read more than any built-in one does.
+    pub async fn projections_for(&self, rules: &Rules) -> anyhow::Result<Projections> {
+        let mut projections = Projections::for_analysis();
+        for rule in rules.all.iter().filter(|rule| !rule.file.is_built_in) {
+            // A rule that cannot be planned is reported when it runs, and does not stop the others.
+            if let Ok(more) = self.engine(Derived::default(), Workload::Rules)?.projections_of(&rule.sql).await {
+                projections.merge(&more);
+            }
+        }
+        Ok(projections)
+    }
+
     /// Derives the tables, and opens them to SQL.
     pub async fn open(&self, inputs: Inputs, workload: Workload) -> anyhow::Result<Engine> {
         match &self.cluster {
@@ -144,13 +170,12 @@ impl Job {
         let mut job = self.clone();
         job.plan.reuses_pages = true;
         let derived = tokio::task::spawn_blocking(move || job.derive(inputs, &Carry::default())).await??;
-        self.engine(derived, workload).await
+        self.engine(derived, workload)
     }
 
-    pub async fn engine(&self, derived: Derived, workload: Workload) -> anyhow::Result<Engine> {
+    pub fn engine(&self, derived: Derived, workload: Workload) -> anyhow::Result<Engine> {
         let context = local_context(workload, self.memory / 3)?;
-        Engine::new(context, Arc::new(derived.tables), &self.plan.needs, Arc::new(derived.tally), self.config.clone())
-            .await
+        Engine::new(context, Arc::new(derived.tables), Arc::new(derived.tally), self.config.clone())
     }
 
     /// Blocks until all is read and linked. `carry` holds the chains open at the start, and is left with those open at the end.
@@ -165,9 +190,10 @@ impl Job {
         let linked = self.plan.slices.start - CONTEXT..self.plan.slices.end + CONTEXT;
         let span = if self.plan.needs_links() { linked } else { self.plan.window.clone() };
         let mut derived = Derived { tally: Tally { failures, ..Tally::default() }, ..Derived::default() };
-        datasets.iter().for_each(|dataset| derived.tally.merge(&dataset.contents.tally));
-        let mut plan = self.plan.clone();
-        plan.totals_from_events = derived.tally.requests == 0;
+        for dataset in &datasets {
+            derived.tally.merge(&dataset.contents.tally);
+        }
+        let mut totals_from_events = derived.tally.requests == 0;
         let has_stored_rows = derived.tally.requests + derived.tally.events > 0;
         derived.tally.requests = 0;
         derived.tally.events = 0;
@@ -208,8 +234,8 @@ impl Job {
             copies::mark(&mut log.table, None)?;
             log.tally.second_records = copies::settle_double_records(&mut log.table, None)?;
             tracing::debug!(lines = log.tally.lines, "read");
-            plan.totals_from_events &= log.tally.requests == 0;
-            let (tables, repeats) = derive(&log, &plan, carry, room)?;
+            totals_from_events &= log.tally.requests == 0;
+            let (tables, repeats) = derive(&log.table, &self.plan, totals_from_events, carry, room)?;
             tracing::debug!("linked");
             derived.tables.merge(&tables);
             derived.tally.merge(&log.tally);
@@ -219,10 +245,11 @@ impl Job {
         }
         if !samples.is_empty() {
             let as_totals = !has_stored_rows && derived.tally.requests + derived.tally.events == 0;
-            derived.tables.merge(&derive_metrics(&telemetry::increases(&samples, &options.metrics), &plan, as_totals)?);
+            let increases = telemetry::increases(&samples, &options.metrics);
+            derived.tables.merge(&derive_metrics(increases, &self.plan, as_totals)?);
         }
         derived.tally.failures.dedup();
-        derived.tables.is_filtered = plan.filter.is_some();
+        derived.tables.is_filtered = self.plan.filter.is_some();
         progress.finish_and_clear();
         Ok(derived)
     }

@@ -1,17 +1,11 @@
 //! Counts by time, host, route and User-Agent. Rules read these and never scan `requests`.
 
-use std::sync::Arc;
-
-use arrow::array::{Int64Array, RecordBatch};
-use arrow::error::ArrowError;
 use hashbrown::HashMap;
 
 use super::batch::Piece;
-use super::counts::{COUNTS, Counts, Plain, Trouble};
+use super::counts::{CountRow, Counts, Plain, Trouble};
 use crate::model::request::{Request, Traits};
-use crate::model::time::{Micros, SECOND};
-use crate::sql::needs::Needs;
-use crate::table::arrays::{batch, pick, timestamps};
+use crate::model::time::SECOND;
 use crate::table::interner::Names;
 
 /// A table of counts by window and one other key.
@@ -19,28 +13,53 @@ pub struct Dimension {
     pub name: &'static str,
     pub about: &'static str,
     pub seconds: i64,
-    pub keys: &'static [&'static str],
+    pub key: Key,
+    /// Many rules read it, so its partial counts are added up once for all.
+    pub is_materialized: bool,
+}
+
+/// What the number in [`CountRow::key`] stands for.
+#[derive(Clone, Copy)]
+pub enum Key {
+    None,
+    Host,
+    Endpoint,
+    /// The User-Agent, with [`CLIENT_SIDE`] set for a client's own telemetry.
+    Agent,
 }
 
 pub const DIMENSIONS: [Dimension; 4] = [
-    Dimension { name: "timeline", about: "A row for each second that had a request.", seconds: 1, keys: &[] },
-    Dimension { name: "host_load", about: "Counts by host, in windows of 5 s.", seconds: 5, keys: &["host"] },
+    Dimension {
+        name: "timeline",
+        about: "A row for each second that had a request.",
+        seconds: 1,
+        key: Key::None,
+        is_materialized: true,
+    },
+    Dimension {
+        name: "host_load",
+        about: "Counts by host, in windows of 5 s.",
+        seconds: 5,
+        key: Key::Host,
+        is_materialized: true,
+    },
     Dimension {
         name: "route_load",
         about: "Counts by route, in windows of 30 s.",
         seconds: 30,
-        keys: &["host", "method", "route"],
+        key: Key::Endpoint,
+        is_materialized: false,
     },
     Dimension {
         name: "agent_load",
         about: "Counts by User-Agent or deployment, in windows of 60 s.",
         seconds: 60,
-        keys: &["side", "user_agent"],
+        key: Key::Agent,
+        is_materialized: false,
     },
 ];
 const AGENT_LOAD: usize = 3;
-/// In the key of `agent_load`, marks a client's own telemetry.
-const CLIENT_SIDE: u32 = 1 << 31;
+pub const CLIENT_SIDE: u32 = 1 << 31;
 
 /// Slots in front of a table's map, which consecutive windows fill without colliding.
 const FRONT_SLOTS: usize = 1 << 13;
@@ -162,39 +181,19 @@ impl Rollups {
         }
     }
 
-    /// This thread's share of a dimension's table. The shares add up to the table.
-    pub fn share(&mut self, index: usize, names: &Names, needs: &Needs) -> Result<RecordBatch, ArrowError> {
-        self.cells[index].move_troubles();
-        let dimension = &DIMENSIONS[index];
-        let Cells { front, rest, moved, .. } = &mut self.cells[index];
+    /// This thread's partial counts of a dimension.
+    pub fn rows(&mut self, dimension: usize) -> impl Iterator<Item = CountRow> {
+        self.cells[dimension].move_troubles();
+        let Cells { front, rest, moved, .. } = &mut self.cells[dimension];
         rest.extend(front.iter().filter(|(held, _)| *held != 0));
-        let keys = || rest.keys().map(|held| ((held - 1) >> 32) as u32);
-        let starts: Vec<Micros> =
-            rest.keys().map(|held| i64::from((held - 1) as u32) * dimension.seconds * SECOND).collect();
-        let mut columns = vec![("at", timestamps(starts))];
-        for &column in dimension.keys {
-            let endpoint = |key: u32| names.endpoints[key as usize];
-            let array = match (dimension.name, column) {
-                (_, "side") => {
-                    let sides = arrow::array::StringViewArray::from(vec!["gateway", "client"]);
-                    pick(&sides, keys().map(|key| key / CLIENT_SIDE))
-                }
-                ("route_load", "host") => pick(&names.strings, keys().map(|key| endpoint(key).host)),
-                (_, "method") => pick(&names.strings, keys().map(|key| endpoint(key).method)),
-                (_, "route") => pick(&names.strings, keys().map(|key| endpoint(key).route)),
-                _ => pick(&names.strings, keys().map(|key| key & !CLIENT_SIDE)),
-            };
-            columns.push((column, array));
-        }
-        for (count, (name, ..)) in
-            COUNTS.iter().enumerate().filter(|(_, (name, ..))| needs.column(dimension.name, name))
-        {
-            let value = |sums: &Sums| {
-                let further = sums.troubled.checked_sub(1).map_or(0, |index| moved[index].values[count]);
-                Counts::from(sums.plain).values[count] + further
-            };
-            columns.push((name, Arc::new(Int64Array::from_iter_values(rest.values().map(value)))));
-        }
-        batch(columns, rest.len())
+        rest.iter().map(move |(held, sums)| {
+            let cell = held - 1;
+            let mut counts = Counts::from(sums.plain);
+            if let Some(index) = sums.troubled.checked_sub(1) {
+                counts.add(&moved[index]);
+            }
+            let first = i64::from(cell as u32) * DIMENSIONS[dimension].seconds * SECOND;
+            CountRow { first, key: (cell >> 32) as u32, counts, ..CountRow::default() }
+        })
     }
 }

@@ -58,6 +58,19 @@ pub struct Counts {
     pub values: [i64; COUNTS.len()],
 }
 
+/// A row of any table of counts.
+#[derive(Clone, Copy, Default)]
+pub struct CountRow {
+    /// The start of its window, or of the first request in its stretch.
+    pub first: Micros,
+    /// The start of the last request in its stretch.
+    pub last: Micros,
+    /// The number of its caller, or its dimension's key.
+    pub key: u32,
+    pub by_address: bool,
+    pub counts: Counts,
+}
+
 impl std::ops::Index<Count> for Counts {
     type Output = i64;
 

@@ -13,6 +13,8 @@ use crate::model::time::SECOND;
 use crate::table::arrays::{batch, timestamps};
 use crate::telemetry::Increase;
 
+pub const TABLE: &str = "client_metrics";
+
 pub const COLUMNS: [(&str, &str); 17] = [
     ("since", "The start of the interval."),
     ("at", "Its end."),

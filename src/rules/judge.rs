@@ -11,9 +11,7 @@ use crate::rules;
 use crate::sql::Engine;
 
 const SAMPLE_LENGTH: usize = 5;
-/// With the limit on the joined side, DataFusion does not first copy every short chain's rows to filter them.
-pub const SAMPLES_SQL: &str = "SELECT operation, attempt, started_at, method, route, status, retry_after, gap, source, line, user_agent \
-    FROM sampled JOIN attempts ON operation = wanted AND attempt <= longest";
+const SAMPLES_SQL: &str = include_str!("../../queries/analysis/sample_chains.sql");
 
 #[derive(Clone, Debug, Default)]
 pub struct Judgement {
@@ -50,21 +48,21 @@ impl Engine {
                 }),
             }
         }
-        self.ready().await?;
         rules::settle(&mut judgement.findings, &self.config);
         Ok(judgement)
     }
 
     async fn run(self, rule: Arc<Rule>, turns: Arc<Semaphore>) -> anyhow::Result<Vec<Finding>> {
-        self.wait_for(&rule.tables).await?;
+        // Planning waits for the shared tables that the rule reads, which must not hold up the other rules.
+        let frame = self.sql(&rule.sql, &[]).await?;
         let _turn = turns.acquire().await?;
         let began = std::time::Instant::now();
-        let rows = crate::sql::read_rows(self.plan(&rule.sql, &[]).await?).await?;
+        let rows = crate::sql::read_rows(frame).await?;
         tracing::debug!(rule = rule.file.name, findings = rows.len(), elapsed = ?began.elapsed());
         rows.into_iter().map(|row| rule.finding(row)).collect()
     }
 
-    /// Needs the columns of [`SAMPLES_SQL`].
+    /// Gives each finding the first attempts of one of its chains.
     pub async fn attach_samples(&self, judgement: &mut Judgement) -> anyhow::Result<()> {
         let findings = &mut judgement.findings;
         let was_sampled = std::mem::replace(&mut judgement.is_sampled, true);
@@ -75,13 +73,12 @@ impl Engine {
         }
         let wanted: ArrayRef = Arc::new(Int64Array::from_iter_values(operations));
         let longest: ArrayRef = Arc::new(Int32Array::from_value(SAMPLE_LENGTH as i32, count));
-        self.put("sampled", crate::table::arrays::batch(vec![("wanted", wanted), ("longest", longest)], count)?)
-            .await?;
+        self.put("sampled", crate::table::arrays::batch(vec![("wanted", wanted), ("longest", longest)], count)?);
         let mut chains = HashMap::<i64, Vec<SampleAttempt>>::new();
         for attempt in self.rows::<SampleAttempt>(SAMPLES_SQL, &[]).await? {
             chains.entry(attempt.operation).or_default().push(attempt);
         }
-        self.context.deregister_table("sampled")?;
+        self.remove("sampled");
         for chain in chains.values_mut() {
             chain.sort_by_key(|attempt| (attempt.started_at, attempt.attempt, attempt.line));
             chain.truncate(SAMPLE_LENGTH);

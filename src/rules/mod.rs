@@ -15,12 +15,12 @@ use crate::model::field::Field;
 use crate::model::tally::Tally;
 use crate::parse::UPSTREAM_FIELDS;
 use crate::parse::decode::wait::WAIT_FIELDS;
+use crate::sql::catalog::VIEWS;
 use crate::sql::files;
-use crate::sql::files::SqlFile;
-use crate::sql::needs::{Needs, VIEWS, tables_in};
+use crate::sql::files::{SqlFile, tables_in};
 use crate::suggest;
 pub use finding::{Finding, SampleAttempt, Severity, findings_table, settle};
-pub use judge::{Judgement, SAMPLES_SQL};
+pub use judge::Judgement;
 
 /// The rules that say a client retries badly. Others are about quotas, herds or the server.
 pub const ACCUSATIONS: [&str; 8] = [
@@ -53,7 +53,6 @@ pub struct Rule {
 #[derive(Clone, Debug)]
 pub struct Rules {
     pub all: Vec<Arc<Rule>>,
-    pub needs: Needs,
 }
 
 /// What a rule can ask of a log, and what to say when the log lacks it.
@@ -78,7 +77,7 @@ impl Rules {
         if let Some(name) = named.find(|name| known().all(|known| known != *name)) {
             bail!("{}: there is no rule `{name}`.{}", config.position_of(&[name]), suggest::hint(name, known()));
         }
-        let mut rules = Self { all: Vec::new(), needs: Needs::default() };
+        let mut rules = Self { all: Vec::new() };
         for file in files.into_iter().filter(|file| !config.disabled_rules.contains(&file.name)) {
             let sql = file.with_settings(config)?;
             let requirements = || REQUIREMENTS.iter().map(|(name, _)| *name);
@@ -86,7 +85,6 @@ impl Rules {
                 bail!("rule `{}` needs `{need}`, which is unknown.{}", file.name, suggest::hint(need, requirements()));
             }
             let tables = tables_in(&sql);
-            rules.needs.add_reading(&sql, &tables);
             rules.all.push(Arc::new(Rule { file, sql, tables }));
         }
         Ok(rules)

@@ -1,13 +1,35 @@
-//! Every table that SQL can read, and what its columns mean.
+//! Every table that SQL can read: where its rows come from, and what its columns mean.
 
+use std::sync::{Arc, LazyLock};
+
+use arrow::array::{ArrayRef, Float64Array, RecordBatch, StringViewArray};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
 use serde::Serialize;
 
-use super::columns::{COMMON, Column, EVENT};
-use super::needs::{Needs, VIEWS};
-use crate::rollup::by_client::CLIENT_KEYS;
-use crate::rollup::by_time::DIMENSIONS;
+use super::derived::{self, ATTEMPTS, CLIENT_EVENTS, CLIENT_LOAD, CLIENT_TOTALS, REQUESTS, partials_of};
+use super::files::{self, SqlFile};
+use super::providers::{column, counts};
+use crate::config::Config;
+use crate::rollup::by_time::{DIMENSIONS, Dimension};
 use crate::rollup::counts::COUNTS;
 use crate::rollup::metrics;
+
+pub const FINDINGS: &str = "findings";
+const CAPACITIES: &str = "capacities";
+
+/// The tables that `queries/tables/` defines in SQL.
+pub static VIEWS: LazyLock<Vec<SqlFile>> = LazyLock::new(|| files::built_in("tables"));
+
+/// Where a table's rows come from.
+pub enum Definition {
+    /// The run has derived them from its input.
+    Derived(SchemaRef),
+    Given(RecordBatch),
+    /// A query, which runs for each use with only the columns that the use needs.
+    View(String),
+    /// A query that runs once, since many others read it.
+    Materialized(String),
+}
 
 #[derive(Clone, Debug, Serialize)]
 pub struct TableDescription {
@@ -35,10 +57,56 @@ pub const FINDING_COLUMNS: [(&str, &str); 10] = [
     ("evidence", "The rule's other columns, as JSON."),
 ];
 
-/// The columns of a row table that `needs` asks for.
-pub fn row_columns(table: &str, needs: &Needs) -> Vec<&'static Column> {
-    let own = if table == "client_events" { EVENT } else { &[] };
-    COMMON.iter().chain(own).filter(|column| needs.column(table, column.name)).collect()
+pub fn definitions(config: &Config) -> anyhow::Result<Vec<(String, Definition)>> {
+    let mut definitions = vec![
+        (metrics::TABLE.to_owned(), Definition::Derived(metrics::table(&[])?.schema())),
+        (FINDINGS.to_owned(), Definition::Derived(findings_schema())),
+        (CAPACITIES.to_owned(), Definition::Given(capacities(config)?)),
+    ];
+    for (name, columns) in derived::TABLES.iter() {
+        definitions.push((name.clone(), Definition::Derived(column::schema(columns))));
+    }
+    let query = |sql, is_shared: bool| if is_shared { Definition::Materialized(sql) } else { Definition::View(sql) };
+    for dimension in &DIMENSIONS {
+        definitions.push((dimension.name.to_owned(), query(sum_of_partials(dimension), dimension.is_materialized)));
+    }
+    for view in VIEWS.iter() {
+        definitions.push((view.name.clone(), query(view.with_settings(config)?, view.get("materialize") == "yes")));
+    }
+    Ok(definitions)
+}
+
+/// The column by which a table can be cut to a stretch of time.
+pub fn time_column(schema: &Schema) -> Option<&'static str> {
+    ["started_at", "at"].into_iter().find(|name| schema.column_with_name(name).is_some())
+}
+
+fn findings_schema() -> SchemaRef {
+    let field = |(name, _): (&str, &str)| match name {
+        "began" | "ended" => Field::new(name, DataType::Timestamp(TimeUnit::Microsecond, Some("+00:00".into())), true),
+        _ => Field::new(name, DataType::Utf8View, true),
+    };
+    Arc::new(Schema::new(FINDING_COLUMNS.map(field).to_vec()))
+}
+
+fn sum_of_partials(dimension: &Dimension) -> String {
+    let keys: Vec<&str> = counts::dimension_keys(dimension).iter().map(|key| key.name).collect();
+    let keys = keys.join(", ");
+    let sums = COUNTS.map(|(name, _, unit)| match unit {
+        1 => format!("sum({name}) AS {name}"),
+        _ => format!("sum({name}) / {unit}.0 AS {name}"),
+    });
+    format!("SELECT {keys}, {} FROM {} GROUP BY {keys}", sums.join(", "), partials_of(dimension))
+}
+
+fn capacities(config: &Config) -> anyhow::Result<RecordBatch> {
+    let by_host = config.hosts.iter().filter_map(|(host, settings)| Some((Some(host.as_str()), settings.capacity?)));
+    let (hosts, capacities): (Vec<_>, Vec<_>) =
+        config.capacity.map(|capacity| (None, capacity)).into_iter().chain(by_host).unzip();
+    let rows = hosts.len();
+    let hosts: ArrayRef = Arc::new(StringViewArray::from(hosts));
+    let capacities: ArrayRef = Arc::new(Float64Array::from(capacities));
+    Ok(crate::table::arrays::batch(vec![("host", hosts), ("capacity", capacities)], rows)?)
 }
 
 fn table<'a>(name: &str, about: &str, columns: impl IntoIterator<Item = (&'a str, &'a str)>) -> TableDescription {
@@ -54,45 +122,31 @@ fn table<'a>(name: &str, about: &str, columns: impl IntoIterator<Item = (&'a str
 }
 
 pub fn describe() -> Vec<TableDescription> {
-    let rows = |name: &str, about: &str| {
-        table(name, about, row_columns(name, &Needs::everything()).iter().map(|column| (column.name, column.about)))
+    let derived = |name: &str, about: &str| {
+        table(name, about, derived::columns_of(name).iter().map(|column| (column.name, column.about)))
     };
-    let key = |name: &&'static str| {
-        (*name, COMMON.iter().find(|column| column.name == *name).map_or("", |column| column.about))
-    };
-    let counts = || COUNTS.iter().map(|(name, about, _)| (*name, *about));
-    let per_client = || CLIENT_KEYS.iter().map(key).chain(counts().filter(|(name, _)| *name != "refused_clients"));
-    let window = [("at", "The start of the window. Requests count where they start.")];
-    let stretch = [("first_seen", "The first request's start."), ("last_seen", "The last request's start.")];
-
     let mut tables = vec![
-        rows("requests", "A row for each request in a gateway log."),
-        rows("attempts", "The requests and client events that failed or are retries."),
-        rows("client_events", "A row for each attempt as a client recorded it."),
-        table("client_metrics", "The growth of client counters from one sample to the next.", metrics::COLUMNS),
-        table("findings", "What the rules found.", FINDING_COLUMNS),
+        derived(REQUESTS, "A row for each request in a gateway log."),
+        derived(ATTEMPTS, "The requests and client events that failed or are retries."),
+        derived(CLIENT_EVENTS, "A row for each attempt as a client recorded it."),
+        table(metrics::TABLE, "The growth of client counters from one sample to the next.", metrics::COLUMNS),
+        table(FINDINGS, "What the rules found.", FINDING_COLUMNS),
     ];
-    tables.extend(
-        VIEWS.iter().map(|view| {
-            table(&view.name, view.get("about"), view.all("column").filter_map(|line| line.split_once(';')))
-        }),
-    );
-    tables.extend(DIMENSIONS.iter().map(|dimension| {
-        table(dimension.name, dimension.about, window.into_iter().chain(dimension.keys.iter().map(key)).chain(counts()))
-    }));
+    for view in VIEWS.iter() {
+        tables.push(table(&view.name, view.get("about"), view.all("column").filter_map(|line| line.split_once(';'))));
+    }
+    for dimension in &DIMENSIONS {
+        let partials = derived(&partials_of(dimension), dimension.about);
+        tables.push(TableDescription { name: dimension.name.to_owned(), ..partials });
+    }
     tables.extend([
-        table(
-            "client_load",
+        derived(
+            CLIENT_LOAD,
             "Counts by client, in those windows of 10 s where it failed, retried or sent 50 requests.",
-            window.into_iter().chain(per_client()),
         ),
+        derived(CLIENT_TOTALS, "Counts by client, in one or more rows for each. `clients` adds them up."),
         table(
-            "client_totals",
-            "Counts by client, in one or more rows for each. `clients` adds them up.",
-            stretch.into_iter().chain(per_client()),
-        ),
-        table(
-            "capacities",
+            CAPACITIES,
             "Capacities from the configuration.",
             [("host", "The host; null for all together."), ("capacity", "Requests a second.")],
         ),

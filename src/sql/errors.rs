@@ -16,7 +16,7 @@ pub fn explain(error: DataFusionError) -> anyhow::Error {
     match error.find_root() {
         DataFusionError::SchemaError(cause, _) => match &**cause {
             SchemaError::FieldNotFound { field, valid_fields } => {
-                // Only the columns that the SQL names were built, so the tables' descriptions supply the rest.
+                // A subquery may have left the column out, so the tables' descriptions supply further names.
                 let is_in_scope = |table: &str| {
                     valid_fields.iter().any(|known| known.relation.as_ref().is_some_and(|it| it.table() == table))
                 };

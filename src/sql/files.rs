@@ -18,6 +18,7 @@ pub struct SqlFile {
     pub name: String,
     /// The whole file.
     pub sql: String,
+    pub is_built_in: bool,
     header: Vec<(String, String)>,
 }
 
@@ -46,7 +47,7 @@ pub fn with_users(folder: &str, directory: Option<&Path>) -> anyhow::Result<Vec<
             let path = entry?.path();
             if path.extension().is_some_and(|ending| ending == "sql") {
                 let text = std::fs::read_to_string(&path).with_context(|| format!("cannot read {}", path.display()))?;
-                let file = SqlFile::new(&path, &text);
+                let file = SqlFile { is_built_in: false, ..SqlFile::new(&path, &text) };
                 files.insert(file.name.clone(), file);
             }
         }
@@ -65,7 +66,12 @@ impl SqlFile {
                 _ => {}
             }
         }
-        Self { name: path.file_stem().unwrap_or_default().to_string_lossy().into_owned(), sql: text.to_owned(), header }
+        Self {
+            name: path.file_stem().unwrap_or_default().to_string_lossy().into_owned(),
+            sql: text.to_owned(),
+            is_built_in: true,
+            header,
+        }
     }
 
     pub fn all(&self, key: &str) -> impl Iterator<Item = &str> {
@@ -118,4 +124,12 @@ impl SqlFile {
         let value = chosen.map_or(default.to_owned(), f64::to_string);
         Some(if value.starts_with('-') { format!("({value})") } else { value })
     }
+}
+
+/// The tables that `sql` names. SQL that does not parse names none, and fails when it is planned.
+pub fn tables_in(sql: &str) -> Vec<String> {
+    let statements = datafusion::sql::parser::DFParser::parse_sql(sql).into_iter().flatten();
+    let references =
+        statements.flat_map(|statement| datafusion::sql::resolve::resolve_table_references(&statement, true));
+    references.flat_map(|(tables, _)| tables).map(|table| table.table().to_owned()).collect()
 }

@@ -1,54 +1,44 @@
 //! The DataFusion context: the tables derived from a log, the rules over them, and read-only SQL.
 
 pub mod catalog;
-pub mod columns;
+pub mod derived;
 mod errors;
 pub mod files;
 pub mod filter;
+pub mod functions;
 pub mod guard;
 mod memory;
-pub mod needs;
 mod operator_spills;
-mod register;
+mod parameters;
+pub mod providers;
 pub mod reports;
-mod spare_pages;
-mod spilled_files;
+mod schema;
 pub mod tables;
 mod yielding;
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 use std::sync::Arc;
 
+use anyhow::Context;
 use arrow::array::RecordBatch;
-use datafusion::common::ScalarValue;
 use datafusion::execution::memory_pool::{GreedyMemoryPool, MemoryPool};
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SendableRecordBatchStream, SessionStateBuilder};
 use datafusion::prelude::{DataFrame, Expr, SQLOptions, SessionConfig, SessionContext};
-use futures::future::{BoxFuture, Shared};
 use serde::de::DeserializeOwned;
 
 pub use errors::{TOO_LITTLE_MEMORY, explain};
+pub use parameters::{Parameter, text, texts, time, within};
 
 use crate::config::Config;
 use crate::model::tally::Tally;
-use crate::model::time::Micros;
+use catalog::Definition;
+use providers::projections::Projections;
+use schema::LazySchema;
+use tables::Tables;
 
 /// Timestamps with no zone are UTC too, and are written so.
 pub const TIMESTAMP_FORMAT: &str = "%Y-%m-%dT%H:%M:%S%.fZ";
-
-/// A value for a `$name` in SQL. Text from a log reaches SQL only this way.
-pub type Parameter = (&'static str, ScalarValue);
-
-pub fn text(name: &'static str, value: &str) -> Parameter {
-    (name, ScalarValue::Utf8View(Some(value.to_owned())))
-}
-
-pub fn time(name: &'static str, value: Micros) -> Parameter {
-    // DataFusion compares some timestamps in nanoseconds, which end in 2262.
-    let value = value.clamp(0, i64::MAX / 1000 - 1);
-    (name, ScalarValue::TimestampMicrosecond(Some(value), Some("+00:00".into())))
-}
 
 #[derive(Clone)]
 pub struct Engine {
@@ -56,13 +46,9 @@ pub struct Engine {
     /// What was read to make the tables.
     pub input: Arc<Tally>,
     pub config: Arc<Config>,
-    pub tables: Arc<tables::Tables>,
-    /// The tables that SQL defines, by name. A rule waits only for those that it reads.
-    defined: Arc<BTreeMap<String, Definition>>,
+    pub tables: Arc<Tables>,
+    schema: Arc<LazySchema>,
 }
-
-/// Ends when its table is ready.
-type Definition = Shared<BoxFuture<'static, Result<(), String>>>;
 
 /// How a context is going to be used.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -107,10 +93,40 @@ pub fn local_context(workload: Workload, memory: usize) -> anyhow::Result<Sessio
     if workload == Workload::AdHoc {
         state = state.with_physical_optimizer_rule(Arc::new(yielding::YieldingJoins));
     }
-    Ok(SessionContext::new_with_state(state.build()))
+    let mut state = state.build();
+    functions::register(&mut state)?;
+    Ok(SessionContext::new_with_state(state))
 }
 
 impl Engine {
+    pub fn new(
+        context: SessionContext,
+        tables: Arc<Tables>,
+        input: Arc<Tally>,
+        config: Arc<Config>,
+    ) -> anyhow::Result<Self> {
+        let schema = Arc::new(LazySchema::new(&context, tables.clone(), &config)?);
+        let defaults = context.copied_config().options().catalog.clone();
+        let catalog = context.catalog(&defaults.default_catalog).context("the session has no catalog")?;
+        catalog.register_schema(&defaults.default_schema, schema.clone())?;
+        Ok(Self { context, input, config, tables, schema })
+    }
+
+    /// Adds a small table, in place of any of that name.
+    pub fn put(&self, name: &str, batch: RecordBatch) {
+        self.schema.define(name, Definition::Given(batch));
+    }
+
+    pub fn remove(&self, name: &str) {
+        self.schema.forget(name);
+    }
+
+    /// Plans a query as far as its scans, and says what it and all queries before it read of the derived tables.
+    pub async fn projections_of(&self, sql: &str) -> anyhow::Result<Projections> {
+        self.sql(sql, &[]).await?.create_physical_plan().await.map_err(explain)?;
+        Ok(self.schema.scanned.lock().clone())
+    }
+
     /// The same tables, said to come from other lines.
     pub fn with_input(&self, input: Arc<Tally>) -> Self {
         Self { input, ..self.clone() }
@@ -118,8 +134,9 @@ impl Engine {
 
     /// Plans a query that can change nothing and reach no file.
     pub async fn sql(&self, sql: &str, parameters: &[Parameter]) -> anyhow::Result<DataFrame> {
-        self.ready().await?;
-        self.plan(sql, parameters).await
+        let read_only = SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false);
+        let frame = self.context.sql_with_options(sql, read_only).await.map_err(explain)?;
+        if parameters.is_empty() { Ok(frame) } else { frame.with_param_values(parameters.to_vec()).map_err(explain) }
     }
 
     /// Runs a user's query. Columns that share a name are numbered, since JSON and Parquet can hold only one of them.
@@ -133,29 +150,17 @@ impl Engine {
             for column in columns {
                 let mut name = column.name.clone();
                 if !seen.insert(name.clone()) {
-                    let mut numbered = (2..).map(|number| format!("{name}_{number}"));
-                    name = numbered.find(|candidate| taken.insert(candidate.clone())).unwrap_or_default();
+                    let mut number = 2;
+                    while !taken.insert(format!("{name}_{number}")) {
+                        number += 1;
+                    }
+                    name = format!("{name}_{number}");
                 }
                 renamed.push(Expr::Column(column).alias(name));
             }
             frame = frame.select(renamed).map_err(explain)?;
         }
         frame.execute_stream().await.map_err(explain)
-    }
-
-    pub async fn ready(&self) -> anyhow::Result<()> {
-        self.wait_for(self.defined.keys()).await
-    }
-
-    pub(crate) async fn wait_for(&self, tables: impl IntoIterator<Item = &String>) -> anyhow::Result<()> {
-        let definitions: Vec<_> = tables.into_iter().filter_map(|table| self.defined.get(table).cloned()).collect();
-        futures::future::try_join_all(definitions).await.map(drop).map_err(anyhow::Error::msg)
-    }
-
-    pub(crate) async fn plan(&self, sql: &str, parameters: &[Parameter]) -> anyhow::Result<DataFrame> {
-        let read_only = SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false);
-        let frame = self.context.sql_with_options(sql, read_only).await.map_err(explain)?;
-        if parameters.is_empty() { Ok(frame) } else { frame.with_param_values(parameters.to_vec()).map_err(explain) }
     }
 
     /// Runs a query and reads each row into a `T` by column name.
@@ -171,7 +176,9 @@ pub(crate) async fn read_rows<T: DeserializeOwned>(frame: DataFrame) -> anyhow::
 /// One JSON array of objects, with timestamps in RFC 3339.
 pub fn to_json(batches: &[RecordBatch]) -> anyhow::Result<Vec<u8>> {
     let mut writer = json_writer(Vec::new());
-    batches.iter().try_for_each(|batch| writer.write(batch))?;
+    for batch in batches {
+        writer.write(batch)?;
+    }
     writer.finish()?;
     Ok(writer.into_inner())
 }
@@ -181,10 +188,4 @@ pub fn json_writer<W: std::io::Write>(out: W) -> arrow::json::ArrayWriter<W> {
         .with_explicit_nulls(true)
         .with_timestamp_format(TIMESTAMP_FORMAT.to_owned())
         .build(out)
-}
-
-/// A list, for `array_has`.
-pub fn texts<'a>(name: &'static str, values: impl Iterator<Item = &'a str>) -> Parameter {
-    let values: Vec<ScalarValue> = values.map(|value| text(name, value).1).collect();
-    (name, ScalarValue::List(ScalarValue::new_list_nullable(&values, &arrow::datatypes::DataType::Utf8View)))
 }

@@ -3,6 +3,7 @@
 //! Strings that repeat are interned, and a request holds their numbers. The pages of a shard are in the order of
 //! reading, until `loads` and `sort` hand them out by client and time.
 
+pub mod arena;
 pub mod arrays;
 pub mod caller_index;
 pub mod copies;
@@ -15,13 +16,15 @@ pub mod spill;
 pub mod texts;
 mod time_split;
 
+use std::sync::Arc;
+
 use copies::{Copies, TrafficSample};
 use interner::Names;
 use shards::Shards;
 
 pub struct RequestTable {
     pub shards: Shards,
-    pub names: Names,
+    pub names: Arc<Names>,
     /// The lines to leave out.
     pub copies: Copies,
     pub traffic: TrafficSample,

@@ -1,14 +1,14 @@
 //! Parsed requests, split by client into pages that move to a temporary file once memory is short.
 
-use std::fs::File;
 use std::io;
-use std::os::unix::fs::FileExt;
-use std::sync::OnceLock;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::ops::Range;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use bytes::BytesMut;
+use bytes::{Bytes, BytesMut};
 use parking_lot::Mutex;
 use xxhash_rust::xxh3::xxh3_64;
+
+use super::spill::Spill;
 
 /// Enough that a shard of ten million lines fits in the processor's cache.
 pub const SHARDS: usize = 256;
@@ -20,14 +20,14 @@ pub fn shard_of(client: &str) -> u8 {
 
 pub enum Page {
     Resident(BytesMut),
-    Spilled { offset: u64, length: usize },
+    Spilled(Range<u64>),
 }
 
 impl Page {
     pub fn size(&self) -> usize {
         match self {
             Self::Resident(bytes) => bytes.len(),
-            Self::Spilled { length, .. } => *length,
+            Self::Spilled(range) => (range.end - range.start) as usize,
         }
     }
 }
@@ -36,15 +36,14 @@ pub struct Shards {
     pages: Vec<Mutex<Vec<Page>>>,
     resident: AtomicUsize,
     budget: usize,
-    spill: OnceLock<File>,
-    spilled: AtomicU64,
+    spill: Spill,
 }
 
 impl Shards {
     /// Keeps at most `budget` bytes of pages in memory.
     pub fn new(budget: usize) -> Self {
         let pages = (0..SHARDS).map(|_| Mutex::default()).collect();
-        Self { pages, resident: AtomicUsize::new(0), budget, spill: OnceLock::new(), spilled: AtomicU64::new(0) }
+        Self { pages, resident: AtomicUsize::new(0), budget, spill: Spill::default() }
     }
 
     /// Makes a page of `bytes`, and leaves it empty.
@@ -53,16 +52,7 @@ impl Shards {
             self.resident.fetch_add(bytes.capacity(), Relaxed);
             return Ok(Page::Resident(std::mem::take(bytes)));
         }
-        let file = match self.spill.get() {
-            Some(file) => file,
-            None => {
-                let file = tempfile::tempfile()?;
-                self.spill.get_or_init(|| file)
-            }
-        };
-        let offset = self.spilled.fetch_add(bytes.len() as u64, Relaxed);
-        file.write_all_at(bytes, offset)?;
-        let page = Page::Spilled { offset, length: bytes.len() };
+        let page = Page::Spilled(self.spill.append(bytes)?);
         bytes.clear();
         Ok(page)
     }
@@ -91,13 +81,9 @@ impl Shards {
     }
 
     pub fn copy(&self, page: &Page) -> io::Result<BytesMut> {
-        match *page {
-            Page::Resident(ref bytes) => Ok(bytes.clone()),
-            Page::Spilled { offset, length } => {
-                let mut bytes = BytesMut::zeroed(length);
-                self.spill.get().ok_or(io::ErrorKind::NotFound)?.read_exact_at(&mut bytes, offset)?;
-                Ok(bytes)
-            }
+        match page {
+            Page::Resident(bytes) => Ok(bytes.clone()),
+            Page::Spilled(range) => Ok(Bytes::from(self.spill.read(range.clone())?).into()),
         }
     }
 

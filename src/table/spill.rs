@@ -1,4 +1,4 @@
-//! Where tables and SQL operators spill: blocks of one temporary file that has no name.
+//! Where requests, derived tables and SQL operators spill: blocks of one temporary file that has no name.
 //!
 //! The system frees that file however the process ends, and any number of spills take one descriptor.
 
@@ -81,6 +81,22 @@ impl Spill {
         self.0.read().length
     }
 
+    /// Says where the bytes now lie.
+    pub fn append(&self, mut bytes: &[u8]) -> io::Result<Range<u64>> {
+        let mut content = self.0.write();
+        let start = content.length;
+        while !bytes.is_empty() {
+            if content.length == content.blocks.len() as u64 * BLOCK_BYTES {
+                content.blocks.push(BLOCKS.lock().take());
+            }
+            let (offset, length) = content.locate(content.length, bytes.len());
+            file().and_then(|file| file.write_all_at(&bytes[..length], offset)).map_err(cannot_spill)?;
+            content.length += length as u64;
+            bytes = &bytes[length..];
+        }
+        Ok(start..content.length)
+    }
+
     pub fn read(&self, range: Range<u64>) -> io::Result<Vec<u8>> {
         let content = self.0.read();
         if range.start > range.end || range.end > content.length {
@@ -97,22 +113,15 @@ impl Spill {
     }
 }
 
+fn cannot_spill(error: io::Error) -> io::Error {
+    let folder = std::env::temp_dir();
+    io::Error::other(format!("cannot spill to {}: {error}. Set TMPDIR, or raise --memory-limit", folder.display()))
+}
+
 impl Write for Spill {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let mut content = self.0.write();
-        if content.length == content.blocks.len() as u64 * BLOCK_BYTES {
-            content.blocks.push(BLOCKS.lock().take());
-        }
-        let (offset, length) = content.locate(content.length, bytes.len());
-        file().and_then(|file| file.write_all_at(&bytes[..length], offset)).map_err(|error| {
-            let folder = std::env::temp_dir();
-            io::Error::other(format!(
-                "cannot spill to {}: {error}. Set TMPDIR, or raise --memory-limit",
-                folder.display()
-            ))
-        })?;
-        content.length += length as u64;
-        Ok(length)
+        self.append(bytes)?;
+        Ok(bytes.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {

@@ -20,7 +20,8 @@ use crate::dataset::place::Place;
 use crate::link::carry::Carry;
 use crate::sql;
 use crate::sql::Engine;
-use crate::sql::tables::Shared;
+use crate::sql::providers::part::Part;
+use crate::sql::tables::SharedStorage;
 use task::{Outcome, Task};
 
 /// A folder that every node can reach, which is emptied when the run ends.
@@ -29,9 +30,9 @@ struct Scratch {
     folder: String,
 }
 
-impl Shared for Scratch {
-    fn publish(&self, batches: &[RecordBatch]) -> anyhow::Result<String> {
-        tokio::task::block_in_place(|| task::publish_batches(&self.place, &self.folder, batches))
+impl SharedStorage for Scratch {
+    fn publish(&self, parts: &[Arc<Part>]) -> anyhow::Result<String> {
+        tokio::task::block_in_place(|| task::publish(&self.place, &self.folder, parts))
     }
 }
 
@@ -79,7 +80,7 @@ pub async fn open(job: &Job, scheduler: &str, mut inputs: Inputs) -> anyhow::Res
     tables.shared = Some(scratch);
     // What follows reads far less than the linking did.
     context.state_ref().write().config_mut().options_mut().execution.target_partitions = 4;
-    Engine::new(context, Arc::new(tables), &job.plan.needs, Arc::new(tally), job.config.clone()).await
+    Engine::new(context, Arc::new(tables), Arc::new(tally), job.config.clone())
 }
 
 /// Each task is a file of one row, which makes it a partition of its own.
@@ -87,7 +88,8 @@ async fn run_tasks(context: &SessionContext, scratch: &Scratch, tasks: Vec<Task>
     let mut urls = Vec::new();
     for task in &tasks {
         let json: ArrayRef = Arc::new(StringArray::from(vec![serde_json::to_string(task)?]));
-        urls.push(scratch.publish(&[RecordBatch::try_from_iter([("task", json)])?])?);
+        let row = Part::Batch(RecordBatch::try_from_iter([("task", json)])?);
+        urls.push(scratch.publish(&[Arc::new(row)])?);
     }
     let linked = task::function().call(vec![datafusion::prelude::col("task")]).alias("outcome");
     let batches = context.read_parquet(urls, ParquetReadOptions::new()).await?.select(vec![linked])?.collect().await;

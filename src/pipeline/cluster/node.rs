@@ -47,6 +47,7 @@ pub fn session_state(mut config: SessionConfig) -> Result<SessionState> {
     config.options_mut().execution.time_zone = Some("+00:00".to_owned());
     let state = ballista_core::utils::default_session_builder(config)?;
     let mut state = SessionStateBuilder::new_from_existing(state).with_runtime_env(runtime()?).build();
+    crate::sql::functions::register(&mut state)?;
     state.register_udf(Arc::new(super::task::function()))?;
     Ok(state)
 }

@@ -8,6 +8,7 @@ use arrow::datatypes::DataType;
 use datafusion::error::DataFusionError;
 use datafusion::logical_expr::{ColumnarValue, ScalarUDF, Volatility, create_udf};
 use parquet::arrow::ArrowWriter;
+use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use serde::{Deserialize, Serialize};
 
 use crate::config::Config;
@@ -20,8 +21,8 @@ use crate::model::time::Micros;
 use crate::pipeline::inputs::Inputs;
 use crate::pipeline::{Derived, Job, default_memory};
 use crate::sql::filter::Filter;
-use crate::sql::needs::Needs;
-use crate::sql::tables::spill_properties;
+use crate::sql::providers::part::Part;
+use crate::sql::providers::projections::Projections;
 
 /// Functions travel by name, so the version in it makes a node of another release refuse the work.
 const NAME: &str = concat!("retryscope_link_", env!("CARGO_PKG_VERSION_MAJOR"), "_", env!("CARGO_PKG_VERSION_MINOR"));
@@ -34,7 +35,7 @@ pub struct Task {
     has_gateway_log: bool,
     buckets: Range<usize>,
     scratch: String,
-    needs: Needs,
+    projections: Projections,
     window: Range<Micros>,
     condition: Option<String>,
     stated_wait: Option<Micros>,
@@ -59,7 +60,7 @@ impl Task {
             has_gateway_log: dataset.contents.tally.requests > 0,
             buckets: bucket..bucket + 1,
             scratch: scratch.to_owned(),
-            needs: job.plan.needs.clone(),
+            projections: job.plan.projections.clone(),
             window: job.plan.window.clone(),
             condition: job.plan.filter.as_ref().map(|filter| filter.condition.clone()),
             stated_wait: job.plan.stated_wait,
@@ -74,7 +75,7 @@ impl Task {
         let mut job = Job::new(Arc::new(Config::default()), default_memory() / rayon::current_num_threads())?;
         job.limit_to(self.window);
         job.buckets = self.buckets;
-        job.plan.needs = self.needs;
+        job.plan.projections = self.projections;
         job.plan.stated_wait = self.stated_wait;
         job.options.client_key = self.client_key;
         job.options.routes = self.routes;
@@ -88,29 +89,39 @@ impl Task {
 
         let mut files = Vec::new();
         for (name, table) in &tables.by_name {
-            if !table.batches.is_empty() {
-                files.push((name.clone(), publish_batches(&place, &self.scratch, &table.batches)?));
-            }
-            for spill in &table.spills {
-                files.push((name.clone(), publish(&place, &self.scratch, spill.read(0..spill.length())?)?));
-            }
+            files.push((name.clone(), publish(&place, &self.scratch, &table.parts)?));
         }
         let duplicates = tally.skipped.get(&Skip::Duplicate).copied().unwrap_or(0);
         Ok(Outcome { files, duplicates, read: Tally { lines: 0, used: 0, skipped: Default::default(), ..tally } })
     }
 }
 
-fn publish(place: &Place, folder: &str, bytes: Vec<u8>) -> anyhow::Result<String> {
+/// Writes the parts, of which there must be one, as a file in `folder`, and returns its URL.
+pub fn publish(place: &Place, folder: &str, parts: &[Arc<Part>]) -> anyhow::Result<String> {
+    let first = parts[0].whole()?;
+    let mut writer = ArrowWriter::try_new(Vec::new(), first.schema(), Some(quick_properties(&first)))?;
+    writer.write(&first)?;
+    for part in &parts[1..] {
+        writer.write(&part.whole()?)?;
+    }
     let path = format!("{folder}/{:016x}.parquet", rand::random::<u64>());
-    place.put(&path, bytes, IfExists::Replace)?;
+    place.put(&path, writer.into_inner()?, IfExists::Replace)?;
     Ok(place.locate(&path))
 }
 
-/// Writes the batches, of which there must be one, as a file in `folder`, and returns its URL.
-pub fn publish_batches(place: &Place, folder: &str, batches: &[RecordBatch]) -> anyhow::Result<String> {
-    let mut writer = ArrowWriter::try_new(Vec::new(), batches[0].schema(), Some(spill_properties(&batches[0])))?;
-    batches.iter().try_for_each(|batch| writer.write(batch))?;
-    publish(place, folder, writer.into_inner()?)
+/// Quick to write and to read back, rather than small.
+fn quick_properties(batch: &RecordBatch) -> WriterProperties {
+    let mut properties = WriterProperties::builder()
+        .set_dictionary_enabled(false)
+        .set_statistics_enabled(EnabledStatistics::None)
+        .set_write_batch_size(8192)
+        .set_max_row_group_row_count(Some(128 << 10));
+    for field in batch.schema_ref().fields() {
+        if *field.data_type() == DataType::Utf8View {
+            properties = properties.set_column_dictionary_enabled(field.name().as_str().into(), true);
+        }
+    }
+    properties.build()
 }
 
 /// Takes a [`Task`] and gives an [`Outcome`], both as JSON.

@@ -1,4 +1,4 @@
-//! Ad hoc SQL. Each query runs in a process of its own, at the lowest priority, so that none can stop or starve alerting.
+//! Ad hoc SQL. Each query runs in a process of its own, at a low priority, so that none can stop or starve alerting.
 //!
 //! The daemon never parses the SQL. It sends the `worker` an order, and hears which columns that reads. It then sends
 //! those from a view that has them, or else names the stored files for the worker to read, and relays the answer.
@@ -17,7 +17,7 @@ use axum::Json;
 use axum::extract::State;
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
-use datafusion::prelude::{DataFrame, col, lit};
+use datafusion::prelude::{DataFrame, col};
 use futures::StreamExt;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
@@ -33,8 +33,9 @@ use crate::daemon::Daemon;
 use crate::daemon::views::View;
 use crate::model::failure;
 use crate::model::time::{ALWAYS, Micros};
+use crate::rollup::metrics;
 use crate::rules::findings_table;
-use crate::sql::reports;
+use crate::sql::{catalog, reports};
 use crate::{sql, words};
 use protocol::{Format, MAX_RESULT_BYTES, OUT_OF_MEMORY, Order, Reads, Reply, Supply};
 
@@ -179,18 +180,19 @@ async fn supply(daemon: &Arc<Daemon>, worker: &mut Worker, reads: &Reads, span: 
 
 /// The columns that the query reads, cut to `span`, if the view has them all.
 async fn tables_of(view: &View, reads: &Reads, span: &Range<Micros>) -> anyhow::Result<Option<Vec<DataFrame>>> {
+    let mut derived = reads.tables.clone();
+    // Metrics are always kept whole.
+    derived.remove(metrics::TABLE);
+    if !view.settings.job.plan.projections.covers(&derived) {
+        return Ok(None);
+    }
     let mut frames = Vec::new();
-    for (table, columns) in &reads.tables {
-        let Ok(mut frame) = view.engine.context.table(table.as_str()).await else { return Ok(None) };
-        let has = |column: &str| frame.schema().has_column_with_unqualified_name(column);
-        let time = ["started_at", "at"].into_iter().find(|column| has(column));
-        // A client's totals cannot be cut to a range once they are added up.
-        if !columns.iter().all(|column| has(column)) || (time.is_none() && *span != ALWAYS) {
-            return Ok(None);
-        }
-        if let Some(time) = time.filter(|_| *span != ALWAYS) {
-            let [start, end] = [span.start, span.end].map(|bound| lit(sql::time("", bound).1));
-            frame = frame.filter(col(time).gt_eq(start).and(col(time).lt(end)))?;
+    for (table, columns) in reads.tables.iter() {
+        let mut frame = view.engine.context.table(table).await?;
+        if *span != ALWAYS {
+            // A client's totals have no time column, and cannot be cut to a range once they are added up.
+            let Some(time) = catalog::time_column(frame.schema().as_arrow()) else { return Ok(None) };
+            frame = frame.filter(sql::within(time, span))?;
         }
         frames.push(frame.select(columns.iter().map(col))?);
     }

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::dataset::commit::Commit;
 use crate::model::tally::Tally;
 use crate::model::time::Micros;
+use crate::sql::providers::projections::Projections;
 
 pub const MAX_RESULT_BYTES: usize = 64 << 20;
 /// The exit code of a process that has outgrown `query_memory`.
@@ -34,8 +35,7 @@ pub struct Order {
 
 #[derive(Serialize, Deserialize)]
 pub struct Reads {
-    /// Each derived table, with the columns that the query reads of it.
-    pub tables: Vec<(String, Vec<String>)>,
+    pub tables: Projections,
     pub findings: bool,
 }
 

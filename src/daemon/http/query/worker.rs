@@ -20,18 +20,21 @@ use crate::dataset::commit::Dataset;
 use crate::dataset::place::Place;
 use crate::link::carry::Carry;
 use crate::model::failure;
-use crate::pipeline::derive::empty_tables;
 use crate::pipeline::inputs::Inputs;
 use crate::pipeline::{Derived, Job};
 use crate::render::csv;
 use crate::sql;
 use crate::sql::guard::MemoryGuard;
-use crate::sql::needs::Needs;
-use crate::sql::tables::TableWriter;
-use crate::sql::{Engine, Workload, local_context};
+use crate::sql::providers::part::Part;
+use crate::sql::tables::Tables;
+use crate::sql::{Engine, Workload, catalog, local_context};
+use crate::table::arena::Arena;
 
 /// Planning, and the answer on its way out, take about this much beside what the query itself may.
 const OVERHEAD_BYTES: usize = 3 * MAX_RESULT_BYTES;
+
+/// On a busy core this leaves a query about a tenth. The lowest priority would leave it too little to ever finish.
+const NICENESS: i32 = 10;
 
 pub async fn work() -> anyhow::Result<()> {
     give_way();
@@ -41,13 +44,13 @@ pub async fn work() -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Makes this process the last to get the processor, and the first to be ended when memory is short.
+/// Makes this process yield the processor to the daemon, and be the first to be ended when memory is short.
 fn give_way() {
     // On Linux each thread has its own priority, and passes it on to those that it starts.
     let threads = std::fs::read_dir("/proc/self/task").into_iter().flatten().flatten();
     for thread in threads.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).chain([0]) {
         // SAFETY: the call takes no pointer, and a thread that has ended makes it fail harmlessly.
-        unsafe { libc::setpriority(libc::PRIO_PROCESS, thread, 19) };
+        unsafe { libc::setpriority(libc::PRIO_PROCESS, thread, NICENESS) };
     }
     let _ = std::fs::write("/proc/self/oom_score_adj", "1000");
     let _ = Resource::CORE.set(0, 0);
@@ -101,42 +104,36 @@ async fn answer() -> anyhow::Result<()> {
     let guard = MemoryGuard::start(memory + OVERHEAD_BYTES, || std::process::exit(OUT_OF_MEMORY));
 
     let mut job = Job::new(Arc::new(config), 2 * memory)?;
-    job.plan.needs = Needs::default();
-    job.plan.needs.add(&order.sql);
     job.limit_to(order.span.clone());
-    job.engine(Derived::default(), Workload::AdHoc).await?.sql(&order.sql, &[]).await?;
-    let columns = |empty: &RecordBatch| empty.schema_ref().fields().iter().map(|field| field.name().clone()).collect();
-    let mut tables: Vec<(String, Vec<String>)> =
-        empty_tables(&job.plan.needs)?.iter().map(|(name, empty)| (name.clone(), columns(empty))).collect();
-    tables.retain(|(name, _)| name != "client_metrics" || job.plan.needs.table(name));
-    let reads_findings = job.plan.needs.table("findings");
-    send(&Reply::Reads(Reads { tables: tables.clone(), findings: reads_findings }), &[])?;
+    let mut projections = job.projections_of(&order.sql).await?;
+    let reads_findings = projections.remove(catalog::FINDINGS);
+    send(&Reply::Reads(Reads { tables: projections.clone(), findings: reads_findings }), &[])?;
 
     // Loading keeps to its own limit by spilling, and the SQL has no say in it.
     guard.suspend();
     let room = AtomicUsize::new(memory);
     let derived = match receive()? {
         Supply::Tables(tally) => {
-            let mut writer = TableWriter::new(&room);
-            for (name, _) in &tables {
+            let mut arena = Arena::new(&room);
+            let mut tables = Tables::default();
+            for (name, _) in projections.iter() {
                 for batch in receive_table()? {
-                    writer.push(name, batch?)?;
+                    tables.push(name, Part::spillable(&batch?, &mut arena)?);
                 }
             }
-            Derived { tables: writer.finish()?, tally: *tally }
+            Derived { tables, tally: *tally }
         }
         Supply::Store { folder, contents } => {
             let dataset = Dataset { place: Place::Folder(folder.into()), contents: *contents, commits: 0 };
-            job.derive_within(Inputs::of_dataset(dataset), &Carry::default(), &room)?
+            job.keeping(projections).derive_within(Inputs::of_dataset(dataset), &Carry::default(), &room)?
         }
     };
     ensure!(derived.tally.failures.is_empty(), protocol::unreadable(&failure::messages(&derived.tally.failures)));
     let context = local_context(Workload::AdHoc, memory)?;
-    let engine =
-        Engine::new(context, Arc::new(derived.tables), &job.plan.needs, Arc::new(derived.tally), job.config).await?;
+    let engine = Engine::new(context, Arc::new(derived.tables), Arc::new(derived.tally), job.config)?;
     if reads_findings {
         let findings = receive_table()?.collect::<Result<Vec<_>, _>>()?;
-        engine.put("findings", arrow::compute::concat_batches(&findings[0].schema(), &findings)?).await?;
+        engine.put(catalog::FINDINGS, arrow::compute::concat_batches(&findings[0].schema(), &findings)?);
     }
     guard.allow(memory + memory / 2 + OVERHEAD_BYTES);
     let (batches, truncated) = first_rows(&engine, &order).await?;
