@@ -3,17 +3,10 @@
 use std::ops::Range;
 
 use super::notable::keep_rows;
-use super::pair::{GRACE, Pair, Pairs, gap, shortest_wait};
-use super::{After, Link, OpenChains, Weight};
+use super::pair::{Pair, Pairs, gap, shortest_wait};
+use super::{After, Link, OpenChains, Weight, tuning};
 use crate::model::request::{Request, Traits, WaitSignal};
-use crate::model::time::{MILLISECOND, Micros, SECOND};
-
-/// Gaps that differ by no more than this are the same gap.
-const SAME_GAP: Micros = 50 * MILLISECOND;
-/// How long after the wait a retry is still explained by it.
-const OVERSLEEP: Micros = 500 * MILLISECOND;
-/// The shortest pause of an outer retry layer.
-const SHORTEST_PAUSE: Micros = 500 * MILLISECOND;
+use crate::model::time::{Micros, SECOND};
 
 /// What a chain's next attempt needs to know of the attempts so far.
 #[derive(Clone, Copy, Debug)]
@@ -39,7 +32,10 @@ struct Bursts {
 impl Bursts {
     fn then(self, gap: Micros, precision: Micros, obeyed: bool) -> Self {
         // Backoff doubles, so a pause has to do more than that.
-        let is_pause = self.retries > 0 && !obeyed && gap >= SHORTEST_PAUSE && gap > 3 * (self.longest_gap + precision);
+        let is_pause = self.retries > 0
+            && !obeyed
+            && gap >= tuning::OUTER_PAUSE_MIN
+            && gap > tuning::OUTER_PAUSE_RATIO * (self.longest_gap + precision);
         if is_pause {
             let is_regular = self.retries == self.previous_retries;
             return Self { retries: 0, previous_retries: self.retries, longest_gap: 0, is_regular, ..self };
@@ -79,11 +75,15 @@ impl Step {
         let due = shortest_wait(failure);
         // A client reads a moment in time against its own clock.
         let is_absolute = matches!(failure.wait_signal, WaitSignal::Date | WaitSignal::Reset);
-        let early = due.is_some_and(|due| gap_max + (if is_absolute { SECOND } else { GRACE }) < due);
-        let obeyed = due.zip(failure.wait()).is_some_and(|(due, wait)| (due - GRACE..=wait + OVERSLEEP).contains(&gap));
+        let early = due.is_some_and(|due| {
+            gap_max + (if is_absolute { tuning::CLOCK_SKEW_TOLERANCE } else { tuning::EARLY_TOLERANCE }) < due
+        });
+        let obeyed = due.zip(failure.wait()).is_some_and(|(due, wait)| {
+            (due - tuning::EARLY_TOLERANCE..=wait + tuning::OBEYED_TOLERANCE).contains(&gap)
+        });
         let steady = precision < SECOND
-            && gap >= 2 * SAME_GAP
-            && before.gap.is_some_and(|previous| (gap - previous).abs() <= SAME_GAP)
+            && gap >= tuning::STEADY_MIN_GAP
+            && before.gap.is_some_and(|previous| (gap - previous).abs() <= tuning::STEADY_TOLERANCE)
             && !obeyed
             // On a shared URL, a client that obeys a recurring deadline also repeats itself at that deadline's period.
             && (pair.same_operation || early || due.is_none())
@@ -123,8 +123,8 @@ impl Step {
 fn may_obey_unlogged_wait(failure: &Request, gap: Micros) -> bool {
     failure.wait_signal == WaitSignal::NotLogged
         && failure.outcome.is_refusal()
-        && gap + GRACE >= SECOND
-        && (gap + GRACE) % SECOND <= 2 * GRACE
+        && gap + tuning::EARLY_TOLERANCE >= SECOND
+        && (gap + tuning::EARLY_TOLERANCE) % SECOND <= 2 * tuning::EARLY_TOLERANCE
 }
 
 /// The steps of one window, by row. A row with none is a first attempt.
@@ -161,7 +161,7 @@ impl Chains {
             self.set(index, Step { chain, weight: Weight::default(), after: None, carried: true });
         }
         // Doubtful pairs become links in turn, so that the links add up to the weights.
-        let mut owed = 0.5_f32;
+        let mut owed = tuning::INITIAL_RESIDUAL;
         for &member in order {
             let index = member as usize;
             let Some(pair) = pairs.get(member).filter(|_| index < own.end && self.slots[index] == 0) else { continue };

@@ -2,19 +2,14 @@
 //! here only say which requests carry that weight.
 
 use super::Weight;
-use super::delay::{Anchor, Arrival, Delay};
+use super::delay::{Anchor, Arrival, Band, Delay};
 use super::fit::{Fit, Fitter};
-use super::likelihood::Band;
-use super::pair::{Pair, Pairs, ROUNDING, failed, horizon};
-use super::series::{CROWDED_RECURRENCES, Series};
+use super::pair::{Pair, Pairs, failed, horizon};
+use super::series::Series;
 use super::share::Habit;
+use super::tuning;
 use crate::model::request::{Request, Traits};
 use crate::model::time::{Micros, SECOND};
-
-/// How late a retry that missed the usual delay may come.
-const LATEST: Micros = 20 * SECOND;
-/// A mean of this many retries in a chain is beyond any usual cap.
-const LONG_CHAIN: f64 = 9.0;
 
 #[derive(Default)]
 pub struct Crowded {
@@ -48,7 +43,10 @@ impl Crowded {
         // Deep in an outage there are too few successes to tell a poller from a loop.
         let support = series.recurrences.min(series.failures);
         let fit = earlier
-            .filter(|fit| series.recurrences < CROWDED_RECURRENCES || 2 * support < fit.support)
+            .filter(|fit| {
+                series.recurrences < tuning::CROWDED_MIN_RECURRENCES
+                    || tuning::EARLIER_FIT_SUPPORT_RATIO * support < fit.support
+            })
             .unwrap_or_else(|| self.fitter.fit(&self.arrivals, is_coarse, habit, support));
         if fit.shares[2] == 0.0 {
             return fit;
@@ -64,7 +62,7 @@ impl Crowded {
         let usual = self.matched.len();
         self.match_in_order(Delay {
             anchor: if anchor == Anchor::Reopening { Anchor::End } else { anchor },
-            band: Band { from: band.from.min(0), to: band.to.max(LATEST) },
+            band: Band { from: band.from.min(0), to: band.to.max(tuning::MAX_OUTLIER_DELAY) },
         });
 
         let failures = self.arrivals.iter().filter(|arrival| arrival.draws_retry).count().min(members.len() - 1);
@@ -73,9 +71,9 @@ impl Crowded {
         let late_weight = spread(retries, usual, self.matched.len() - usual);
         // Single chains cannot be told apart here, but their mean length is the retries over the ways that they end.
         let recovered = self.matched.iter().filter(|&&(_, retry)| self.arrivals[retry].is_success).count() as f64;
-        let has_long_chains = fit
-            .loop_gives_up
-            .is_some_and(|share| (1.0 - share) * failures as f64 >= LONG_CHAIN * (share * failures as f64 + recovered));
+        let has_long_chains = fit.loop_gives_up.is_some_and(|share| {
+            (1.0 - share) * failures as f64 >= tuning::LONG_CHAIN_RETRIES * (share * failures as f64 + recovered)
+        });
         for (number, &(failure, retry)) in self.matched.iter().enumerate() {
             let is_usual = number < usual;
             let failure = members[failure];
@@ -84,7 +82,7 @@ impl Crowded {
                 failure: Some(failure),
                 weight: if is_usual { usual_weight } else { late_weight },
                 rival_gap,
-                confident: is_usual && fit.is_proven && usual_weight.low >= 0.6,
+                confident: is_usual && fit.is_proven && usual_weight.low >= tuning::CROWDED_CONFIDENT_WEIGHT,
                 same_operation: has_long_chains,
                 ..Pair::default()
             };
@@ -111,7 +109,7 @@ impl Crowded {
             Arrival {
                 stamp: row.started_at,
                 start,
-                end: start + (row.ended_at - row.started_at - ROUNDING).max(0),
+                end: start + (row.ended_at - row.started_at - tuning::ROUNDING_ERROR).max(0),
                 wait: row.wait().filter(|_| failed(row)),
                 reset: row.reset().filter(|_| failed(row)),
                 reopening: None,

@@ -1,50 +1,21 @@
 //! The delays after which a client might retry, and the moments from which they run.
 
-use super::likelihood::Band;
-use crate::model::time::{MILLISECOND, Micros, SECOND};
+use crate::model::time::Micros;
 
-const fn band(from_ms: Micros, to_ms: Micros) -> Band {
-    Band { from: from_ms * MILLISECOND, to: to_ms * MILLISECOND }
+/// A range of delays.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Band {
+    pub from: Micros,
+    pub to: Micros,
 }
 
-const fn delay(anchor: Anchor, from_ms: Micros, to_ms: Micros) -> Delay {
-    Delay { anchor, band: band(from_ms, to_ms) }
+/// How delays are binned in the search for the commonest one.
+#[derive(Clone, Copy, Debug)]
+pub struct Histogram {
+    pub bin_width: Micros,
+    /// How many neighbouring bins are added up as one peak.
+    pub peak_bins: usize,
 }
-
-pub const DRIFT: Band = band(1_000, 7_000);
-/// Where the retries fall that miss the main delay.
-pub const STRAGGLERS: Band = band(0, 10_000);
-pub const PRECISE_DELAYS: [Delay; 12] = [
-    delay(Anchor::End, 0, 30),
-    delay(Anchor::End, 0, 250),
-    delay(Anchor::End, 0, 1_000),
-    delay(Anchor::End, 500, 2_000),
-    delay(Anchor::End, 1_000, 4_000),
-    delay(Anchor::End, 3_000, 10_000),
-    delay(Anchor::Wait, -20, 80),
-    delay(Anchor::Wait, 0, 1_200),
-    delay(Anchor::Wait, 0, 4_000),
-    delay(Anchor::Reset, -20, 80),
-    delay(Anchor::Reopening, 0, 1_000),
-    delay(Anchor::Reopening, 0, 3_000),
-];
-pub const COARSE_DELAYS: [Delay; 12] = [
-    delay(Anchor::End, 0, 400),
-    delay(Anchor::End, 0, 1_000),
-    delay(Anchor::End, 500, 1_500),
-    delay(Anchor::End, 1_000, 3_000),
-    delay(Anchor::End, 1_000, 6_000),
-    delay(Anchor::End, 3_000, 7_000),
-    delay(Anchor::End, 4_000, 12_000),
-    delay(Anchor::Wait, -1_000, 2_000),
-    delay(Anchor::Wait, 0, 5_000),
-    delay(Anchor::Reset, -1_000, 1_000),
-    delay(Anchor::Reopening, 0, 1_000),
-    delay(Anchor::Reopening, 0, 3_000),
-];
-/// The bucket and the run of buckets in which a fixed delay is sought.
-pub const PRECISE_SEARCH: (Micros, usize) = (10 * MILLISECOND, 4);
-pub const COARSE_SEARCH: (Micros, usize) = (SECOND, 1);
 
 /// The moment from which a delay runs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -2,12 +2,9 @@
 
 use std::ops::Range;
 
-use super::{After, Link, Linker, OpenChains, Window, find_notable};
+use super::{After, Link, Linker, OpenChains, Window, find_notable, tuning};
 use crate::model::request::Request;
-use crate::model::time::{CONTEXT, MINUTE, Micros, SLICE, slice_of};
-
-/// A client's retries belong to one episode until they pause for this long.
-const EPISODE_LULL: Micros = 10 * MINUTE;
+use crate::model::time::{CONTEXT, Micros, SLICE, slice_of};
 
 /// A link, with the episode of its client that it falls in.
 #[derive(Clone, Copy)]
@@ -44,7 +41,7 @@ impl ClientState {
     /// Forgets what cannot matter from `now` on, and says whether anything is left.
     pub fn is_live_at(&mut self, now: Micros) -> bool {
         self.open.expire(now);
-        !self.open.is_empty() || now - self.last_retry <= EPISODE_LULL
+        !self.open.is_empty() || now - self.last_retry <= tuning::EPISODE_TIMEOUT
     }
 }
 
@@ -102,7 +99,7 @@ impl Driver {
             self.linker.link(&window, slice, open, |link| {
                 if link.after.is_some_and(|after| after.confident) {
                     let now = requests[link.index as usize].started_at;
-                    if now - std::mem::replace(last_retry, now) > EPISODE_LULL {
+                    if now - std::mem::replace(last_retry, now) > tuning::EPISODE_TIMEOUT {
                         *episode = now;
                     }
                 }

@@ -4,29 +4,15 @@
 //! beats its control, "echoes of any request at that delay", and the explanations that need no retry: a flat rate,
 //! a drifting rate, a poller's rhythm and a surge.
 
-use super::delay::{
-    Anchor, Arrival, COARSE_DELAYS, COARSE_SEARCH, DRIFT, Delay, PRECISE_DELAYS, PRECISE_SEARCH, STRAGGLERS,
-};
-use super::likelihood::{
-    Band, LANES, commonest_delay, echo_density, evidence, likeliest_surge, likelihoods, log_mean, span,
-};
+use super::delay::{Anchor, Arrival, Band, Delay};
+use super::likelihood::{LANES, commonest_delay, echo_density, evidence, likeliest_surge, likelihoods, log_mean, span};
 use super::pair::seconds;
-use super::share::{Habit, Posterior, STEPS, share_at};
-use crate::model::time::{MILLISECOND, Micros, SECOND};
+use super::share::{Habit, Posterior, share_at};
+use super::tuning::{self, GRID_POINTS};
+use crate::model::time::{Micros, SECOND};
 
-/// What the rival explanations pay for their freedom, in natural logarithms of odds.
-const CONTROL_COST: f64 = 2.0;
-const DRIFT_COST: f64 = 3.0;
-const SURGE_COST: f64 = 6.0;
-/// The evidence that an accusation needs; less for a loop that makes up nearly all of the traffic.
-const PROOF: f64 = 9.0;
-const PROOF_OF_LOOP: f64 = 4.0;
-/// How far a delay must lead the slower ones before gaps are taken to be that short.
-const CLEAR_LEAD: f64 = 5.0;
-/// A rise that is shorter than this many seconds is a burst, and no surge.
-const SHORTEST_SURGE: f64 = 8.0;
-/// Below this many requests a second, a flat rate does not clear a client: it may hold new work while it retries.
-const QUIET_RATE: f64 = 2.0;
+// The grid of the posterior is evaluated a whole batch at a time.
+const _: () = assert!(GRID_POINTS.is_multiple_of(LANES));
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Fit {
@@ -85,22 +71,26 @@ impl Fitter {
 
         let lead = log_mean(self.candidates.iter().map(|candidate| candidate.lead));
         // Delays that explain the same arrivals tie, and rounding errors must not choose among them.
-        let rank = |candidate: &Candidate| ((candidate.lead + 0.1 * candidate.likelihood) * 1e6).round();
+        let rank = |candidate: &Candidate| {
+            ((candidate.lead + tuning::RANK_LIKELIHOOD_WEIGHT * candidate.likelihood) * tuning::RANK_RESOLUTION).round()
+        };
         let chosen = self.candidates.iter().copied().max_by(|a, b| rank(a).total_cmp(&rank(b))).unwrap_or_default();
         let likeliest = self.candidates.iter().map(|candidate| candidate.likelihood).fold(f64::MIN, f64::max);
         let is_delay_clear = chosen.delay.anchor == Anchor::End
             && self.candidates.iter().all(|rival| {
-                let is_slower =
-                    rival.delay.anchor != Anchor::End || rival.delay.band.to > chosen.delay.band.to.max(SECOND);
-                !is_slower || chosen.likelihood - rival.likelihood >= CLEAR_LEAD
+                let is_slower = rival.delay.anchor != Anchor::End
+                    || rival.delay.band.to > chosen.delay.band.to.max(tuning::IMMEDIATE_DELAY);
+                !is_slower || chosen.likelihood - rival.likelihood >= tuning::CLEAR_DELAY_LEAD
             });
 
         let posterior = self.posterior(arrivals, setting, chosen, habit);
         let retries_at_all = 1.0 / (1.0 + (-lead - habit.log_odds).exp());
         // A client may have dozens of series, so the low end must not rest on one chance in ten.
-        let low = if retries_at_all > 0.995 { posterior.quantile(0.1) } else { 0.0 };
+        let low =
+            if retries_at_all > tuning::LOW_MIN_PROBABILITY { posterior.quantile(tuning::LOW_QUANTILE) } else { 0.0 };
         let mut best = retries_at_all * posterior.mean();
-        let mut high = if retries_at_all > 0.02 { posterior.quantile(0.9) } else { 0.0 };
+        let mut high =
+            if retries_at_all > tuning::HIGH_MIN_PROBABILITY { posterior.quantile(tuning::HIGH_QUANTILE) } else { 0.0 };
         if chosen.delay.anchor == Anchor::Reopening {
             // The request that shows a reopening is likely a retry too, but cannot be its own evidence.
             self.failures.dedup();
@@ -108,26 +98,33 @@ impl Fitter {
             best = (best * unseen).min(1.0);
             high = (high * unseen).min(1.0);
         }
-        let floor = posterior.quantile(0.05);
-        let mostly_fails = setting.failures as f64 >= 0.6 * arrivals.len() as f64;
-        let is_loop = mostly_fails && retries_at_all > 0.9 && best >= 0.93 && floor >= 0.88;
+        let floor = posterior.quantile(tuning::LOWER_BOUND_QUANTILE);
+        let mostly_fails = setting.failures as f64 >= tuning::LOOP_MIN_FAILURE_RATIO * arrivals.len() as f64;
+        let is_loop = mostly_fails
+            && retries_at_all > tuning::LOOP_MIN_PROBABILITY
+            && best >= tuning::LOOP_MIN_FRACTION
+            && floor >= tuning::LOOP_MIN_LOWER_BOUND;
         let loop_gives_up = is_loop.then_some(1.0 - best);
         if is_loop {
             // Such a client is out of workers for new work, so its calm rate overstates its demand.
             best = 1.0;
         }
-        if is_coarse && retries_at_all > 0.5 {
-            high = high.max(0.85);
+        if is_coarse && retries_at_all > tuning::COARSE_FLOOR_MIN_PROBABILITY {
+            high = high.max(tuning::COARSE_HIGH_FLOOR);
         }
-        if (arrivals.len() as f64) < QUIET_RATE * seconds(span(&self.starts)) {
-            high = high.max(0.7);
+        if (arrivals.len() as f64) < tuning::QUIET_RATE * seconds(span(&self.starts)) {
+            high = high.max(tuning::QUIET_HIGH_FLOOR);
         }
 
-        let (mut rival, needed) = if is_loop { (null, PROOF_OF_LOOP) } else { (null.max(strongest_control), PROOF) };
+        let (mut rival, needed) = if is_loop {
+            (null, tuning::LOOP_ACCUSATION_LOG_ODDS)
+        } else {
+            (null.max(strongest_control), tuning::ACCUSATION_LOG_ODDS)
+        };
         if !is_coarse {
             rival = rival.max(surge);
         }
-        let is_proven = lead.min(likeliest - rival) >= needed && floor >= 0.4;
+        let is_proven = lead.min(likeliest - rival) >= needed && floor >= tuning::ACCUSATION_MIN_LOWER_BOUND;
         let shares = [low.min(best), best, high.max(best)];
         Fit { delay: chosen.delay, shares, is_proven, is_delay_clear, loop_gives_up, support }
     }
@@ -143,25 +140,27 @@ impl Fitter {
         waits.clear();
         waits.extend(failing.filter_map(|arrival| arrival.wait));
         let middle = waits.len() / 2;
-        let usual_wait = (2 * waits.len() > failures).then(|| *waits.select_nth_unstable(middle).1);
+        let usual_wait =
+            (100 * waits.len() > tuning::STATED_WAIT_PERCENT * failures).then(|| *waits.select_nth_unstable(middle).1);
         Setting { is_coarse, failures: failures.min(arrivals.len() - 1), usual_wait }
     }
 
     /// The likelihood of the best explanation with no retries, and that of a surge whether or not it counts as one.
     fn explain_without_retries(&mut self, arrivals: &[Arrival], is_coarse: bool) -> (f64, f64) {
-        let mut null = (self.self_echo(DRIFT) - DRIFT_COST).max(0.0);
+        let mut null = (self.self_echo(tuning::DRIFT_BAND) - tuning::DRIFT_PENALTY).max(0.0);
         if !is_coarse
-            && let Some(period) = commonest_delay(&self.starts, &self.starts, PRECISE_SEARCH, &mut self.counts)
+            && let Some(period) =
+                commonest_delay(&self.starts, &self.starts, tuning::PRECISE_HISTOGRAM, &mut self.counts)
         {
-            null = null.max(self.self_echo(around(period, 25 * MILLISECOND)) - DRIFT_COST);
+            null = null.max(self.self_echo(around(period, tuning::PRECISE_MODE_TOLERANCE)) - tuning::DRIFT_PENALTY);
         }
         let Some(surge) = likeliest_surge(&self.starts) else { return (null, 0.0) };
         // Retries cannot raise the successes above the calm rate. Only new demand can.
         let successes = arrivals[surge.arrivals].iter().filter(|arrival| arrival.is_success).count() as f64;
         let calm = surge.calm_rate * surge.length;
-        let has_risen = successes > calm + 2.0 * (calm * (1.0 + surge.length / surge.rest)).sqrt();
-        let likelihood = surge.likelihood - SURGE_COST;
-        (if has_risen && surge.length >= SHORTEST_SURGE { null.max(likelihood) } else { null }, likelihood)
+        let has_risen = successes > calm + tuning::SURGE_Z_SCORE * (calm * (1.0 + surge.length / surge.rest)).sqrt();
+        let likelihood = surge.likelihood - tuning::SURGE_PENALTY;
+        (if has_risen && surge.length >= tuning::SURGE_MIN_SECONDS { null.max(likelihood) } else { null }, likelihood)
     }
 
     /// The likelihood that any request is followed by another, start to start.
@@ -175,9 +174,9 @@ impl Fitter {
         let on_stamps = setting.is_coarse;
         self.place_failures(arrivals, setting, Candidate { on_stamps, ..Candidate::default() });
         let (times, search, reach, delays) = if setting.is_coarse {
-            (&self.stamps, COARSE_SEARCH, SECOND, &COARSE_DELAYS)
+            (&self.stamps, tuning::COARSE_HISTOGRAM, tuning::COARSE_MODE_TOLERANCE, &tuning::COARSE_DELAYS)
         } else {
-            (&self.starts, PRECISE_SEARCH, 25 * MILLISECOND, &PRECISE_DELAYS)
+            (&self.starts, tuning::PRECISE_HISTOGRAM, tuning::PRECISE_MODE_TOLERANCE, &tuning::PRECISE_DELAYS)
         };
         if let Some(fixed) = commonest_delay(times, &self.failures, search, &mut self.counts).filter(|&at| at >= reach)
         {
@@ -211,14 +210,14 @@ impl Fitter {
             let likelihood = evidence(&self.density, setting.failures);
             let mut control = f64::MIN;
             // A candidate that has lost already needs no control.
-            if likelihood > null - CONTROL_COST {
+            if likelihood > null - tuning::CONTROL_PENALTY {
                 self.echo(candidate, true);
                 control = evidence(&self.density, arrivals.len() - 1);
                 if anchor == Anchor::End && band.from == 0 && !setting.is_coarse {
                     // Requests that are sent in a burst follow quick failures, but overlap slow successes.
                     control = control.max(self.self_echo(band));
                 }
-                control -= CONTROL_COST;
+                control -= tuning::CONTROL_PENALTY;
             }
             strongest = strongest.max(control);
             self.candidates[index] = Candidate { likelihood, lead: likelihood - null.max(control), ..candidate };
@@ -244,13 +243,13 @@ impl Fitter {
     /// The share of failures that were retried, given that some were. Leaves the chosen anchors in `self.failures`.
     fn posterior(&mut self, arrivals: &[Arrival], setting: Setting, chosen: Candidate, habit: Habit) -> Posterior {
         self.place_failures(arrivals, setting, Candidate::default());
-        echo_density(&self.starts, &self.failures, STRAGGLERS, &mut self.stragglers);
+        echo_density(&self.starts, &self.failures, tuning::OUTLIER_BAND, &mut self.stragglers);
         self.place_failures(arrivals, setting, chosen);
         self.echo(chosen, false);
-        let blends = [0.0, 0.04, 0.3].map(|part| (part, evidence(self.blend(part), setting.failures)));
+        let blends = tuning::OUTLIER_WEIGHTS.map(|part| (part, evidence(self.blend(part), setting.failures)));
         let part = blends.into_iter().max_by(|a, b| a.1.total_cmp(&b.1)).map_or(0.0, |(part, _)| part);
         let density = self.blend(part);
-        let mut logs = [0.0; STEPS];
+        let mut logs = [0.0; GRID_POINTS];
         for (chunk, lanes) in logs.chunks_mut(LANES).enumerate() {
             let shares = std::array::from_fn(|lane| share_at(chunk * LANES + lane));
             lanes.copy_from_slice(&likelihoods(density, setting.failures, shares));

@@ -4,24 +4,17 @@
 
 use std::ops::Range;
 
+use super::delay::{Band, Histogram};
 use super::pair::seconds;
+use super::tuning;
 use crate::model::time::{Micros, SECOND};
 
 /// How many shares are tried in one pass over the arrivals.
 pub const LANES: usize = 8;
-/// Shares of events that have an echo, from "one retry now and then" to "never gives up".
-const SHARES: [f64; LANES] = [0.2, 0.45, 0.65, 0.77, 0.85, 0.92, 0.97, 0.995];
-
-/// A range of delays.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Band {
-    pub from: Micros,
-    pub to: Micros,
-}
 
 /// The time from the first arrival to the last; at least a second.
 pub fn span(arrivals: &[Micros]) -> Micros {
-    arrivals.last().zip(arrivals.first()).map_or(0, |(last, first)| last - first).max(SECOND)
+    arrivals.last().zip(arrivals.first()).map_or(0, |(last, first)| last - first).max(tuning::MIN_SPAN)
 }
 
 /// How many of the sorted `events` come before `limit`, given that `known` do.
@@ -50,7 +43,7 @@ pub fn echo_density(arrivals: &[Micros], events: &[Micros], band: Band, density:
     let width = band.to - band.from;
     let end = arrivals.last().copied().unwrap_or(0);
     let seen: Micros = events.iter().map(|event| (end - band.from - event).clamp(0, width)).sum();
-    let scale = span(arrivals) as f64 / seen.max(width / 2) as f64;
+    let scale = span(arrivals) as f64 / seen.max(width / tuning::MIN_OBSERVED_BAND_DIVISOR) as f64;
     // Each count waits for the one before, so two halves go side by side.
     let (early, late) = arrivals.split_at(arrivals.len() / 2);
     let halfway = events.partition_point(|&event| event < late.first().map_or(0, |arrival| arrival - band.to));
@@ -89,7 +82,7 @@ pub fn likelihoods(density: &[f64], events: usize, shares: [f64; LANES]) -> [f64
 
 /// The likelihood of echoes with this density, whatever their share.
 pub fn evidence(density: &[f64], events: usize) -> f64 {
-    log_mean(likelihoods(density, events, SHARES).into_iter())
+    log_mean(likelihoods(density, events, tuning::MARGINAL_FRACTIONS).into_iter())
 }
 
 /// The logarithm of the mean of numbers that are given as logarithms.
@@ -99,39 +92,42 @@ pub fn log_mean(logs: impl ExactSizeIterator<Item = f64> + Clone) -> f64 {
     top + (logs.map(|log| (log - top).exp()).sum::<f64>() / count as f64).ln()
 }
 
-/// The commonest delay from an event to a later arrival, found to within `run` buckets of size `bucket`.
+/// The commonest delay from an event to a later arrival: the mean of the highest peak in a sampled histogram.
 pub fn commonest_delay(
     arrivals: &[Micros],
     events: &[Micros],
-    (bucket, run): (Micros, usize),
+    Histogram { bin_width, peak_bins }: Histogram,
     counts: &mut Vec<u32>,
 ) -> Option<Micros> {
-    const SHORTEST: Micros = 80_000;
-    const LONGEST: Micros = 32 * SECOND;
     counts.clear();
-    for &event in events.iter().step_by(events.len().div_ceil(48).max(1)) {
-        let later = &arrivals[arrivals.partition_point(|&arrival| arrival < event + SHORTEST)..];
-        for delay in later.iter().take(64).map(|arrival| arrival - event).take_while(|&delay| delay <= LONGEST) {
-            let at = ((delay + bucket / 2) as u32 / bucket as u32) as usize;
-            if counts.len() < at + run {
-                counts.resize(at + run, 0);
+    for &event in events.iter().step_by(events.len().div_ceil(tuning::MODE_SAMPLED_EVENTS).max(1)) {
+        let later = &arrivals[arrivals.partition_point(|&arrival| arrival < event + tuning::MODE_MIN_DELAY)..];
+        for delay in later
+            .iter()
+            .take(tuning::MODE_ARRIVALS_PER_EVENT)
+            .map(|arrival| arrival - event)
+            .take_while(|&delay| delay <= tuning::MODE_MAX_DELAY)
+        {
+            let at = ((delay + bin_width / 2) as u32 / bin_width as u32) as usize;
+            if counts.len() < at + peak_bins {
+                counts.resize(at + peak_bins, 0);
             }
             counts[at] += 1;
         }
     }
     let mut best = 0_u32;
     let mut best_at = 0;
-    for (at, neighbours) in counts.windows(run).enumerate() {
+    for (at, neighbours) in counts.windows(peak_bins).enumerate() {
         let count: u32 = neighbours.iter().sum();
         // A rhythm shows at every multiple of its period too, so a later peak must be clearly higher.
-        if count > best && (at < best_at + run || 4 * count > 5 * best) {
+        if count > best && (at < best_at + peak_bins || 100 * count > tuning::MODE_LATER_PEAK_PERCENT * best) {
             best = count;
             best_at = at;
         }
     }
-    let peak = counts.iter().zip(0..).skip(best_at).take(run);
-    let total: Micros = peak.map(|(&count, at): (&u32, Micros)| Micros::from(count) * at * bucket).sum();
-    (best >= 4).then(|| total / Micros::from(best))
+    let peak = counts.iter().zip(0..).skip(best_at).take(peak_bins);
+    let total: Micros = peak.map(|(&count, at): (&u32, Micros)| Micros::from(count) * at * bin_width).sum();
+    (best >= tuning::MODE_MIN_COUNT).then(|| total / Micros::from(best))
 }
 
 /// A stretch in which arrivals are denser than elsewhere.
@@ -149,10 +145,10 @@ pub struct Surge {
 pub fn likeliest_surge(arrivals: &[Micros]) -> Option<Surge> {
     let count = arrivals.len() as f64;
     let time = seconds(span(arrivals));
-    let mut busy_rate = 2.0 * count / time;
-    let mut calm_rate = 0.5 * count / time;
+    let mut busy_rate = tuning::SURGE_INITIAL_BUSY_RATIO * count / time;
+    let mut calm_rate = tuning::SURGE_INITIAL_CALM_RATIO * count / time;
     let mut surge = None;
-    for _ in 0..3 {
+    for _ in 0..tuning::SURGE_ITERATIONS {
         let gain = (busy_rate / calm_rate).ln();
         let cost = (busy_rate - calm_rate) / SECOND as f64;
         let mut score = 0.0;
@@ -172,7 +168,8 @@ pub fn likeliest_surge(arrivals: &[Micros]) -> Option<Surge> {
         let inside = (stretch.1 - stretch.0) as f64;
         let length = seconds(arrivals[stretch.1] - arrivals[stretch.0]);
         let rest = time - length;
-        if inside < 2.0 || length < 1.0 || rest < 1.0 || inside / length <= (count - inside) / rest {
+        let is_too_short = length < tuning::SURGE_SEARCH_MIN_SECONDS || rest < tuning::SURGE_SEARCH_MIN_SECONDS;
+        if inside < tuning::SURGE_SEARCH_MIN_ARRIVALS || is_too_short || inside / length <= (count - inside) / rest {
             return None;
         }
         busy_rate = inside / length;

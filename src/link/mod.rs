@@ -23,6 +23,7 @@ mod share;
 mod sparse;
 #[cfg(test)]
 mod tests;
+mod tuning;
 
 use std::ops::Range;
 

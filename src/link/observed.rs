@@ -1,16 +1,14 @@
 //! Pairs the attempts that an operation id, an idempotency key or an attempt number shows.
 
 use super::pair::{Pair, Pairs, failed, follows, gap, is_on_time};
+use super::tuning;
 use crate::model::request::{Request, Traits};
-
-/// How many rows back a retry looks for its failure. This keeps the work linear on a busy URL.
-const REACH: usize = 256;
 
 /// Pairs one series. `has_forgotten` says that operations from earlier slices were dropped for lack of room.
 pub fn pair(rows: &[Request], members: &[u32], has_forgotten: bool, pairs: &mut Pairs) {
     for (position, &member) in members.iter().enumerate() {
         let row = &rows[member as usize];
-        let earlier = &members[position.saturating_sub(REACH)..position];
+        let earlier = &members[position.saturating_sub(tuning::OBSERVED_LOOKBACK)..position];
         let is_stated = row.stated_attempt > 1;
         let unseen = Pair::observed(None);
         let pair = if row.operation_id == 0 {

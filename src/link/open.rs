@@ -4,13 +4,12 @@ use super::chain::Chain;
 use super::chance::Chance;
 use super::fit::Fit;
 use super::pair::{failed, horizon};
+use super::tuning;
 use crate::model::request::{Request, Traits};
-use crate::model::time::{CONTEXT, MINUTE, Micros, SLICE};
+use crate::model::time::{CONTEXT, Micros, SLICE};
 
 const MOST_TAILS: usize = 16_384;
 const MOST_LESSONS: usize = 32;
-/// How long an id is remembered beyond the usual horizon.
-const ID_LIFETIME: Micros = 60 * MINUTE;
 
 /// A client's chains that may still go on, and what its successes showed before they stopped. Bounded in size.
 #[derive(Clone, Debug, Default)]
@@ -115,7 +114,7 @@ impl OpenChains {
         if !(failed(row) || (has_id && row.traits.has(Traits::CLIENT_SIDE))) {
             return;
         }
-        let until = row.ended_at + horizon(row) + if has_id { ID_LIFETIME } else { 0 };
+        let until = row.ended_at + horizon(row) + if has_id { tuning::ID_LIFETIME } else { 0 };
         let is_in_next_window = row.started_at >= slice_end - CONTEXT && until < slice_end + SLICE;
         if until >= slice_end && !(is_in_next_window && chain.attempt == 1) {
             self.tails.push(Tail { request: *row, chain, until });

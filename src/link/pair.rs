@@ -1,17 +1,9 @@
 //! A candidate pairing of a failure with a later attempt, and the timing tests that every kind of pairing shares.
 
-use super::Weight;
+use super::evidence::Weight;
+use super::tuning;
 use crate::model::request::{Request, Traits};
-use crate::model::time::{MILLISECOND, Micros, SECOND};
-
-/// How long after its wait a failure can still draw an inferred retry.
-pub const LOOK_AHEAD: Micros = 60 * SECOND;
-/// A retry this much before its time still counts as punctual.
-pub const GRACE: Micros = 100 * MILLISECOND;
-/// How long after the wait a retry still looks like an answer to it.
-pub const JITTER: Micros = 3 * SECOND;
-/// Starts are worked out from two rounded numbers, so a retry can seem to begin just before its failure ends.
-pub const ROUNDING: Micros = 2 * MILLISECOND;
+use crate::model::time::{Micros, SECOND};
 
 /// Why a request is taken for a retry.
 #[derive(Clone, Copy, Debug, Default)]
@@ -89,21 +81,22 @@ pub fn shortest_wait(failure: &Request) -> Option<Micros> {
 
 /// The longest gap after which a repeat is still inferred to be a retry.
 pub fn horizon(failure: &Request) -> Micros {
-    failure.wait().unwrap_or(0) + LOOK_AHEAD
+    failure.wait().unwrap_or(0) + tuning::RETRY_HORIZON
 }
 
 /// Whether `retry` can have been sent after `failure` was answered.
 pub fn follows(failure: &Request, retry: &Request) -> bool {
-    let slack = if failure.traits.has(Traits::WHOLE_SECONDS) { SECOND - 1 } else { ROUNDING };
+    let slack = if failure.traits.has(Traits::WHOLE_SECONDS) { SECOND - 1 } else { tuning::ROUNDING_ERROR };
     gap(failure, retry) >= -slack
 }
 
 pub fn is_before_time(failure: &Request, retry: &Request) -> bool {
-    shortest_wait(failure).is_some_and(|wait| gap(failure, retry) < wait - GRACE)
+    shortest_wait(failure).is_some_and(|wait| gap(failure, retry) < wait - tuning::EARLY_TOLERANCE)
 }
 
 pub fn is_on_time(failure: &Request, retry: &Request) -> bool {
-    failure.wait().is_some_and(|wait| gap(failure, retry) <= wait + JITTER) && !is_before_time(failure, retry)
+    failure.wait().is_some_and(|wait| gap(failure, retry) <= wait + tuning::JITTER_ALLOWANCE)
+        && !is_before_time(failure, retry)
 }
 
 pub fn seconds(time: Micros) -> f64 {

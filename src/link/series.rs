@@ -3,6 +3,7 @@
 use super::OpenChains;
 use super::notable::keep_rows;
 use super::pair::failed;
+use super::tuning;
 use crate::hints::prefetch;
 use crate::model::request::{Outcome, Request, Traits};
 use crate::model::time::Micros;
@@ -11,14 +12,6 @@ use crate::model::time::Micros;
 const CACHED_ROWS: usize = 8192;
 const FETCHED_AHEAD: usize = 16;
 const MIX: u64 = 0x9E37_79B9_7F4A_7C15;
-/// A series is crowded when it recurs after this many successes, has this many failures, and is either
-/// a twentieth of the client's traffic or recurs very often.
-pub const CROWDED_RECURRENCES: u32 = 3;
-const CROWDED_FAILURES: u32 = 4;
-const CROWDED_SHARE: usize = 20;
-const VERY_OFTEN: u32 = 20;
-/// Among successes, permanent errors draw retries only when this many come in a row.
-const PERMANENT_RUN: u32 = 3;
 
 /// How the retries of a series are inferred.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -76,7 +69,7 @@ impl Series {
             self.has_stated_retries |= is_stated_retry;
             self.last = member;
         }
-        self.ignores_permanent = successes > 0 && longest_run < PERMANENT_RUN;
+        self.ignores_permanent = successes > 0 && longest_run < tuning::MIN_PERMANENT_RUN;
         self.failures = self.len - successes - if self.ignores_permanent { permanent } else { 0 };
         self.recurrences = successes - u32::from(!marks[self.last as usize].is_failed);
         self.is_stray = self.len == 1 && permanent == 1;
@@ -205,10 +198,12 @@ impl Grouping {
                 order_ties(rows, members);
             }
             series.count(&self.marks, members);
-            let is_common = members.len() * CROWDED_SHARE >= rows.len() || series.recurrences >= VERY_OFTEN;
-            let is_crowded = series.failures >= CROWDED_FAILURES
+            let is_common = members.len() * tuning::CROWDED_ONE_IN >= rows.len()
+                || series.recurrences >= tuning::FREQUENT_RECURRENCES;
+            let is_crowded = series.failures >= tuning::CROWDED_MIN_FAILURES
                 && series.last as usize >= older
-                && ((series.recurrences >= CROWDED_RECURRENCES && is_common) || open.fit(series.key).is_some());
+                && ((series.recurrences >= tuning::CROWDED_MIN_RECURRENCES && is_common)
+                    || open.fit(series.key).is_some());
             series.kind = if series.has_ids || (is_crowded && series.has_stated_retries) {
                 Kind::Settled
             } else if is_crowded {

@@ -1,29 +1,20 @@
 //! Infers retries in series that new work seldom repeats: pairs each failure with a repeat, then discounts
 //! the pairs by the number that chance alone would have made.
 
-use super::chance::{Chance, GAP_EDGES, exposure, opportunities};
-use super::pair::{
-    GRACE, JITTER, Pair, Pairs, failed, follows, gap, horizon, is_before_time, is_on_time, shortest_wait,
-};
+use super::chance::{Chance, exposure, opportunities};
+use super::pair::{Pair, Pairs, failed, follows, gap, horizon, is_before_time, is_on_time, shortest_wait};
 use super::series::{Grouping, Kind, Numbering, Series};
 use super::share::Habit;
-use super::{OpenChains, Weight};
+use super::{OpenChains, Weight, tuning};
 use crate::model::request::{Request, Traits};
-use crate::model::time::{MILLISECOND, Micros, SECOND};
+use crate::model::time::Micros;
 
-/// How many of a series' latest open failures a repeat may answer.
-const REACH: usize = 8;
-/// A repeat that comes later than this after the wait may as well be new work.
-const PROMPT: Micros = 30 * SECOND;
-const DOUBTFUL: Weight = Weight { low: 0.0, best: 0.6, high: 1.0 };
-/// A series this long that never succeeds needs a rhythm or a control to count as a loop.
-const LONG_SERIES: usize = 8;
+const DOUBTFUL: Weight = Weight { low: 0.0, best: tuning::DOUBTFUL_WEIGHT, high: 1.0 };
 
 /// Classes of gap: those with no wait, those before the wait is over, and those after it.
-const EARLY: usize = GAP_EDGES.len();
+const EARLY: usize = tuning::GAP_BIN_EDGES.len();
 const PUNCTUAL: usize = 2 * EARLY;
-const AFTER_WAIT: [Micros; 4] = [GRACE, JITTER, 10 * SECOND, Micros::MAX];
-const CLASSES: usize = PUNCTUAL + AFTER_WAIT.len();
+const CLASSES: usize = PUNCTUAL + tuning::AFTER_WAIT_BIN_EDGES.len();
 
 /// The sparse series of one endpoint, which serve as each other's control.
 #[derive(Clone, Copy, Default)]
@@ -48,7 +39,7 @@ impl Tally {
     /// The weight of one repeat, from a series with this chance rate.
     fn weight(&self, rate: f64) -> Weight {
         let mut relative = rate * self.opportunities / self.expected_from_rates;
-        if self.expected >= 1.5 * self.expected_from_rates {
+        if self.expected >= tuning::PERIODIC_EXCESS * self.expected_from_rates {
             relative = relative.max(1.0);
         }
         let at = |deviations: f64| {
@@ -56,7 +47,7 @@ impl Tally {
             let share = (excess / self.repeats).clamp(0.0, 1.0);
             (share / (share + (1.0 - share) * relative)) as f32
         };
-        Weight { low: at(-2.0), best: at(-0.3), high: at(1.5) }
+        Weight { low: at(tuning::LOW_Z_SCORE), best: at(tuning::BEST_Z_SCORE), high: at(tuning::HIGH_Z_SCORE) }
     }
 }
 
@@ -164,15 +155,16 @@ impl Sparse {
         let repeats: f64 = early.iter().map(|tally| tally.repeats).sum();
         let expected: f64 = early.iter().map(|tally| tally.expected).sum();
         // Early repeats that chance explains only keep failures from their real retries.
-        if repeats > 0.0 && repeats <= 2.0 * expected {
+        if repeats > 0.0 && repeats <= tuning::EARLY_CHANCE_RATIO * expected {
             tallies = self.tally(rows, grouping, true, pairs);
         }
         let mut total = 0.0;
         for pending in &self.pending {
             let tally = &tallies[pending.class];
             let weight = tally.weight(pending.rate);
-            let confident = weight.low >= 0.7 && tally.repeats >= 5.0;
-            let same_operation = weight.best >= 0.9;
+            let confident =
+                weight.low >= tuning::SPARSE_CONFIDENT_WEIGHT && tally.repeats >= tuning::SPARSE_CONFIDENT_PAIRS;
+            let same_operation = weight.best >= tuning::SAME_OPERATION_WEIGHT;
             let failure = Some(pending.failure);
             pairs.set(pending.retry, Pair { failure, weight, confident, same_operation, ..Pair::default() });
             total += f64::from(weight.best);
@@ -221,9 +213,9 @@ fn expose(
     let mut from = 0;
     for (class, tally) in tallies.iter_mut().enumerate().skip(first) {
         let edge = match due {
-            None => GAP_EDGES[class],
-            Some(due) if class < PUNCTUAL => GAP_EDGES[class - EARLY].min(due - GRACE),
-            Some(_) => AFTER_WAIT[class - PUNCTUAL].saturating_add(wait),
+            None => tuning::GAP_BIN_EDGES[class],
+            Some(due) if class < PUNCTUAL => tuning::GAP_BIN_EDGES[class - EARLY].min(due - tuning::EARLY_TOLERANCE),
+            Some(_) => tuning::AFTER_WAIT_BIN_EDGES[class - PUNCTUAL].saturating_add(wait),
         };
         let to = edge.min(waited);
         if to <= from {
@@ -248,7 +240,8 @@ fn accept(rows: &[Request], matched: &[(u32, u32)], is_unique: bool, pairs: &mut
     let mut total = 0.0;
     for &(failure, retry) in matched {
         let earlier = &rows[failure as usize];
-        let confident = is_unique && gap(earlier, &rows[retry as usize]) <= earlier.wait().unwrap_or(0) + PROMPT;
+        let confident =
+            is_unique && gap(earlier, &rows[retry as usize]) <= earlier.wait().unwrap_or(0) + tuning::MAX_CERTAIN_DELAY;
         let weight = if confident { Weight::CERTAIN } else { DOUBTFUL };
         pairs.set(retry, Pair { failure: Some(failure), weight, confident, same_operation: true, ..Pair::default() });
         total += f64::from(weight.best);
@@ -264,16 +257,17 @@ fn is_unique(rows: &[Request], members: &[u32], series: &Series, pool: &Pool) ->
         return false;
     }
     let has_success = !failed(row(members[members.len() - 1]));
-    if pool.series > 1 || members.len() < LONG_SERIES || has_success || series.has_stated_retries {
+    if pool.series > 1 || members.len() < tuning::RHYTHM_MIN_LENGTH || has_success || series.has_stated_retries {
         return true;
     }
     let in_rhythm = members.windows(3).filter(|three| {
         let before = gap(row(three[0]), row(three[1]));
         let after = gap(row(three[1]), row(three[2]));
-        let slack = row(three[1]).precision().max(10 * MILLISECOND) + before / 4;
+        let slack =
+            row(three[1]).precision().max(tuning::RHYTHM_MIN_TOLERANCE) + before / tuning::RHYTHM_TOLERANCE_DIVISOR;
         (after - before).abs() <= slack || is_on_time(row(three[1]), row(three[2]))
     });
-    2 * in_rhythm.count() >= members.len() - 2
+    100 * in_rhythm.count() >= tuning::RHYTHM_MIN_PERCENT * (members.len() - 2)
 }
 
 /// Pairs each failure of one series with at most one later row.
@@ -294,7 +288,9 @@ impl Matcher {
             let row = &rows[member as usize];
             if pairs.get(member).is_none() {
                 let mut chosen = None;
-                for (at, &open) in self.open.iter().enumerate().skip(self.open.len().saturating_sub(REACH)) {
+                for (at, &open) in
+                    self.open.iter().enumerate().skip(self.open.len().saturating_sub(tuning::SPARSE_LOOKBACK))
+                {
                     let failure = &rows[open as usize];
                     let is_in_reach = follows(failure, row) && gap(failure, row) <= horizon(failure);
                     if is_in_reach && !(obedient && is_before_time(failure, row)) {
