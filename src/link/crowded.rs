@@ -2,8 +2,9 @@
 //! here only say which requests carry that weight.
 
 use super::Weight;
+use super::adjust::{AdjustedFit, adjust};
 use super::delay::{Anchor, Arrival, Band, Delay};
-use super::fit::{Fit, Fitter};
+use super::fit::Fitter;
 use super::pair::{Pair, Pairs, failed, horizon};
 use super::series::Series;
 use super::share::Habit;
@@ -32,9 +33,9 @@ impl Crowded {
         members: &[u32],
         series: &Series,
         habit: Habit,
-        earlier: Option<Fit>,
+        earlier: Option<AdjustedFit>,
         pairs: &mut Pairs,
-    ) -> Fit {
+    ) -> AdjustedFit {
         if members.len() < 2 {
             return earlier.unwrap_or_default();
         }
@@ -47,8 +48,8 @@ impl Crowded {
                 series.recurrences < tuning::CROWDED_MIN_RECURRENCES
                     || tuning::EARLIER_FIT_SUPPORT_RATIO * support < fit.support
             })
-            .unwrap_or_else(|| self.fitter.fit(&self.arrivals, is_coarse, habit, support));
-        if fit.shares[2] == 0.0 {
+            .unwrap_or_else(|| adjust(&self.fitter.estimate(&self.arrivals, is_coarse, habit), support));
+        if fit.rules_out_retries() {
             return fit;
         }
 
@@ -66,7 +67,7 @@ impl Crowded {
         });
 
         let failures = self.arrivals.iter().filter(|arrival| arrival.draws_retry).count().min(members.len() - 1);
-        let retries = fit.shares.map(|share| share * failures as f64);
+        let retries = fit.fractions.map(|share| share * failures as f64);
         let usual_weight = spread(retries, 0, usual);
         let late_weight = spread(retries, usual, self.matched.len() - usual);
         // Single chains cannot be told apart here, but their mean length is the retries over the ways that they end.

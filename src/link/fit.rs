@@ -6,7 +6,6 @@
 
 use super::delay::{Anchor, Arrival, Band, Delay};
 use super::likelihood::{LANES, commonest_delay, echo_density, evidence, likeliest_surge, likelihoods, log_mean, span};
-use super::pair::seconds;
 use super::share::{Habit, Posterior, share_at};
 use super::tuning::{self, GRID_POINTS};
 use crate::model::time::{Micros, SECOND};
@@ -14,19 +13,35 @@ use crate::model::time::{Micros, SECOND};
 // The grid of the posterior is evaluated a whole batch at a time.
 const _: () = assert!(GRID_POINTS.is_multiple_of(LANES));
 
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Fit {
+/// What the model says of one series, before `adjust` corrects it. Likelihoods are logarithms, relative to a flat rate.
+pub struct RawFit {
+    /// The best of the candidate delays.
     pub delay: Delay,
-    /// The low, best and high share of failures that were retried.
-    pub shares: [f64; 3],
-    /// The evidence is strong enough to accuse on.
-    pub is_proven: bool,
     /// No slower or more obedient delay comes close.
     pub is_delay_clear: bool,
-    /// For a loop that makes up most of the series, the small share of its failures that may have been given up.
-    pub loop_gives_up: Option<f64>,
-    /// How much the fit had to go on: the lesser of its failures and its control successes.
-    pub support: u32,
+    /// The evidence for retries over the explanations without them, averaged over all the candidate delays.
+    pub log_bayes_factor: f64,
+    /// The probability that the client retries at all.
+    pub retry_probability: f64,
+    /// The retry fraction, given that it does.
+    pub posterior: Posterior,
+    /// The highest likelihood of any candidate delay.
+    pub best_likelihood: f64,
+    /// That of the best explanation with no echo: a flat or drifting rate, a period, or a surge of new demand.
+    pub null_likelihood: f64,
+    /// That of the strongest control.
+    pub control_likelihood: f64,
+    /// That of the likeliest step in the rate, whether or not it is new demand.
+    pub surge_likelihood: f64,
+    /// The stamps are whole seconds.
+    pub is_coarse: bool,
+    pub arrivals: usize,
+    /// The most retries that there can be.
+    pub failures: usize,
+    /// The time from the first arrival to the last.
+    pub span: Micros,
+    /// For a delay that runs from a reopening, how many successes showed one.
+    pub reopenings: Option<usize>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -63,70 +78,62 @@ struct Setting {
 
 impl Fitter {
     /// Fits a series of at least two arrivals, in order of start.
-    pub fn fit(&mut self, arrivals: &[Arrival], is_coarse: bool, habit: Habit, support: u32) -> Fit {
+    pub fn estimate(&mut self, arrivals: &[Arrival], is_coarse: bool, habit: Habit) -> RawFit {
         let setting = self.prepare(arrivals, is_coarse);
-        let (null, surge) = self.explain_without_retries(arrivals, is_coarse);
+        let (null_likelihood, surge_likelihood) = self.explain_without_retries(arrivals, is_coarse);
         self.list_candidates(arrivals, setting);
-        let strongest_control = self.score_candidates(arrivals, setting, null);
-
-        let lead = log_mean(self.candidates.iter().map(|candidate| candidate.lead));
-        // Delays that explain the same arrivals tie, and rounding errors must not choose among them.
-        let rank = |candidate: &Candidate| {
-            ((candidate.lead + tuning::RANK_LIKELIHOOD_WEIGHT * candidate.likelihood) * tuning::RANK_RESOLUTION).round()
-        };
-        let chosen = self.candidates.iter().copied().max_by(|a, b| rank(a).total_cmp(&rank(b))).unwrap_or_default();
-        let likeliest = self.candidates.iter().map(|candidate| candidate.likelihood).fold(f64::MIN, f64::max);
-        let is_delay_clear = chosen.delay.anchor == Anchor::End
-            && self.candidates.iter().all(|rival| {
-                let is_slower = rival.delay.anchor != Anchor::End
-                    || rival.delay.band.to > chosen.delay.band.to.max(tuning::IMMEDIATE_DELAY);
-                !is_slower || chosen.likelihood - rival.likelihood >= tuning::CLEAR_DELAY_LEAD
-            });
-
+        let control_likelihood = self.score_candidates(arrivals, setting, null_likelihood);
+        let log_bayes_factor = log_mean(self.candidates.iter().map(|candidate| candidate.lead));
+        let chosen = self.best_candidate();
         let posterior = self.posterior(arrivals, setting, chosen, habit);
-        let retries_at_all = 1.0 / (1.0 + (-lead - habit.log_odds).exp());
-        // A client may have dozens of series, so the low end must not rest on one chance in ten.
-        let low =
-            if retries_at_all > tuning::LOW_MIN_PROBABILITY { posterior.quantile(tuning::LOW_QUANTILE) } else { 0.0 };
-        let mut best = retries_at_all * posterior.mean();
-        let mut high =
-            if retries_at_all > tuning::HIGH_MIN_PROBABILITY { posterior.quantile(tuning::HIGH_QUANTILE) } else { 0.0 };
+        let mut reopenings = None;
         if chosen.delay.anchor == Anchor::Reopening {
-            // The request that shows a reopening is likely a retry too, but cannot be its own evidence.
+            self.place_failures(arrivals, setting, chosen);
             self.failures.dedup();
-            let unseen = 1.0 + self.failures.len() as f64 / setting.failures.max(1) as f64;
-            best = (best * unseen).min(1.0);
-            high = (high * unseen).min(1.0);
+            reopenings = Some(self.failures.len());
         }
-        let floor = posterior.quantile(tuning::LOWER_BOUND_QUANTILE);
-        let mostly_fails = setting.failures as f64 >= tuning::LOOP_MIN_FAILURE_RATIO * arrivals.len() as f64;
-        let is_loop = mostly_fails
-            && retries_at_all > tuning::LOOP_MIN_PROBABILITY
-            && best >= tuning::LOOP_MIN_FRACTION
-            && floor >= tuning::LOOP_MIN_LOWER_BOUND;
-        let loop_gives_up = is_loop.then_some(1.0 - best);
-        if is_loop {
-            // Such a client is out of workers for new work, so its calm rate overstates its demand.
-            best = 1.0;
+        RawFit {
+            delay: chosen.delay,
+            is_delay_clear: self.is_delay_clear(chosen),
+            log_bayes_factor,
+            retry_probability: 1.0 / (1.0 + (-log_bayes_factor - habit.log_odds).exp()),
+            posterior,
+            best_likelihood: self.candidates.iter().map(|candidate| candidate.likelihood).fold(f64::MIN, f64::max),
+            null_likelihood,
+            control_likelihood,
+            surge_likelihood,
+            is_coarse,
+            arrivals: arrivals.len(),
+            failures: setting.failures,
+            span: span(&self.starts),
+            reopenings,
         }
-        if is_coarse && retries_at_all > tuning::COARSE_FLOOR_MIN_PROBABILITY {
-            high = high.max(tuning::COARSE_HIGH_FLOOR);
-        }
-        if (arrivals.len() as f64) < tuning::QUIET_RATE * seconds(span(&self.starts)) {
-            high = high.max(tuning::QUIET_HIGH_FLOOR);
-        }
+    }
 
-        let (mut rival, needed) = if is_loop {
-            (null, tuning::LOOP_ACCUSATION_LOG_ODDS)
-        } else {
-            (null.max(strongest_control), tuning::ACCUSATION_LOG_ODDS)
+    /// The candidate of the highest rank, and the last of them in a tie.
+    fn best_candidate(&self) -> Candidate {
+        let rank = |candidate: &Candidate| {
+            let score = candidate.lead + tuning::RANK_LIKELIHOOD_WEIGHT * candidate.likelihood;
+            (score * tuning::RANK_RESOLUTION).round()
         };
-        if !is_coarse {
-            rival = rival.max(surge);
+        // The delays that run from the end of a failure are always listed, so there is a first one.
+        let mut best = self.candidates[0];
+        for candidate in &self.candidates[1..] {
+            if rank(candidate).total_cmp(&rank(&best)).is_ge() {
+                best = *candidate;
+            }
         }
-        let is_proven = lead.min(likeliest - rival) >= needed && floor >= tuning::ACCUSATION_MIN_LOWER_BOUND;
-        let shares = [low.min(best), best, high.max(best)];
-        Fit { delay: chosen.delay, shares, is_proven, is_delay_clear, loop_gives_up, support }
+        best
+    }
+
+    fn is_delay_clear(&self, chosen: Candidate) -> bool {
+        if chosen.delay.anchor != Anchor::End {
+            return false;
+        }
+        let latest = chosen.delay.band.to.max(tuning::IMMEDIATE_DELAY);
+        let is_slower = |rival: &&Candidate| rival.delay.anchor != Anchor::End || rival.delay.band.to > latest;
+        let mut slower = self.candidates.iter().filter(is_slower);
+        slower.all(|rival| chosen.likelihood - rival.likelihood >= tuning::CLEAR_DELAY_LEAD)
     }
 
     fn prepare(&mut self, arrivals: &[Arrival], is_coarse: bool) -> Setting {
@@ -240,7 +247,7 @@ impl Fitter {
         }
     }
 
-    /// The share of failures that were retried, given that some were. Leaves the chosen anchors in `self.failures`.
+    /// The share of failures that were retried, given that some were.
     fn posterior(&mut self, arrivals: &[Arrival], setting: Setting, chosen: Candidate, habit: Habit) -> Posterior {
         self.place_failures(arrivals, setting, Candidate::default());
         echo_density(&self.starts, &self.failures, tuning::OUTLIER_BAND, &mut self.stragglers);

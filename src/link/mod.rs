@@ -5,6 +5,7 @@
 //! (`sparse`), and from rates where it recurs all the time (`crowded`). `chain` then turns pairs into evidence.
 //! Nothing here touches a clock, a file or a log format.
 
+mod adjust;
 pub mod carry;
 mod chain;
 mod chance;

@@ -1,8 +1,8 @@
 //! What one slice of a client's traffic leaves for the next.
 
+use super::adjust::AdjustedFit;
 use super::chain::Chain;
 use super::chance::Chance;
-use super::fit::Fit;
 use super::pair::{failed, horizon};
 use super::tuning;
 use crate::model::request::{Request, Traits};
@@ -16,7 +16,7 @@ const MOST_LESSONS: usize = 32;
 pub struct OpenChains {
     /// In the order of a window.
     tails: Vec<Tail>,
-    fits: Lessons<Fit>,
+    fits: Lessons<AdjustedFit>,
     chances: Lessons<Chance>,
     has_overflowed: bool,
 }
@@ -130,11 +130,11 @@ impl OpenChains {
         }
     }
 
-    pub(super) fn fit(&self, series: u64) -> Option<Fit> {
+    pub(super) fn fit(&self, series: u64) -> Option<AdjustedFit> {
         self.fits.get(series)
     }
 
-    pub(super) fn remember_fit(&mut self, series: u64, fit: Fit, slice_end: Micros) {
+    pub(super) fn remember_fit(&mut self, series: u64, fit: AdjustedFit, slice_end: Micros) {
         self.fits.set(series, fit, slice_end);
     }
 
