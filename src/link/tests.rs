@@ -1,11 +1,12 @@
-//! Links made-up traffic whose retries are known, slice by slice as the engine does.
+//! Links made-up traffic whose retries are known, as one client.
 
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 
-use super::{After, Link, Linker, OpenChains, Weight, Window, find_notable};
+use super::driver::{ClientState, Driver};
+use super::evidence::{After, Link, Weight};
 use crate::model::request::{NO_WAIT, Outcome, Request, Traits, WaitSignal};
-use crate::model::time::{CONTEXT, MILLISECOND, Micros, SECOND, SLICE};
+use crate::model::time::{ALWAYS, MILLISECOND, Micros, SECOND};
 
 fn micros(seconds: f64) -> Micros {
     (seconds * 1_000.0).round() as Micros * MILLISECOND
@@ -44,34 +45,17 @@ fn stock(request: Request) -> Request {
     Request { started_at: stamp, ended_at: stamp, wait_ms: NO_WAIT, wait_signal, traits, ..request }
 }
 
-/// Takes the requests in the order of their lines.
-fn link_with(linker: &mut Linker, requests: &[Request]) -> Vec<Link> {
+/// Links the requests, which are given in the order of their lines.
+fn link_with(driver: &mut Driver, requests: &[Request]) -> Vec<Link> {
     let mut rows: Vec<_> = requests.iter().zip(1..).map(|(request, line)| Request { line, ..*request }).collect();
     rows.sort_by_key(|row| (row.started_at, row.ended_at, row.line));
-    let before = |time: Micros| rows.partition_point(|row| row.started_at < time);
-    let mut open = OpenChains::default();
-    let mut links = Vec::new();
-    let mut next = 0;
-    while let Some(row) = rows.get(next) {
-        let start = row.started_at / SLICE * SLICE;
-        let seen = before(start - CONTEXT)..before(start + SLICE + CONTEXT);
-        let end = before(start + SLICE);
-        let mut notable = Vec::new();
-        find_notable(&rows[..seen.end], &mut notable);
-        notable.retain(|&row| row as usize >= seen.start);
-        linker.link(
-            &Window { requests: &rows[..], seen, own: next..end, notable: &notable },
-            start,
-            &mut open,
-            |link| links.push(link),
-        );
-        next = end;
-    }
-    links
+    driver.begin(&rows);
+    driver.link(&rows, 0..rows.len(), &ALWAYS, &mut ClientState::default());
+    driver.links.iter().map(|linked| linked.link).collect()
 }
 
 fn link(requests: &[Request]) -> Vec<Link> {
-    link_with(&mut Linker::default(), requests)
+    link_with(&mut Driver::default(), requests)
 }
 
 fn retries(links: &[Link]) -> f64 {
@@ -230,7 +214,7 @@ fn only_the_hasty_are_early_on_a_shared_url() {
 #[test]
 fn any_input_gives_well_formed_links_whatever_was_linked_before() {
     let mut rng = StdRng::seed_from_u64(9);
-    let mut used = Linker::default();
+    let mut used = Driver::default();
     for _ in 0..150 {
         let count = rng.random_range(1..200);
         let urls = rng.random_range(1..20);
