@@ -2,18 +2,21 @@
 
 use std::ops::Range;
 
-use super::notable::keep_rows;
+use super::evidence::{After, Link, Weight};
 use super::pair::{Pair, Pairs, gap, shortest_wait};
-use super::{After, Link, OpenChains, Weight, tuning};
+use super::selection::select_rows;
+use super::tuning;
 use crate::model::request::{Request, Traits, WaitSignal};
 use crate::model::time::{Micros, SECOND};
 
 /// What a chain's next attempt needs to know of the attempts so far.
 #[derive(Clone, Copy, Debug)]
-pub struct Chain {
+pub struct ChainState {
     operation: u64,
     pub attempt: u32,
+    /// How many attempts in a row are surely one operation.
     streak: u32,
+    /// The gap before the latest attempt.
     gap: Option<Micros>,
     bursts: Bursts,
 }
@@ -25,13 +28,15 @@ struct Bursts {
     retries: u32,
     previous_retries: u32,
     longest_gap: Micros,
+    /// The last two complete bursts were equally long, and this one is no longer so far.
     is_regular: bool,
+    /// The stated attempt number has started over within the chain.
     has_counter_restarted: bool,
 }
 
 impl Bursts {
-    fn then(self, gap: Micros, precision: Micros, obeyed: bool) -> Self {
-        // Backoff doubles, so a pause has to do more than that.
+    /// The state after one more retry, which came after `gap`.
+    fn advance(self, gap: Micros, precision: Micros, obeyed: bool) -> Self {
         let is_pause = self.retries > 0
             && !obeyed
             && gap >= tuning::OUTER_PAUSE_MIN
@@ -47,40 +52,40 @@ impl Bursts {
 
 /// One row's place in its chain.
 #[derive(Clone, Copy, Debug)]
-pub struct Step {
-    pub chain: Chain,
+pub struct ChainStep {
+    pub chain: ChainState,
     pub weight: Weight,
     after: Option<After>,
     /// An earlier slice placed this row, and left it open.
     pub carried: bool,
 }
 
-impl Step {
+impl ChainStep {
     pub fn first(row: &Request) -> Self {
         let attempt = if row.traits.has(Traits::SECOND_HOP) { 1 } else { u32::from(row.stated_attempt.max(1)) };
-        let chain = Chain { operation: row.identity(), attempt, streak: attempt, gap: None, bursts: Bursts::default() };
+        let chain =
+            ChainState { operation: row.identity(), attempt, streak: attempt, gap: None, bursts: Bursts::default() };
         Self { chain, weight: Weight::default(), after: None, carried: false }
     }
 
     pub fn link(&self, index: u32) -> Link {
-        let Chain { operation, attempt, .. } = self.chain;
+        let ChainState { operation, attempt, .. } = self.chain;
         Link { index, operation, attempt, weight: self.weight, after: self.after }
     }
 
-    fn retry(row: &Request, failure: &Request, before: Chain, pair: &Pair) -> Self {
+    fn retry(row: &Request, failure: &Request, before: ChainState, pair: &Pair) -> Self {
         let gap = gap(failure, row).max(0);
         let precision = row.precision().max(failure.precision());
         let gap_max = pair.rival_gap.max(gap + precision - 1);
         let confident = pair.confident && !row.traits.has(Traits::ANONYMOUS);
         let due = shortest_wait(failure);
-        // A client reads a moment in time against its own clock.
         let is_absolute = matches!(failure.wait_signal, WaitSignal::Date | WaitSignal::Reset);
-        let early = due.is_some_and(|due| {
-            gap_max + (if is_absolute { tuning::CLOCK_SKEW_TOLERANCE } else { tuning::EARLY_TOLERANCE }) < due
-        });
-        let obeyed = due.zip(failure.wait()).is_some_and(|(due, wait)| {
-            (due - tuning::EARLY_TOLERANCE..=wait + tuning::OBEYED_TOLERANCE).contains(&gap)
-        });
+        let tolerance = if is_absolute { tuning::CLOCK_SKEW_TOLERANCE } else { tuning::EARLY_TOLERANCE };
+        let early = due.is_some_and(|due| gap_max + tolerance < due);
+        let obeyed = match (due, failure.wait()) {
+            (Some(due), Some(wait)) => (due - tuning::EARLY_TOLERANCE..=wait + tuning::OBEYED_TOLERANCE).contains(&gap),
+            _ => false,
+        };
         let steady = precision < SECOND
             && gap >= tuning::STEADY_MIN_GAP
             && before.gap.is_some_and(|previous| (gap - previous).abs() <= tuning::STEADY_TOLERANCE)
@@ -94,7 +99,7 @@ impl Step {
         let streak = stated.max(if is_firm { before.streak.saturating_add(1) } else { 1 });
         let is_exact = row.traits.has(Traits::CLIENT_SIDE) && stated > 0;
         let attempt = if is_exact { stated } else { stated.max(before.attempt.saturating_add(1)) };
-        let mut bursts = if is_firm { before.bursts.then(gap, precision, obeyed) } else { Bursts::default() };
+        let mut bursts = if is_firm { before.bursts.advance(gap, precision, obeyed) } else { Bursts::default() };
         bursts.has_counter_restarted |= is_firm && row.stated_attempt == 1 && failure.stated_attempt > 1;
 
         let after = After {
@@ -114,12 +119,12 @@ impl Step {
             steady,
             nested: bursts.is_regular || bursts.has_counter_restarted,
         };
-        let chain = Chain { operation: before.operation, attempt, streak, gap: Some(gap), bursts };
+        let chain = ChainState { operation: before.operation, attempt, streak, gap: Some(gap), bursts };
         Self { chain, weight: pair.weight, after: Some(after), carried: false }
     }
 }
 
-/// `Retry-After` is in whole seconds, so such a gap may be the server's choice where the log would not show it.
+/// Whether the gap may be a wait that the log does not show. `Retry-After` is in whole seconds, so such a gap is too.
 fn may_obey_unlogged_wait(failure: &Request, gap: Micros) -> bool {
     failure.wait_signal == WaitSignal::NotLogged
         && failure.outcome.is_refusal()
@@ -132,8 +137,9 @@ fn may_obey_unlogged_wait(failure: &Request, gap: Micros) -> bool {
 pub struct Chains {
     /// One more than the index into `steps`; 0 for no step.
     slots: Vec<u32>,
-    steps: Vec<Step>,
+    steps: Vec<ChainStep>,
     continued: Vec<bool>,
+    /// Scratch space for `add_placed`.
     is_listed: Vec<bool>,
 }
 
@@ -144,7 +150,7 @@ impl Chains {
         self.continued.clear();
     }
 
-    pub fn get(&self, row: usize) -> Option<&Step> {
+    pub fn get(&self, row: usize) -> Option<&ChainStep> {
         self.slots.get(row)?.checked_sub(1).map(|slot| &self.steps[slot as usize])
     }
 
@@ -154,31 +160,41 @@ impl Chains {
     }
 
     /// Places every paired row up to the end of the slice. `order` has each failure before its retries.
-    pub fn follow(&mut self, rows: &[Request], own: &Range<usize>, order: &[u32], pairs: &Pairs, open: &OpenChains) {
+    /// `tails` are the rows that earlier slices left open, with their chains.
+    pub fn follow(
+        &mut self,
+        rows: &[Request],
+        own: &Range<usize>,
+        order: &[u32],
+        pairs: &Pairs,
+        tails: impl Iterator<Item = (usize, ChainState)>,
+    ) {
         self.slots.resize(rows.len(), 0);
         self.continued.resize(rows.len(), false);
-        for (index, chain) in open.locate_tails(&rows[..own.start]) {
-            self.set(index, Step { chain, weight: Weight::default(), after: None, carried: true });
+        for (index, chain) in tails {
+            self.set(index, ChainStep { chain, weight: Weight::default(), after: None, carried: true });
         }
-        // Doubtful pairs become links in turn, so that the links add up to the weights.
-        let mut owed = tuning::INITIAL_RESIDUAL;
+        // A doubtful pair is a link or not by error diffusion: weights accumulate, and each whole unit makes one link.
+        // That way the number of links matches the sum of the weights.
+        let mut residual = tuning::INITIAL_RESIDUAL;
         for &member in order {
             let index = member as usize;
             let Some(pair) = pairs.get(member).filter(|_| index < own.end && self.slots[index] == 0) else { continue };
             let row = &rows[index];
             let mut is_linked = pair.confident;
             if !is_linked && index >= own.start {
-                owed += pair.weight.best;
-                is_linked = owed >= 1.0;
-                owed -= f32::from(u8::from(is_linked));
+                residual += pair.weight.best;
+                is_linked = residual >= 1.0;
+                residual -= f32::from(u8::from(is_linked));
             }
             let step = match pair.failure.filter(|_| is_linked).map(|failure| failure as usize) {
                 Some(failure) => {
                     self.continued[failure] = true;
-                    let before = self.get(failure).map_or_else(|| Step::first(&rows[failure]).chain, |step| step.chain);
-                    Step::retry(row, &rows[failure], before, pair)
+                    let before =
+                        self.get(failure).map_or_else(|| ChainStep::first(&rows[failure]).chain, |step| step.chain);
+                    ChainStep::retry(row, &rows[failure], before, pair)
                 }
-                None => Step { weight: pair.weight, ..Step::first(row) },
+                None => ChainStep { weight: pair.weight, ..ChainStep::first(row) },
             };
             self.set(index, step);
         }
@@ -188,11 +204,13 @@ impl Chains {
     pub fn add_placed(&mut self, listed: &mut Vec<u32>) {
         self.is_listed.clear();
         self.is_listed.resize(self.slots.len(), false);
-        listed.iter().for_each(|&row| self.is_listed[row as usize] = true);
-        keep_rows(self.slots.len(), listed, |row| self.is_listed[row] | (self.slots[row] != 0));
+        for &row in listed.iter() {
+            self.is_listed[row as usize] = true;
+        }
+        select_rows(self.slots.len(), listed, |row| self.is_listed[row] | (self.slots[row] != 0));
     }
 
-    fn set(&mut self, row: usize, step: Step) {
+    fn set(&mut self, row: usize, step: ChainStep) {
         self.steps.push(step);
         self.slots[row] = self.steps.len() as u32;
     }

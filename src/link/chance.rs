@@ -5,7 +5,7 @@ use super::tuning;
 use crate::model::request::Request;
 use crate::model::time::Micros;
 
-/// The room that new work had to repeat a request. Counting the client's other requests, and not only time,
+/// How many opportunities new work had to repeat a request. Counting the client's other requests, and not only time,
 /// makes chance repeats as much likelier in a surge or a burst as they really are.
 pub fn opportunities(requests: usize, time: Micros) -> f64 {
     requests as f64 + tuning::OPPORTUNITIES_PER_SECOND * seconds(time)
@@ -18,14 +18,14 @@ pub fn exposure(gap: Micros) -> Micros {
 
 /// What followed the successes of one endpoint's sparse series.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Chance {
+pub struct ChanceRate {
     pub recurrences: u32,
     opportunities: f64,
-    /// Recurrences and seconds of exposure by range of gap. They show pollers and requests that are sent twice.
+    /// Recurrences and seconds of exposure by bin of gap. They show pollers and requests that are sent twice.
     by_gap: [(u32, f64); tuning::GAP_BIN_EDGES.len()],
 }
 
-impl Chance {
+impl ChanceRate {
     /// Adds the successes of one series, and returns the opportunities that they had to recur.
     pub fn observe(&mut self, rows: &[Request], members: &[u32]) -> f64 {
         let mut total = 0.0;
@@ -60,7 +60,7 @@ impl Chance {
         f64::from(recurrences + tuning::PRIOR_RECURRENCES) / (opportunities + prior_opportunities)
     }
 
-    /// The repeats that a success would get between two gaps. One recurrence in a range is no pattern.
+    /// The repeats that a success would get by chance between two gaps.
     pub fn expected_between(&self, from: Micros, to: Micros) -> f64 {
         let mut lower = 0;
         let mut expected = 0.0;

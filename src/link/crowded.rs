@@ -1,22 +1,27 @@
-//! Infers retries in series that new work repeats all the time. The fit says how many there are; the pairs made
-//! here only say which requests carry that weight.
+//! Infers retries in series that new work repeats all the time.
+//!
+//! Nearly every failure here has some later request to pair with, so the fit alone says how many retries there are. The
+//! pairs only say which requests carry that weight. Failures are matched first in, first out: once at the fitted delay,
+//! and once more, for those that are left, at any plausible delay. The weight goes to the first kind of pair, and what
+//! they cannot hold goes to the second.
 
-use super::Weight;
 use super::adjust::{AdjustedFit, adjust};
-use super::delay::{Anchor, Arrival, Band, Delay};
+use super::delay::{Anchor, Band, Delay, SeriesArrival};
+use super::evidence::Weight;
 use super::fit::Fitter;
 use super::pair::{Pair, Pairs, failed, horizon};
-use super::series::Series;
-use super::share::Habit;
+use super::posterior::ClientPrior;
+use super::series::RequestSeries;
 use super::tuning;
 use crate::model::request::{Request, Traits};
 use crate::model::time::{Micros, SECOND};
 
+/// Scratch space for one crowded series.
 #[derive(Default)]
-pub struct Crowded {
+pub struct CrowdedEstimator {
     fitter: Fitter,
     starts: Vec<Micros>,
-    arrivals: Vec<Arrival>,
+    arrivals: Vec<SeriesArrival>,
     /// Unanswered failures by the moment from which their delay runs, each with its position in the series.
     queue: Vec<(Micros, usize)>,
     /// Positions of failures and their retries.
@@ -25,14 +30,14 @@ pub struct Crowded {
     is_retry: Vec<bool>,
 }
 
-impl Crowded {
-    /// Pairs one series, and returns the fit that it used. `earlier` is the fit from when the trouble began.
+impl CrowdedEstimator {
+    /// Pairs one series, and returns the fit that it used. `earlier` is the fit from when the failures began.
     pub fn pair(
         &mut self,
         rows: &[Request],
         members: &[u32],
-        series: &Series,
-        habit: Habit,
+        series: &RequestSeries,
+        prior: ClientPrior,
         earlier: Option<AdjustedFit>,
         pairs: &mut Pairs,
     ) -> AdjustedFit {
@@ -41,18 +46,24 @@ impl Crowded {
         }
         let is_coarse = rows[members[0] as usize].traits.has(Traits::WHOLE_SECONDS);
         self.lay_out(rows, members, series, is_coarse);
-        // Deep in an outage there are too few successes to tell a poller from a loop.
         let support = series.recurrences.min(series.failures);
-        let fit = earlier
-            .filter(|fit| {
-                series.recurrences < tuning::CROWDED_MIN_RECURRENCES
-                    || tuning::EARLIER_FIT_SUPPORT_RATIO * support < fit.support
-            })
-            .unwrap_or_else(|| adjust(&self.fitter.estimate(&self.arrivals, is_coarse, habit), support));
-        if fit.rules_out_retries() {
-            return fit;
+        let has_control = series.recurrences >= tuning::CROWDED_MIN_RECURRENCES;
+        let fit = match earlier {
+            // Deep in an outage there are too few successes to tell a poller from a loop.
+            Some(fit) if !has_control || tuning::EARLIER_FIT_SUPPORT_RATIO * support < fit.support => fit,
+            _ => {
+                let raw = self.fitter.estimate(&self.arrivals, is_coarse, prior);
+                adjust(&raw, support)
+            }
+        };
+        if !fit.rules_out_retries() {
+            self.assign_retries(rows, members, &fit, pairs);
         }
+        fit
+    }
 
+    /// Matches failures with later arrivals, and spreads the fitted number of retries over those pairs.
+    fn assign_retries(&mut self, rows: &[Request], members: &[u32], fit: &AdjustedFit, pairs: &mut Pairs) {
         self.matched.clear();
         for flags in [&mut self.is_answered, &mut self.is_retry] {
             flags.clear();
@@ -67,13 +78,14 @@ impl Crowded {
         });
 
         let failures = self.arrivals.iter().filter(|arrival| arrival.draws_retry).count().min(members.len() - 1);
-        let retries = fit.fractions.map(|share| share * failures as f64);
+        let retries = fit.fractions.map(|fraction| fraction * failures as f64);
         let usual_weight = spread(retries, 0, usual);
         let late_weight = spread(retries, usual, self.matched.len() - usual);
-        // Single chains cannot be told apart here, but their mean length is the retries over the ways that they end.
+        // Single chains cannot be told apart here, but their mean length is known: the retries, divided by the
+        // chains that ended in giving up or in a success.
         let recovered = self.matched.iter().filter(|&&(_, retry)| self.arrivals[retry].is_success).count() as f64;
-        let has_long_chains = fit.loop_gives_up.is_some_and(|share| {
-            (1.0 - share) * failures as f64 >= tuning::LONG_CHAIN_RETRIES * (share * failures as f64 + recovered)
+        let has_long_chains = fit.loop_gives_up.is_some_and(|fraction| {
+            (1.0 - fraction) * failures as f64 >= tuning::LONG_CHAIN_RETRIES * (fraction * failures as f64 + recovered)
         });
         for (number, &(failure, retry)) in self.matched.iter().enumerate() {
             let is_usual = number < usual;
@@ -91,23 +103,24 @@ impl Crowded {
                 pairs.set(members[retry], pair);
             }
         }
-        fit
     }
 
-    fn lay_out(&mut self, rows: &[Request], members: &[u32], series: &Series, is_coarse: bool) {
+    /// Fills `arrivals` from the rows of the series.
+    fn lay_out(&mut self, rows: &[Request], members: &[u32], series: &RequestSeries, is_coarse: bool) {
         self.starts.clear();
         self.starts.extend(members.iter().map(|&member| rows[member as usize].started_at));
         if is_coarse {
-            // An even spread would look like a rhythm. A random one is what independent arrivals would give.
+            // Each stamp is dithered over its second. An even spread would look like a rhythm, while a random one is
+            // what independent arrivals would give.
             for (position, start) in self.starts.iter_mut().enumerate() {
-                *start += scatter(position as u64);
+                *start += dither(position as u64);
             }
             self.starts.sort_unstable();
         }
         self.arrivals.clear();
         self.arrivals.extend(members.iter().zip(&self.starts).map(|(&member, &start)| {
             let row = &rows[member as usize];
-            Arrival {
+            SeriesArrival {
                 stamp: row.started_at,
                 start,
                 end: start + (row.ended_at - row.started_at - tuning::ROUNDING_ERROR).max(0),
@@ -129,9 +142,15 @@ impl Crowded {
 
     /// Gives each free arrival the oldest unanswered failure whose delay it fits.
     fn match_in_order(&mut self, delay: Delay) {
-        let unanswered = self.arrivals.iter().enumerate().filter(|&(at, it)| it.draws_retry && !self.is_answered[at]);
         self.queue.clear();
-        self.queue.extend(unanswered.filter_map(|(at, failure)| Some((failure.moment(delay.anchor, 0)?, at))));
+        for (position, failure) in self.arrivals.iter().enumerate() {
+            if failure.draws_retry
+                && !self.is_answered[position]
+                && let Some(moment) = failure.moment(delay.anchor, 0)
+            {
+                self.queue.push((moment, position));
+            }
+        }
         self.queue.sort_unstable();
         let mut head = 0;
         for (position, arrival) in self.arrivals.iter().enumerate() {
@@ -149,14 +168,14 @@ impl Crowded {
     }
 }
 
-/// Shares out the low, best and high number of retries, less those `taken`, among `pairs` pairs.
+/// Divides the low, best and high number of retries, less those `taken`, among `pairs` pairs.
 fn spread(retries: [f64; 3], taken: usize, pairs: usize) -> Weight {
     let [low, best, high] = retries.map(|total| ((total - taken as f64) / pairs.max(1) as f64).clamp(0.0, 1.0) as f32);
     Weight { low, best, high }
 }
 
-/// A part of a second that looks random, but is the same in every run.
-fn scatter(seed: u64) -> Micros {
+/// A part of a second that looks random, but is the same in every run. The mixing is that of SplitMix64.
+fn dither(seed: u64) -> Micros {
     let mixed = seed.wrapping_add(1).wrapping_mul(0x9E37_79B9_7F4A_7C15);
     let mixed = (mixed ^ (mixed >> 30)).wrapping_mul(0xBF58_476D_1CE4_E5B9);
     let mixed = (mixed ^ (mixed >> 27)).wrapping_mul(0x94D0_49BB_1331_11EB);

@@ -31,6 +31,7 @@ pub enum Anchor {
     Reopening,
 }
 
+/// A range of delays, and the moment from which they run.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Delay {
     pub anchor: Anchor,
@@ -39,19 +40,22 @@ pub struct Delay {
 
 /// One request of a series, with its anchors. Whole-second stamps are spread over their second.
 #[derive(Clone, Copy, Debug)]
-pub struct Arrival {
+pub struct SeriesArrival {
+    /// The start as logged.
     pub stamp: Micros,
+    /// The start after that spreading.
     pub start: Micros,
     pub end: Micros,
     pub wait: Option<Micros>,
     pub reset: Option<Micros>,
+    /// The start of the next success.
     pub reopening: Option<Micros>,
     pub is_success: bool,
     pub draws_retry: bool,
 }
 
-impl Arrival {
-    /// `usual_wait` stands in where the response asked for none.
+impl SeriesArrival {
+    /// The moment from which a delay runs. `usual_wait` stands in where the response asked for none.
     pub fn moment(&self, anchor: Anchor, usual_wait: Micros) -> Option<Micros> {
         let wait = self.wait.unwrap_or(usual_wait);
         match anchor {

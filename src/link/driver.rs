@@ -2,7 +2,11 @@
 
 use std::ops::Range;
 
-use super::{After, Link, Linker, OpenChains, Window, find_notable, tuning};
+use super::evidence::{After, Link};
+use super::linker::{Linker, SliceWindow};
+use super::open::OpenChains;
+use super::prefilter::select_triggers;
+use super::tuning;
 use crate::model::request::Request;
 use crate::model::time::{CONTEXT, Micros, SLICE, slice_of};
 
@@ -30,9 +34,11 @@ impl Row<'_> {
     }
 }
 
+/// What one slice of a client leaves for the next.
 #[derive(Clone, Default)]
 pub struct ClientState {
     pub(super) open: OpenChains,
+    /// The start of the current episode, and of its latest confident retry.
     episode: Micros,
     last_retry: Micros,
 }
@@ -45,63 +51,71 @@ impl ClientState {
     }
 }
 
+/// Links the clients of one batch of sorted requests, and collects their links.
 #[derive(Default)]
 pub struct Driver {
     linker: Linker,
-    /// The arranged requests that call for linking, and the first of them that is still to come.
-    notable: Vec<u32>,
-    next_notable: usize,
-    /// In order, with indexes into all the arranged requests.
+    /// The requests that call for linking, and the position among them of the next client's first.
+    triggers: Vec<u32>,
+    next_trigger: usize,
+    /// In order, with indexes into the whole batch.
     pub links: Vec<Linked>,
 }
 
 impl Driver {
-    /// Starts on some arranged requests, whose clients must then be linked in order.
+    /// Starts on a batch that is sorted by client and time. Its clients must then be linked in order.
     pub fn begin(&mut self, requests: &[Request]) {
         self.links.clear();
-        self.next_notable = 0;
-        find_notable(requests, &mut self.notable);
+        self.next_trigger = 0;
+        select_triggers(requests, &mut self.triggers);
     }
 
     /// Links `requests[client]` in the slices within `run`.
     #[inline(never)]
     pub fn link(&mut self, requests: &[Request], client: Range<usize>, run: &Range<Micros>, state: &mut ClientState) {
-        let notable = &self.notable[self.next_notable..];
-        let mut notable = &notable[..notable.iter().take_while(|&&row| (row as usize) < client.end).count()];
-        self.next_notable += notable.len();
+        let remaining = &self.triggers[self.next_trigger..];
+        let count = remaining.iter().take_while(|&&row| (row as usize) < client.end).count();
+        let mut triggers = &remaining[..count];
+        self.next_trigger += count;
+
         let requests = &requests[..client.end];
-        let reach = |from: usize, limit: Micros| from + requests[from..].partition_point(|it| it.started_at < limit);
+        let seek = |from: usize, time: Micros| from + requests[from..].partition_point(|it| it.started_at < time);
         let mut seen_from = client.start;
         let mut earliest = run.start;
         loop {
-            // With no chain open, nothing happens before the first slice that can see a notable request.
+            // With no chain open, nothing happens before the first slice that can see a trigger.
             if state.open.is_empty() {
                 let is_past = |&&row: &&u32| requests[row as usize].started_at < earliest - CONTEXT;
-                notable = &notable[notable.iter().take_while(is_past).count()..];
-                let Some(&next) = notable.first() else { return };
+                triggers = &triggers[triggers.iter().take_while(is_past).count()..];
+                let Some(&next) = triggers.first() else { return };
                 earliest = earliest.max(slice_of(requests[next as usize].started_at - CONTEXT));
             }
-            let start = reach(seen_from, earliest);
+
+            // Find the next slice that holds a request, and its context on either side.
+            let start = seek(seen_from, earliest);
             let Some(first) = requests.get(start).filter(|first| first.started_at < run.end) else { return };
             let slice = slice_of(first.started_at);
             earliest = slice + SLICE;
             seen_from += requests[seen_from..start].partition_point(|it| it.started_at < slice - CONTEXT);
-            let end = reach(start, earliest);
-            let seen_to = reach(start, earliest + CONTEXT);
-            notable = &notable[notable.iter().take_while(|&&row| (row as usize) < seen_from).count()..];
-            let seen = &notable[..notable.partition_point(|&row| (row as usize) < seen_to)];
+            let end = seek(start, earliest);
+            let seen_to = seek(start, earliest + CONTEXT);
+            let passed = triggers.iter().take_while(|&&row| (row as usize) < seen_from).count();
+            triggers = &triggers[passed..];
+            let seen = &triggers[..triggers.partition_point(|&row| (row as usize) < seen_to)];
+
             state.open.expire(slice);
             if seen.is_empty() && state.open.is_empty() {
                 continue;
             }
-            let window = Window { requests, seen: seen_from..seen_to, own: start..end, notable: seen };
+            let window = SliceWindow { requests, seen: seen_from..seen_to, own: start..end, triggers: seen };
             let ClientState { open, episode, last_retry } = state;
             self.linker.link(&window, slice, open, |link| {
                 if link.after.is_some_and(|after| after.confident) {
                     let now = requests[link.index as usize].started_at;
-                    if now - std::mem::replace(last_retry, now) > tuning::EPISODE_TIMEOUT {
+                    if now - *last_retry > tuning::EPISODE_TIMEOUT {
                         *episode = now;
                     }
+                    *last_retry = now;
                 }
                 self.links.push(Linked { link, episode: *episode });
             });

@@ -6,7 +6,7 @@ use crate::model::time::Micros;
 /// A request's place in a failure chain. Requests outside every chain get none.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Link {
-    /// The request's index in the window's `requests`.
+    /// The request's index among those that were given to the driver.
     pub index: u32,
     /// The `identity` of the chain's first attempt.
     pub operation: u64,

@@ -1,12 +1,19 @@
-//! Estimates what share of a crowded series' failures were retried, and after what delay.
+//! Estimates what fraction of a crowded series' failures were retried, and after what delay.
 //!
-//! Each candidate delay says "arrivals are a flat rate plus echoes of failures". It earns credit only as far as it
-//! beats its control, "echoes of any request at that delay", and the explanations that need no retry: a flat rate,
-//! a drifting rate, a poller's rhythm and a surge.
+//! The model is a Poisson process whose rate is flat, plus an *echo* of each retried failure, spread evenly over a band
+//! of delays. [`Fitter::estimate`] first finds the null: the likeliest explanation that needs no echo, among a flat
+//! rate, a drifting rate, a poller's period and a surge. It then scores a list of candidate delays. Each has a control,
+//! the same echo after *any* request, which explains workers that send their next job whenever one ends. A candidate's
+//! lead is its log-likelihood less the better of the null and its control. The mean over all the leads gives the
+//! probability that the client retries at all, and the best candidate gives the posterior of the fraction.
+//!
+//! The result is the model's alone. The corrections that follow are in `adjust`.
 
-use super::delay::{Anchor, Arrival, Band, Delay};
-use super::likelihood::{LANES, commonest_delay, echo_density, evidence, likeliest_surge, likelihoods, log_mean, span};
-use super::share::{Habit, Posterior, share_at};
+use super::delay::{Anchor, Band, Delay, SeriesArrival};
+use super::likelihood::{LANES, echo_density, likelihoods, log_mean, marginal_likelihood, span};
+use super::mode::commonest_delay;
+use super::posterior::{ClientPrior, Posterior, fraction_at};
+use super::surge::likeliest_surge;
 use super::tuning::{self, GRID_POINTS};
 use crate::model::time::{Micros, SECOND};
 
@@ -44,8 +51,9 @@ pub struct RawFit {
     pub reopenings: Option<usize>,
 }
 
+/// A delay after which the client might retry, and how well it explains the arrivals.
 #[derive(Clone, Copy, Default)]
-struct Candidate {
+struct DelayCandidate {
     delay: Delay,
     /// A fixed delay between whole-second stamps is measured on the stamps themselves.
     on_stamps: bool,
@@ -54,49 +62,62 @@ struct Candidate {
     lead: f64,
 }
 
+/// Scratch space for fitting one series.
 #[derive(Default)]
 pub struct Fitter {
+    /// Of each arrival.
     starts: Vec<Micros>,
     stamps: Vec<Micros>,
-    failures: Vec<Micros>,
-    everything: Vec<Micros>,
+    /// The sorted moments from which the echoes of failures run, and those of all requests.
+    failure_moments: Vec<Micros>,
+    control_moments: Vec<Micros>,
+    /// The density of echoes at each arrival: for the delay at hand, for the outliers, and for a mixture of the two.
     density: Vec<f64>,
-    stragglers: Vec<f64>,
-    blend: Vec<f64>,
-    counts: Vec<u32>,
-    candidates: Vec<Candidate>,
+    outlier_density: Vec<f64>,
+    mixture: Vec<f64>,
+    waits: Vec<Micros>,
+    histogram: Vec<u32>,
+    candidates: Vec<DelayCandidate>,
+}
+
+/// The requests that an echo follows.
+#[derive(Clone, Copy)]
+enum EchoOf {
+    Failures,
+    AnyRequest,
 }
 
 /// The facts about a series that every candidate needs.
 #[derive(Clone, Copy)]
-struct Setting {
+struct SeriesSummary {
     is_coarse: bool,
     /// The most retries that there can be.
     failures: usize,
+    /// The median wait, if most failures asked for one.
     usual_wait: Option<Micros>,
 }
 
 impl Fitter {
     /// Fits a series of at least two arrivals, in order of start.
-    pub fn estimate(&mut self, arrivals: &[Arrival], is_coarse: bool, habit: Habit) -> RawFit {
-        let setting = self.prepare(arrivals, is_coarse);
+    pub fn estimate(&mut self, arrivals: &[SeriesArrival], is_coarse: bool, prior: ClientPrior) -> RawFit {
+        let summary = self.summarize(arrivals, is_coarse);
         let (null_likelihood, surge_likelihood) = self.explain_without_retries(arrivals, is_coarse);
-        self.list_candidates(arrivals, setting);
-        let control_likelihood = self.score_candidates(arrivals, setting, null_likelihood);
+        self.list_candidates(arrivals, summary);
+        let control_likelihood = self.score_candidates(arrivals, summary, null_likelihood);
         let log_bayes_factor = log_mean(self.candidates.iter().map(|candidate| candidate.lead));
         let chosen = self.best_candidate();
-        let posterior = self.posterior(arrivals, setting, chosen, habit);
+        let posterior = self.posterior(arrivals, summary, chosen, prior);
         let mut reopenings = None;
         if chosen.delay.anchor == Anchor::Reopening {
-            self.place_failures(arrivals, setting, chosen);
-            self.failures.dedup();
-            reopenings = Some(self.failures.len());
+            self.place_failures(arrivals, summary, chosen);
+            self.failure_moments.dedup();
+            reopenings = Some(self.failure_moments.len());
         }
         RawFit {
             delay: chosen.delay,
             is_delay_clear: self.is_delay_clear(chosen),
             log_bayes_factor,
-            retry_probability: 1.0 / (1.0 + (-log_bayes_factor - habit.log_odds).exp()),
+            retry_probability: 1.0 / (1.0 + (-log_bayes_factor - prior.log_odds).exp()),
             posterior,
             best_likelihood: self.candidates.iter().map(|candidate| candidate.likelihood).fold(f64::MIN, f64::max),
             null_likelihood,
@@ -104,15 +125,15 @@ impl Fitter {
             surge_likelihood,
             is_coarse,
             arrivals: arrivals.len(),
-            failures: setting.failures,
+            failures: summary.failures,
             span: span(&self.starts),
             reopenings,
         }
     }
 
     /// The candidate of the highest rank, and the last of them in a tie.
-    fn best_candidate(&self) -> Candidate {
-        let rank = |candidate: &Candidate| {
+    fn best_candidate(&self) -> DelayCandidate {
+        let rank = |candidate: &DelayCandidate| {
             let score = candidate.lead + tuning::RANK_LIKELIHOOD_WEIGHT * candidate.likelihood;
             (score * tuning::RANK_RESOLUTION).round()
         };
@@ -126,38 +147,39 @@ impl Fitter {
         best
     }
 
-    fn is_delay_clear(&self, chosen: Candidate) -> bool {
+    fn is_delay_clear(&self, chosen: DelayCandidate) -> bool {
         if chosen.delay.anchor != Anchor::End {
             return false;
         }
         let latest = chosen.delay.band.to.max(tuning::IMMEDIATE_DELAY);
-        let is_slower = |rival: &&Candidate| rival.delay.anchor != Anchor::End || rival.delay.band.to > latest;
+        let is_slower = |rival: &&DelayCandidate| rival.delay.anchor != Anchor::End || rival.delay.band.to > latest;
         let mut slower = self.candidates.iter().filter(is_slower);
         slower.all(|rival| chosen.likelihood - rival.likelihood >= tuning::CLEAR_DELAY_LEAD)
     }
 
-    fn prepare(&mut self, arrivals: &[Arrival], is_coarse: bool) -> Setting {
+    fn summarize(&mut self, arrivals: &[SeriesArrival], is_coarse: bool) -> SeriesSummary {
         self.starts.clear();
         self.starts.extend(arrivals.iter().map(|arrival| arrival.start));
         self.stamps.clear();
         self.stamps.extend(arrivals.iter().map(|arrival| arrival.stamp));
         let failing = arrivals.iter().filter(|arrival| arrival.draws_retry);
         let failures = failing.clone().count();
-        let waits = &mut self.failures;
-        waits.clear();
-        waits.extend(failing.filter_map(|arrival| arrival.wait));
-        let middle = waits.len() / 2;
-        let usual_wait =
-            (100 * waits.len() > tuning::STATED_WAIT_PERCENT * failures).then(|| *waits.select_nth_unstable(middle).1);
-        Setting { is_coarse, failures: failures.min(arrivals.len() - 1), usual_wait }
+        self.waits.clear();
+        self.waits.extend(failing.filter_map(|arrival| arrival.wait));
+        let mut usual_wait = None;
+        if 100 * self.waits.len() > tuning::STATED_WAIT_PERCENT * failures {
+            let middle = self.waits.len() / 2;
+            usual_wait = Some(*self.waits.select_nth_unstable(middle).1);
+        }
+        SeriesSummary { is_coarse, failures: failures.min(arrivals.len() - 1), usual_wait }
     }
 
     /// The likelihood of the best explanation with no retries, and that of a surge whether or not it counts as one.
-    fn explain_without_retries(&mut self, arrivals: &[Arrival], is_coarse: bool) -> (f64, f64) {
+    fn explain_without_retries(&mut self, arrivals: &[SeriesArrival], is_coarse: bool) -> (f64, f64) {
         let mut null = (self.self_echo(tuning::DRIFT_BAND) - tuning::DRIFT_PENALTY).max(0.0);
         if !is_coarse
             && let Some(period) =
-                commonest_delay(&self.starts, &self.starts, tuning::PRECISE_HISTOGRAM, &mut self.counts)
+                commonest_delay(&self.starts, &self.starts, tuning::PRECISE_HISTOGRAM, &mut self.histogram)
         {
             null = null.max(self.self_echo(around(period, tuning::PRECISE_MODE_TOLERANCE)) - tuning::DRIFT_PENALTY);
         }
@@ -167,108 +189,143 @@ impl Fitter {
         let calm = surge.calm_rate * surge.length;
         let has_risen = successes > calm + tuning::SURGE_Z_SCORE * (calm * (1.0 + surge.length / surge.rest)).sqrt();
         let likelihood = surge.likelihood - tuning::SURGE_PENALTY;
-        (if has_risen && surge.length >= tuning::SURGE_MIN_SECONDS { null.max(likelihood) } else { null }, likelihood)
+        if has_risen && surge.length >= tuning::SURGE_MIN_SECONDS {
+            null = null.max(likelihood);
+        }
+        (null, likelihood)
     }
 
     /// The likelihood that any request is followed by another, start to start.
     fn self_echo(&mut self, band: Band) -> f64 {
         echo_density(&self.starts, &self.starts, band, &mut self.density);
-        evidence(&self.density, self.starts.len() - 1)
+        marginal_likelihood(&self.density, self.starts.len() - 1)
     }
 
-    fn list_candidates(&mut self, arrivals: &[Arrival], setting: Setting) {
+    /// Lists the fixed delay, if there is one, and the usual delays whose anchors the series has.
+    fn list_candidates(&mut self, arrivals: &[SeriesArrival], summary: SeriesSummary) {
         self.candidates.clear();
-        let on_stamps = setting.is_coarse;
-        self.place_failures(arrivals, setting, Candidate { on_stamps, ..Candidate::default() });
-        let (times, search, reach, delays) = if setting.is_coarse {
-            (&self.stamps, tuning::COARSE_HISTOGRAM, tuning::COARSE_MODE_TOLERANCE, &tuning::COARSE_DELAYS)
-        } else {
-            (&self.starts, tuning::PRECISE_HISTOGRAM, tuning::PRECISE_MODE_TOLERANCE, &tuning::PRECISE_DELAYS)
-        };
-        if let Some(fixed) = commonest_delay(times, &self.failures, search, &mut self.counts).filter(|&at| at >= reach)
-        {
-            let delay = Delay { anchor: Anchor::End, band: around(fixed, reach) };
-            self.candidates.push(Candidate { delay, on_stamps, ..Candidate::default() });
+        let on_stamps = summary.is_coarse;
+        self.place_failures(arrivals, summary, DelayCandidate { on_stamps, ..DelayCandidate::default() });
+        if let Some(band) = self.fixed_delay(summary.is_coarse) {
+            let delay = Delay { anchor: Anchor::End, band };
+            self.candidates.push(DelayCandidate { delay, on_stamps, ..DelayCandidate::default() });
         }
+        let delays = if summary.is_coarse { &tuning::COARSE_DELAYS } else { &tuning::PRECISE_DELAYS };
         let has_resets = arrivals.iter().any(|arrival| arrival.draws_retry && arrival.reset.is_some());
         let possible = delays.iter().filter(|delay| match delay.anchor {
             Anchor::End => true,
-            Anchor::Wait => setting.usual_wait.is_some(),
-            Anchor::Reset => setting.usual_wait.is_some() && has_resets,
-            Anchor::Reopening => setting.usual_wait.is_none(),
+            Anchor::Wait => summary.usual_wait.is_some(),
+            Anchor::Reset => summary.usual_wait.is_some() && has_resets,
+            Anchor::Reopening => summary.usual_wait.is_none(),
         });
-        self.candidates.extend(possible.map(|&delay| Candidate { delay, ..Candidate::default() }));
+        self.candidates.extend(possible.map(|&delay| DelayCandidate { delay, ..DelayCandidate::default() }));
+    }
+
+    /// The band around the commonest delay after the failures that were last placed, if it is clear of 0.
+    fn fixed_delay(&mut self, is_coarse: bool) -> Option<Band> {
+        let times = if is_coarse { &self.stamps } else { &self.starts };
+        let bins = if is_coarse { tuning::COARSE_HISTOGRAM } else { tuning::PRECISE_HISTOGRAM };
+        let tolerance = if is_coarse { tuning::COARSE_MODE_TOLERANCE } else { tuning::PRECISE_MODE_TOLERANCE };
+        let mode = commonest_delay(times, &self.failure_moments, bins, &mut self.histogram)?;
+        (mode >= tolerance).then(|| around(mode, tolerance))
     }
 
     /// Scores every candidate, and returns the likelihood of the strongest control.
-    fn score_candidates(&mut self, arrivals: &[Arrival], setting: Setting, null: f64) -> f64 {
+    fn score_candidates(&mut self, arrivals: &[SeriesArrival], summary: SeriesSummary, null: f64) -> f64 {
         let mut strongest = f64::MIN;
         let mut placed = None;
         for index in 0..self.candidates.len() {
             let candidate = self.candidates[index];
             let Delay { anchor, band } = candidate.delay;
-            if placed.replace((anchor, candidate.on_stamps)) != Some((anchor, candidate.on_stamps)) {
-                self.place_failures(arrivals, setting, candidate);
+            // Neighbouring candidates mostly have the same anchor, and then share the sorted moments.
+            let placement = Some((anchor, candidate.on_stamps));
+            if placed != placement {
+                placed = placement;
+                self.place_failures(arrivals, summary, candidate);
                 // Every request has the same next success as its neighbours, so that anchor has no control of its own.
                 let anchor = if anchor == Anchor::Reopening { Anchor::End } else { anchor };
-                place(arrivals.iter(), anchor, candidate.on_stamps, setting, &mut self.everything);
+                place(arrivals.iter(), anchor, candidate.on_stamps, summary, &mut self.control_moments);
             }
-            self.echo(candidate, false);
-            let likelihood = evidence(&self.density, setting.failures);
+            self.echo(candidate, EchoOf::Failures);
+            let likelihood = marginal_likelihood(&self.density, summary.failures);
             let mut control = f64::MIN;
             // A candidate that has lost already needs no control.
             if likelihood > null - tuning::CONTROL_PENALTY {
-                self.echo(candidate, true);
-                control = evidence(&self.density, arrivals.len() - 1);
-                if anchor == Anchor::End && band.from == 0 && !setting.is_coarse {
-                    // Requests that are sent in a burst follow quick failures, but overlap slow successes.
+                self.echo(candidate, EchoOf::AnyRequest);
+                control = marginal_likelihood(&self.density, arrivals.len() - 1);
+                if anchor == Anchor::End && band.from == 0 && !summary.is_coarse {
+                    // The requests of a burst start just after quick failures but during slow successes, so only a
+                    // control that runs from start to start explains them.
                     control = control.max(self.self_echo(band));
                 }
                 control -= tuning::CONTROL_PENALTY;
             }
             strongest = strongest.max(control);
-            self.candidates[index] = Candidate { likelihood, lead: likelihood - null.max(control), ..candidate };
+            self.candidates[index] = DelayCandidate { likelihood, lead: likelihood - null.max(control), ..candidate };
         }
         strongest
     }
 
-    fn place_failures(&mut self, arrivals: &[Arrival], setting: Setting, candidate: Candidate) {
+    fn place_failures(&mut self, arrivals: &[SeriesArrival], summary: SeriesSummary, candidate: DelayCandidate) {
         let failing = arrivals.iter().filter(|arrival| arrival.draws_retry);
-        place(failing, candidate.delay.anchor, candidate.on_stamps, setting, &mut self.failures);
+        place(failing, candidate.delay.anchor, candidate.on_stamps, summary, &mut self.failure_moments);
     }
 
-    fn echo(&mut self, candidate: Candidate, of_everything: bool) {
-        let events = if of_everything { &self.everything } else { &self.failures };
+    /// Sets `density` to that of the candidate's echoes, from the moments that were last placed.
+    fn echo(&mut self, candidate: DelayCandidate, of: EchoOf) {
+        let events = match of {
+            EchoOf::Failures => &self.failure_moments,
+            EchoOf::AnyRequest => &self.control_moments,
+        };
         let band = candidate.delay.band;
         if candidate.on_stamps {
-            echo_density(&self.stamps, events, around((band.from + band.to) / 2, SECOND / 2), &mut self.density);
+            // Stamps differ by whole seconds, so this band holds exactly the one at its middle.
+            let one_second = around((band.from + band.to) / 2, SECOND / 2);
+            echo_density(&self.stamps, events, one_second, &mut self.density);
         } else {
             echo_density(&self.starts, events, band, &mut self.density);
         }
     }
 
-    /// The share of failures that were retried, given that some were.
-    fn posterior(&mut self, arrivals: &[Arrival], setting: Setting, chosen: Candidate, habit: Habit) -> Posterior {
-        self.place_failures(arrivals, setting, Candidate::default());
-        echo_density(&self.starts, &self.failures, tuning::OUTLIER_BAND, &mut self.stragglers);
-        self.place_failures(arrivals, setting, chosen);
-        self.echo(chosen, false);
-        let blends = tuning::OUTLIER_WEIGHTS.map(|part| (part, evidence(self.blend(part), setting.failures)));
-        let part = blends.into_iter().max_by(|a, b| a.1.total_cmp(&b.1)).map_or(0.0, |(part, _)| part);
-        let density = self.blend(part);
+    /// The fraction of failures that were retried, given that some were.
+    fn posterior(
+        &mut self,
+        arrivals: &[SeriesArrival],
+        summary: SeriesSummary,
+        chosen: DelayCandidate,
+        prior: ClientPrior,
+    ) -> Posterior {
+        self.place_failures(arrivals, summary, DelayCandidate::default());
+        echo_density(&self.starts, &self.failure_moments, tuning::OUTLIER_BAND, &mut self.outlier_density);
+        self.place_failures(arrivals, summary, chosen);
+        self.echo(chosen, EchoOf::Failures);
+        let outlier_weight = self.likeliest_outlier_weight(summary);
+        let density = self.mix(outlier_weight);
         let mut logs = [0.0; GRID_POINTS];
         for (chunk, lanes) in logs.chunks_mut(LANES).enumerate() {
-            let shares = std::array::from_fn(|lane| share_at(chunk * LANES + lane));
-            lanes.copy_from_slice(&likelihoods(density, setting.failures, shares));
+            let fractions = std::array::from_fn(|lane| fraction_at(chunk * LANES + lane));
+            lanes.copy_from_slice(&likelihoods(density, summary.failures, fractions));
         }
-        Posterior::new(logs, habit)
+        Posterior::new(logs, prior)
     }
 
-    fn blend(&mut self, stragglers: f64) -> &[f64] {
-        let both = self.density.iter().zip(&self.stragglers);
-        self.blend.clear();
-        self.blend.extend(both.map(|(main, rest)| main + stragglers * (rest - main)));
-        &self.blend
+    /// The part of the retries that seem to miss the chosen delay. The last weight wins a tie.
+    fn likeliest_outlier_weight(&mut self, summary: SeriesSummary) -> f64 {
+        let scores = tuning::OUTLIER_WEIGHTS.map(|weight| marginal_likelihood(self.mix(weight), summary.failures));
+        let mut best = 0;
+        for (index, score) in scores.iter().enumerate() {
+            if score.total_cmp(&scores[best]).is_ge() {
+                best = index;
+            }
+        }
+        tuning::OUTLIER_WEIGHTS[best]
+    }
+
+    fn mix(&mut self, outlier_weight: f64) -> &[f64] {
+        let both = self.density.iter().zip(&self.outlier_density);
+        self.mixture.clear();
+        self.mixture.extend(both.map(|(main, outlier)| main + outlier_weight * (outlier - main)));
+        &self.mixture
     }
 }
 
@@ -278,16 +335,16 @@ fn around(middle: Micros, reach: Micros) -> Band {
 
 /// Writes the sorted moments from which the echoes of these arrivals run.
 fn place<'a>(
-    arrivals: impl Iterator<Item = &'a Arrival>,
+    arrivals: impl Iterator<Item = &'a SeriesArrival>,
     anchor: Anchor,
     on_stamps: bool,
-    setting: Setting,
+    summary: SeriesSummary,
     moments: &mut Vec<Micros>,
 ) {
     moments.clear();
     moments.extend(arrivals.filter_map(|arrival| {
         let spread = if on_stamps { arrival.start - arrival.stamp } else { 0 };
-        arrival.moment(anchor, setting.usual_wait.unwrap_or(0)).map(|moment| moment - spread)
+        arrival.moment(anchor, summary.usual_wait.unwrap_or(0)).map(|moment| moment - spread)
     }));
     moments.sort_unstable();
 }

@@ -10,14 +10,22 @@ pub fn pair(rows: &[Request], members: &[u32], has_forgotten: bool, pairs: &mut 
         let row = &rows[member as usize];
         let earlier = &members[position.saturating_sub(tuning::OBSERVED_LOOKBACK)..position];
         let is_stated = row.stated_attempt > 1;
-        let unseen = Pair::observed(None);
-        let pair = if row.operation_id == 0 {
-            is_stated.then(|| by_number(rows, earlier, row, pairs).unwrap_or(unseen))
-        } else if row.traits.has(Traits::CLIENT_SIDE) {
-            by_own_record(rows, earlier, row).or((is_stated && has_forgotten).then_some(unseen))
+        let has_id = row.operation_id != 0;
+        let is_own_record = has_id && row.traits.has(Traits::CLIENT_SIDE);
+        let mut pair = if is_own_record {
+            by_own_record(rows, earlier, row)
+        } else if has_id {
+            by_id(rows, earlier, row, pairs)
+        } else if is_stated {
+            by_number(rows, earlier, row, pairs)
         } else {
-            by_id(rows, earlier, row, pairs).or(is_stated.then_some(unseen))
+            None
         };
+        // A stated retry counts even if the log lacks its failure. In a client's own record, though, an operation's
+        // first row is its first attempt, unless the earlier rows may have been dropped.
+        if pair.is_none() && is_stated && (has_forgotten || !is_own_record) {
+            pair = Some(Pair::observed(None));
+        }
         if let Some(pair) = pair {
             pairs.set(member, pair);
             if let Some(failure) = pair.failure {

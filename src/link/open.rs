@@ -1,23 +1,27 @@
 //! What one slice of a client's traffic leaves for the next.
 
 use super::adjust::AdjustedFit;
-use super::chain::Chain;
-use super::chance::Chance;
+use super::chain::ChainState;
+use super::chance::ChanceRate;
 use super::pair::{failed, horizon};
 use super::tuning;
 use crate::model::request::{Request, Traits};
 use crate::model::time::{CONTEXT, Micros, SLICE};
 
-const MOST_TAILS: usize = 16_384;
-const MOST_LESSONS: usize = 32;
+/// The most open chains that are kept for a client, which bounds its memory.
+const MAX_TAILS: usize = 16_384;
+/// The most fits, and the most chance rates, that are kept for a client.
+const MAX_ENTRIES: usize = 32;
 
 /// A client's chains that may still go on, and what its successes showed before they stopped. Bounded in size.
 #[derive(Clone, Debug, Default)]
 pub struct OpenChains {
     /// In the order of a window.
     tails: Vec<Tail>,
-    fits: Lessons<AdjustedFit>,
-    chances: Lessons<Chance>,
+    /// By the key of the series.
+    fits: ExpiringMap<AdjustedFit>,
+    /// By endpoint.
+    chances: ExpiringMap<ChanceRate>,
     has_overflowed: bool,
 }
 
@@ -25,35 +29,44 @@ pub struct OpenChains {
 #[derive(Clone, Debug)]
 struct Tail {
     request: Request,
-    chain: Chain,
+    chain: ChainState,
     until: Micros,
 }
 
 /// Values by key, each with the time until which it holds.
 #[derive(Clone, Debug, Default)]
-struct Lessons<T>(Vec<(u64, Micros, T)>);
+struct ExpiringMap<T> {
+    entries: Vec<ExpiringEntry<T>>,
+}
 
-impl<T: Copy> Lessons<T> {
+#[derive(Clone, Debug)]
+struct ExpiringEntry<T> {
+    key: u64,
+    until: Micros,
+    value: T,
+}
+
+impl<T: Copy> ExpiringMap<T> {
     fn get(&self, key: u64) -> Option<T> {
-        self.0.iter().find(|lesson| lesson.0 == key).map(|lesson| lesson.2)
+        self.entries.iter().find(|entry| entry.key == key).map(|entry| entry.value)
     }
 
-    /// Keeps a value through the slice that begins at `slice_end`.
+    /// Keeps a value through the slice that begins at `slice_end`, if there is room.
     fn set(&mut self, key: u64, value: T, slice_end: Micros) {
-        self.0.retain(|lesson| lesson.0 != key);
-        if self.0.len() < MOST_LESSONS {
-            self.0.push((key, slice_end + SLICE - 1, value));
+        self.entries.retain(|entry| entry.key != key);
+        if self.entries.len() < MAX_ENTRIES {
+            self.entries.push(ExpiringEntry { key, until: slice_end + SLICE - 1, value });
         }
     }
 
     fn expire(&mut self, now: Micros) {
-        self.0.retain(|lesson| lesson.1 >= now);
+        self.entries.retain(|entry| entry.until >= now);
     }
 }
 
 impl OpenChains {
     pub fn is_empty(&self) -> bool {
-        self.tails.is_empty() && self.fits.0.is_empty() && self.chances.0.is_empty()
+        self.tails.is_empty() && self.fits.entries.is_empty() && self.chances.entries.is_empty()
     }
 
     /// Drops what no request that starts at `now` or later can continue.
@@ -70,8 +83,8 @@ impl OpenChains {
             tail.request.endpoint = endpoint(tail.request.endpoint);
             tail.request.source = source(tail.request.source);
         }
-        for lesson in &mut self.chances.0 {
-            lesson.0 = endpoint(lesson.0 as u32).into();
+        for entry in &mut self.chances.entries {
+            entry.key = endpoint(entry.key as u32).into();
         }
     }
 
@@ -89,19 +102,8 @@ impl OpenChains {
     }
 
     /// The chain of each of `rows` that was left open, with its index.
-    pub(super) fn locate_tails(&self, rows: &[Request]) -> impl Iterator<Item = (usize, Chain)> {
-        let time = |row: &Request| (row.started_at, row.ended_at);
-        let identity = |row: &Request| (row.source, row.line, row.fingerprint);
-        self.tails.iter().filter_map(move |tail| {
-            // A source that has left the window has lost its place in the order, so only the times are searched.
-            let first = rows.partition_point(|row| time(row) < time(&tail.request));
-            let tied = &rows[first..][..rows[first..].partition_point(|row| time(row) == time(&tail.request))];
-            let place = |row: &Request| (row.source, row.line);
-            let found = tied.binary_search_by_key(&place(&tail.request), place).ok();
-            let found = found.filter(|&at| identity(&tied[at]) == identity(&tail.request));
-            let offset = found.or_else(|| tied.iter().position(|row| identity(row) == identity(&tail.request)))?;
-            Some((first + offset, tail.chain))
-        })
+    pub(super) fn locate_tails(&self, rows: &[Request]) -> impl Iterator<Item = (usize, ChainState)> {
+        self.tails.iter().filter_map(move |tail| Some((locate(rows, &tail.request)?, tail.chain)))
     }
 
     pub(super) fn clear_tails(&mut self) {
@@ -109,12 +111,13 @@ impl OpenChains {
     }
 
     /// Keeps an attempt that nothing has followed yet, if a later slice may need it. Offers come in window order.
-    pub(super) fn offer_tail(&mut self, row: &Request, chain: Chain, slice_end: Micros) {
+    pub(super) fn offer_tail(&mut self, row: &Request, chain: ChainState, slice_end: Micros) {
         let has_id = row.operation_id != 0;
         if !(failed(row) || (has_id && row.traits.has(Traits::CLIENT_SIDE))) {
             return;
         }
         let until = row.ended_at + horizon(row) + if has_id { tuning::ID_LIFETIME } else { 0 };
+        // The next window sees a late first attempt in its context, so there is nothing to carry for it.
         let is_in_next_window = row.started_at >= slice_end - CONTEXT && until < slice_end + SLICE;
         if until >= slice_end && !(is_in_next_window && chain.attempt == 1) {
             self.tails.push(Tail { request: *row, chain, until });
@@ -122,9 +125,9 @@ impl OpenChains {
     }
 
     /// Drops the oldest chains when there are too many.
-    pub(super) fn bound(&mut self) {
-        if self.tails.len() > MOST_TAILS {
-            self.tails.drain(..self.tails.len() - MOST_TAILS);
+    pub(super) fn drop_excess_tails(&mut self) {
+        if self.tails.len() > MAX_TAILS {
+            self.tails.drain(..self.tails.len() - MAX_TAILS);
             self.tails.shrink_to_fit();
             self.has_overflowed = true;
         }
@@ -138,11 +141,27 @@ impl OpenChains {
         self.fits.set(series, fit, slice_end);
     }
 
-    pub(super) fn chance(&self, endpoint: u32) -> Option<Chance> {
+    pub(super) fn chance(&self, endpoint: u32) -> Option<ChanceRate> {
         self.chances.get(u64::from(endpoint))
     }
 
-    pub(super) fn remember_chance(&mut self, endpoint: u32, chance: Chance, slice_end: Micros) {
+    pub(super) fn remember_chance(&mut self, endpoint: u32, chance: ChanceRate, slice_end: Micros) {
         self.chances.set(u64::from(endpoint), chance, slice_end);
     }
+}
+
+/// The index of `wanted` among a window's `rows`.
+fn locate(rows: &[Request], wanted: &Request) -> Option<usize> {
+    let time = |row: &Request| (row.started_at, row.ended_at);
+    let place = |row: &Request| (row.source, row.line);
+    let is_wanted = |row: &Request| place(row) == place(wanted) && row.fingerprint == wanted.fingerprint;
+    let first = rows.partition_point(|row| time(row) < time(wanted));
+    let ties = rows[first..].partition_point(|row| time(row) == time(wanted));
+    let tied = &rows[first..first + ties];
+    // Rows with equal times need not be in the order of their sources' numbers, so a miss is followed by a scan.
+    let offset = match tied.binary_search_by_key(&place(wanted), place) {
+        Ok(offset) if is_wanted(&tied[offset]) => offset,
+        _ => tied.iter().position(is_wanted)?,
+    };
+    Some(first + offset)
 }

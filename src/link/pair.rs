@@ -90,10 +90,12 @@ pub fn follows(failure: &Request, retry: &Request) -> bool {
     gap(failure, retry) >= -slack
 }
 
+/// Whether `retry` came before the wait and the reset allowed.
 pub fn is_before_time(failure: &Request, retry: &Request) -> bool {
     shortest_wait(failure).is_some_and(|wait| gap(failure, retry) < wait - tuning::EARLY_TOLERANCE)
 }
 
+/// Whether `retry` came when the wait was over, or soon enough after to be an answer to it.
 pub fn is_on_time(failure: &Request, retry: &Request) -> bool {
     failure.wait().is_some_and(|wait| gap(failure, retry) <= wait + tuning::JITTER_ALLOWANCE)
         && !is_before_time(failure, retry)

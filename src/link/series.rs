@@ -1,67 +1,77 @@
 //! Sorts a window into series: the rows that could be attempts at one operation.
+//!
+//! A row's key is its operation id if it has one, and otherwise its fingerprint and length. Grouping is a counting sort
+//! in three passes. The first interns each key and counts its rows. The second lays the rows out in one list, by series
+//! and then by time. The third counts each series' failures and recurrences (successes after which the request came
+//! again), and from those chooses its estimator. Most series have a single row, so nothing is allocated per series.
 
-use super::OpenChains;
-use super::notable::keep_rows;
+use super::interner::{HASH_MULTIPLIER, KeyInterner};
+use super::open::OpenChains;
 use super::pair::failed;
+use super::selection::select_rows;
 use super::tuning;
 use crate::hints::prefetch;
 use crate::model::request::{Outcome, Request, Traits};
-use crate::model::time::Micros;
+use crate::model::time::{CONTEXT, Micros};
 
-/// Up to this many rows, the table that numbers them is in the processor's cache.
+/// Up to this many rows, a window and its interner fit the processor's cache, and prefetching would only cost time.
 const CACHED_ROWS: usize = 8192;
-const FETCHED_AHEAD: usize = 16;
-const MIX: u64 = 0x9E37_79B9_7F4A_7C15;
+/// How many rows or series ahead memory is prefetched.
+const PREFETCH_DISTANCE: usize = 16;
 
 /// How the retries of a series are inferred.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Kind {
+pub enum SeriesKind {
     /// New work seldom repeats this request, so each repeat can be weighed by itself.
     #[default]
     Sparse,
     /// New work repeats this request all the time, so only rates can tell.
     Crowded,
     /// Ids or attempt numbers say all that can be known.
-    Settled,
+    Observed,
 }
 
+/// The rows of a window that share a key.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Series {
+pub struct RequestSeries {
     pub key: u64,
-    pub kind: Kind,
+    pub kind: SeriesKind,
     pub endpoint: u32,
+    /// Where its rows begin in [`Grouping::order`].
     start: u32,
     pub len: u32,
+    /// Its last row.
     last: u32,
-    /// Rows that can draw a retry; see [`Series::draws_retry`].
+    /// Rows that can draw a retry; see [`RequestSeries::draws_retry`].
     pub failures: u32,
     /// Successes after which the request came again: the control for repeats after a failure.
     pub recurrences: u32,
     pub has_ids: bool,
     pub has_stated_retries: bool,
+    /// Its permanent errors are scattered among successes, and so draw no retries.
     ignores_permanent: bool,
     /// It is one permanent error, such as a 404, that was let go.
     pub is_stray: bool,
 }
 
-impl Series {
+impl RequestSeries {
     pub fn draws_retry(&self, row: &Request) -> bool {
         failed(row) && !(self.ignores_permanent && row.outcome == Outcome::Permanent)
     }
 
-    /// Whether the trouble may run on into the next slice, which may then hold no success to compare with.
+    /// Whether the failures may run on into the next slice, which may then hold no success to compare with.
     pub fn is_failing_at(&self, rows: &[Request], slice_end: Micros) -> bool {
         let last = &rows[self.last as usize];
-        last.started_at >= slice_end - crate::model::time::CONTEXT && self.draws_retry(last)
+        last.started_at >= slice_end - CONTEXT && self.draws_retry(last)
     }
 
-    fn count(&mut self, marks: &[Mark], members: &[u32]) {
+    fn count(&mut self, flags: &[RowFlags], members: &[u32]) {
         let mut successes = 0;
         let mut permanent = 0;
         let mut run = 0;
         let mut longest_run = 0_u32;
         for &member in members {
-            let Mark { is_failed, is_permanent, is_stated_retry } = marks[member as usize];
+            let RowFlags { is_failed, is_permanent, is_stated_retry } = flags[member as usize];
             successes += u32::from(!is_failed);
             permanent += u32::from(is_permanent);
             run = if is_permanent { run + 1 } else { 0 };
@@ -71,114 +81,113 @@ impl Series {
         }
         self.ignores_permanent = successes > 0 && longest_run < tuning::MIN_PERMANENT_RUN;
         self.failures = self.len - successes - if self.ignores_permanent { permanent } else { 0 };
-        self.recurrences = successes - u32::from(!marks[self.last as usize].is_failed);
+        self.recurrences = successes - u32::from(!flags[self.last as usize].is_failed);
         self.is_stray = self.len == 1 && permanent == 1;
+    }
+
+    /// Chooses the estimator, in a window of `window_rows` rows of which the first `older` were carried over.
+    fn classify(&self, window_rows: usize, older: usize, open: &OpenChains) -> SeriesKind {
+        let is_common = self.len as usize * tuning::CROWDED_ONE_IN >= window_rows
+            || self.recurrences >= tuning::FREQUENT_RECURRENCES;
+        let recurs_often = is_common && self.recurrences >= tuning::CROWDED_MIN_RECURRENCES;
+        // A series that was crowded when an outage began stays so, though it has no successes left to recur.
+        let is_crowded = self.failures >= tuning::CROWDED_MIN_FAILURES
+            && self.last as usize >= older
+            && (recurs_often || open.fit(self.key).is_some());
+        if self.has_ids || (is_crowded && self.has_stated_retries) {
+            SeriesKind::Observed
+        } else if is_crowded {
+            SeriesKind::Crowded
+        } else {
+            SeriesKind::Sparse
+        }
     }
 }
 
-/// What counting needs of a row. The rows of a large window are too many for the processor's cache, and these are not.
+/// What counting needs of a row. Counting visits rows out of order, and these copies fit the processor's cache where
+/// the rows of a large window do not.
 #[derive(Clone, Copy, Default)]
-struct Mark {
+struct RowFlags {
     is_failed: bool,
     is_permanent: bool,
     is_stated_retry: bool,
 }
 
-/// Numbers keys in order of first sight. Unlike a hash map, it resets in time proportional to the window at hand.
-#[derive(Default)]
-pub struct Numbering {
-    /// One more than the index into `keys`; 0 for an empty slot.
-    slots: Vec<u32>,
-    keys: Vec<u64>,
-}
-
-impl Numbering {
-    /// Forgets everything, and makes room for `most` distinct keys.
-    pub fn reset(&mut self, most: usize) {
-        self.keys.clear();
-        self.slots.clear();
-        self.slots.resize((4 * most).next_power_of_two(), 0);
-    }
-
-    #[inline(always)]
-    fn home(&self, key: u64) -> usize {
-        ((key ^ (key >> 32)).wrapping_mul(MIX) >> 32) as usize & (self.slots.len() - 1)
-    }
-
-    #[inline(always)]
-    fn expect(&self, key: u64) {
-        prefetch(&self.slots, self.home(key));
-    }
-
-    #[inline(always)]
-    pub fn number(&mut self, key: u64) -> usize {
-        let mask = self.slots.len() - 1;
-        let mut slot = self.home(key);
-        loop {
-            match self.slots[slot] as usize {
-                0 => {
-                    self.keys.push(key);
-                    self.slots[slot] = self.keys.len() as u32;
-                    return self.keys.len() - 1;
-                }
-                taken if self.keys[taken - 1] == key => return taken - 1,
-                _ => slot = (slot + 1) & mask,
-            }
-        }
-    }
-}
-
+/// The series of one window.
 #[derive(Default)]
 pub struct Grouping {
-    pub series: Vec<Series>,
+    pub series: Vec<RequestSeries>,
     /// Rows by series, and by time within each.
     order: Vec<u32>,
     /// The rows that are grouped, and the number of each one's series.
     kept: Vec<u32>,
     numbered: Vec<u32>,
     /// By row; only those of the grouped rows are up to date.
-    marks: Vec<Mark>,
-    numbering: Numbering,
+    flags: Vec<RowFlags>,
+    interner: KeyInterner,
 }
 
 impl Grouping {
     /// Groups `rows`, of which the first `older` were carried over from before the window.
     ///
-    /// Leaves out most endpoints that have no `notable` row, since they hold no retry and are the control for none.
-    pub fn group(&mut self, rows: &[Request], notable: &[u32], older: usize, open: &OpenChains) {
-        let bit = |row: &Request| 1_u64 << (row.endpoint % 64);
-        // A client's own id may tie requests to different endpoints.
-        let bits = |row: &Request| if row.operation_id == 0 { bit(row) } else { u64::MAX };
-        let wanted = notable.iter().fold(0, |wanted, &row| wanted | bits(&rows[row as usize]));
+    /// Leaves out most endpoints that have none of the `triggers`, since they hold no retry and are the control for
+    /// none.
+    pub fn group(&mut self, rows: &[Request], triggers: &[u32], older: usize, open: &OpenChains) {
+        self.select(rows, triggers);
+        self.intern_keys(rows);
+        self.sort_by_series();
+        for series in &mut self.series {
+            let members = &mut self.order[series.start as usize..][..series.len as usize];
+            if members.len() > 1 && rows[members[0] as usize].traits.has(Traits::WHOLE_SECONDS) {
+                order_ties(rows, members);
+            }
+            series.count(&self.flags, members);
+            series.kind = series.classify(rows.len(), older, open);
+        }
+    }
+
+    /// Keeps the rows whose endpoint may have a trigger, by a Bloom filter of 64 bits.
+    fn select(&mut self, rows: &[Request], triggers: &[u32]) {
+        let bit = |row: &Request| 1_u64 << (row.endpoint % u64::BITS);
+        let mut wanted = 0;
+        for &index in triggers {
+            let row = &rows[index as usize];
+            // A client's own id may tie requests to different endpoints.
+            wanted |= if row.operation_id == 0 { bit(row) } else { u64::MAX };
+        }
         let is_wanted = |row: &Request| (wanted & bit(row) != 0) & !row.traits.has(Traits::SECOND_HOP);
-        keep_rows(rows.len(), &mut self.kept, |row| is_wanted(&rows[row]));
+        select_rows(rows.len(), &mut self.kept, |row| is_wanted(&rows[row]));
+    }
+
+    /// Finds the series of each kept row, and the length of each series.
+    fn intern_keys(&mut self, rows: &[Request]) {
         self.series.clear();
         self.numbered.clear();
-        self.marks.resize(rows.len().max(self.marks.len()), Mark::default());
-        self.numbering.reset(self.kept.len());
+        self.flags.resize(rows.len().max(self.flags.len()), RowFlags::default());
+        self.interner.reset(self.kept.len());
+        let is_large = self.kept.len() > CACHED_ROWS;
         for (position, &index) in self.kept.iter().enumerate() {
-            if let Some(&later) = self.kept.get(position + FETCHED_AHEAD).filter(|_| self.kept.len() > CACHED_ROWS) {
-                self.numbering.expect(key(&rows[later as usize]));
-                prefetch(rows, later as usize + 2 * FETCHED_AHEAD);
+            if is_large && let Some(&later) = self.kept.get(position + PREFETCH_DISTANCE) {
+                self.interner.prefetch(key(&rows[later as usize]));
+                prefetch(rows, later as usize + 2 * PREFETCH_DISTANCE);
             }
             let row = &rows[index as usize];
             let is_permanent = row.outcome == Outcome::Permanent;
             let is_stated_retry = row.stated_attempt > 1;
-            self.marks[index as usize] = Mark { is_failed: failed(row), is_permanent, is_stated_retry };
+            self.flags[index as usize] = RowFlags { is_failed: failed(row), is_permanent, is_stated_retry };
             let key = key(row);
-            let number = self.numbering.number(key);
+            let number = self.interner.intern(key);
             if number == self.series.len() {
-                self.series.push(Series {
-                    key,
-                    endpoint: row.endpoint,
-                    has_ids: row.operation_id != 0,
-                    ..Series::default()
-                });
+                let has_ids = row.operation_id != 0;
+                self.series.push(RequestSeries { key, endpoint: row.endpoint, has_ids, ..RequestSeries::default() });
             }
             self.series[number].len += 1;
             self.numbered.push(number as u32);
         }
+    }
 
+    /// Fills each series' part of `order` from its end, which leaves `start` at its beginning.
+    fn sort_by_series(&mut self) {
         let mut end = 0;
         for series in &mut self.series {
             end += series.len;
@@ -191,39 +200,21 @@ impl Grouping {
             series.start -= 1;
             self.order[series.start as usize] = index;
         }
-
-        for series in &mut self.series {
-            let members = &mut self.order[series.start as usize..][..series.len as usize];
-            if members.len() > 1 && rows[members[0] as usize].traits.has(Traits::WHOLE_SECONDS) {
-                order_ties(rows, members);
-            }
-            series.count(&self.marks, members);
-            let is_common = members.len() * tuning::CROWDED_ONE_IN >= rows.len()
-                || series.recurrences >= tuning::FREQUENT_RECURRENCES;
-            let is_crowded = series.failures >= tuning::CROWDED_MIN_FAILURES
-                && series.last as usize >= older
-                && ((series.recurrences >= tuning::CROWDED_MIN_RECURRENCES && is_common)
-                    || open.fit(series.key).is_some());
-            series.kind = if series.has_ids || (is_crowded && series.has_stated_retries) {
-                Kind::Settled
-            } else if is_crowded {
-                Kind::Crowded
-            } else {
-                Kind::Sparse
-            };
-        }
     }
 
-    /// Has a series fetched that comes soon after the one with this number.
+    /// Starts to load the last row of a series that comes soon after the one with this number.
     #[inline(always)]
-    pub fn expect_after(&self, number: usize, rows: &[Request]) {
-        if let Some(later) = self.series.get(number + FETCHED_AHEAD).filter(|_| rows.len() > CACHED_ROWS) {
+    pub fn prefetch_after(&self, number: usize, rows: &[Request]) {
+        if rows.len() > CACHED_ROWS
+            && let Some(later) = self.series.get(number + PREFETCH_DISTANCE)
+        {
             prefetch(rows, later.last as usize);
             prefetch(rows, later.last as usize + 1);
         }
     }
 
-    pub fn members(&self, series: &Series) -> &[u32] {
+    /// The rows of a series, in order of time.
+    pub fn members(&self, series: &RequestSeries) -> &[u32] {
         &self.order[series.start as usize..][..series.len as usize]
     }
 
@@ -235,10 +226,10 @@ impl Grouping {
 
 fn key(row: &Request) -> u64 {
     match row.operation_id {
-        0 => row.fingerprint ^ u64::from(row.length).wrapping_mul(MIX),
+        0 => row.fingerprint ^ u64::from(row.length).wrapping_mul(HASH_MULTIPLIER),
         id if row.traits.has(Traits::CLIENT_SIDE) => id,
         // A gateway may see one id on the several different requests of one job.
-        id => id.wrapping_mul(MIX) ^ row.fingerprint,
+        id => id.wrapping_mul(HASH_MULTIPLIER) ^ row.fingerprint,
     }
 }
 
@@ -247,12 +238,16 @@ fn order_ties(rows: &[Request], members: &mut [u32]) {
     let row = |member: u32| &rows[member as usize];
     let first = row(members[0]);
     let last = row(members[members.len() - 1]);
+    // A file that runs backwards in time also has each second backwards.
     if first.source == last.source && first.line > last.line {
-        members.chunk_by_mut(|&a, &b| row(a).started_at == row(b).started_at).for_each(|tied| tied.reverse());
+        for tied in members.chunk_by_mut(|&a, &b| row(a).started_at == row(b).started_at) {
+            tied.reverse();
+        }
     }
     // A lone success in the last second is what ended the chain.
     let mut successes = members.iter().enumerate().filter(|&(_, &member)| !failed(row(member))).map(|(at, _)| at);
-    if let (Some(at), None) = (successes.next(), successes.next())
+    if let Some(at) = successes.next()
+        && successes.next().is_none()
         && row(members[at]).started_at == last.started_at
     {
         members[at..].rotate_left(1);

@@ -1,33 +1,44 @@
-//! Infers retries in series that new work seldom repeats: pairs each failure with a repeat, then discounts
-//! the pairs by the number that chance alone would have made.
+//! Infers retries in series that new work seldom repeats.
+//!
+//! Each failure is paired with a repeat, and the question is how many of those pairs chance would have made. One series
+//! is too short to tell, so the series of an endpoint form a pool, whose successes are the control. If no success in
+//! the pool ever recurs, its pairs are accepted as they are. Otherwise its series are *contested*, and are weighed as
+//! in a life table. Gaps are cut into bins, and each failure adds its expected chance repeats to every bin that it
+//! lived through unanswered. A pair's weight is then the part of its bin's repeats that exceeds the expected number.
 
-use super::chance::{Chance, exposure, opportunities};
-use super::pair::{Pair, Pairs, failed, follows, gap, horizon, is_before_time, is_on_time, shortest_wait};
-use super::series::{Grouping, Kind, Numbering, Series};
-use super::share::Habit;
-use super::{OpenChains, Weight, tuning};
+use super::chance::{ChanceRate, exposure, opportunities};
+use super::evidence::Weight;
+use super::interner::KeyInterner;
+use super::matcher::{EarlyRepeats, RepeatMatcher};
+use super::open::OpenChains;
+use super::pair::{Pair, Pairs, failed, gap, horizon, is_on_time, shortest_wait};
+use super::posterior::ClientPrior;
+use super::series::{Grouping, RequestSeries, SeriesKind};
+use super::tuning;
 use crate::model::request::{Request, Traits};
 use crate::model::time::Micros;
 
+/// The weight of a repeat that has no control to be weighed against, and is not certain either.
 const DOUBTFUL: Weight = Weight { low: 0.0, best: tuning::DOUBTFUL_WEIGHT, high: 1.0 };
 
-/// Classes of gap: those with no wait, those before the wait is over, and those after it.
-const EARLY: usize = tuning::GAP_BIN_EDGES.len();
-const PUNCTUAL: usize = 2 * EARLY;
-const CLASSES: usize = PUNCTUAL + tuning::AFTER_WAIT_BIN_EDGES.len();
+// The bins of gap stand in one array, in three runs: after a failure with no wait, during a wait, and after a wait.
+const FIRST_EARLY_BIN: usize = tuning::GAP_BIN_EDGES.len();
+const FIRST_AFTER_WAIT_BIN: usize = 2 * FIRST_EARLY_BIN;
+const BINS: usize = FIRST_AFTER_WAIT_BIN + tuning::AFTER_WAIT_BIN_EDGES.len();
 
 /// The sparse series of one endpoint, which serve as each other's control.
 #[derive(Clone, Copy, Default)]
-struct Pool {
+struct EndpointPool {
     series: u32,
     recurrences: u32,
+    /// Some series has a failure and another row, so there may be a pair.
     has_candidates: bool,
-    chance: Chance,
+    chance: ChanceRate,
 }
 
-/// The repeats in one class of gap, and what chance would give.
+/// The repeats in one bin of gap, and what chance would give.
 #[derive(Clone, Copy, Default)]
-struct Tally {
+struct GapBin {
     repeats: f64,
     expected: f64,
     /// The part of `expected` that the series' own rates explain.
@@ -35,50 +46,53 @@ struct Tally {
     opportunities: f64,
 }
 
-impl Tally {
+impl GapBin {
     /// The weight of one repeat, from a series with this chance rate.
     fn weight(&self, rate: f64) -> Weight {
-        let mut relative = rate * self.opportunities / self.expected_from_rates;
+        // The higher a series' chance rate is than the bin's mean, the likelier its repeats are to be the chance ones.
+        let mut relative_rate = rate * self.opportunities / self.expected_from_rates;
         if self.expected >= tuning::PERIODIC_EXCESS * self.expected_from_rates {
-            relative = relative.max(1.0);
+            relative_rate = relative_rate.max(1.0);
         }
-        let at = |deviations: f64| {
-            let excess = self.repeats - self.expected + deviations * self.expected.sqrt();
-            let share = (excess / self.repeats).clamp(0.0, 1.0);
-            (share / (share + (1.0 - share) * relative)) as f32
+        let at = |z_score: f64| {
+            let excess = self.repeats - self.expected + z_score * self.expected.sqrt();
+            let fraction = (excess / self.repeats).clamp(0.0, 1.0);
+            (fraction / (fraction + (1.0 - fraction) * relative_rate)) as f32
         };
         Weight { low: at(tuning::LOW_Z_SCORE), best: at(tuning::BEST_Z_SCORE), high: at(tuning::HIGH_Z_SCORE) }
     }
 }
 
 /// A series whose repeats have to be weighed against chance.
-struct Contested {
+struct ContestedSeries {
     series: usize,
     pool: usize,
     opportunities: f64,
 }
 
-/// A pair that waits for its class to be counted.
-struct Pending {
+/// A pair that waits for its bin to be counted.
+struct PendingPair {
     failure: u32,
     retry: u32,
-    class: usize,
+    bin: usize,
+    /// Its series' chance repeats per opportunity.
     rate: f64,
 }
 
+/// Scratch space for the sparse series of one window.
 #[derive(Default)]
-pub struct Sparse {
-    endpoints: Numbering,
-    pools: Vec<Pool>,
+pub struct SparseEstimator {
+    endpoints: KeyInterner,
+    pools: Vec<EndpointPool>,
     /// Each sparse series with its pool.
     pooled: Vec<(usize, usize)>,
-    contested: Vec<Contested>,
-    pending: Vec<Pending>,
-    matcher: Matcher,
+    contested: Vec<ContestedSeries>,
+    pending: Vec<PendingPair>,
+    matcher: RepeatMatcher,
 }
 
-impl Sparse {
-    /// Pairs every sparse series, and returns what they show of the client's habit.
+impl SparseEstimator {
+    /// Pairs every sparse series, and returns what they show of the client, as the prior for its crowded series.
     pub fn pair(
         &mut self,
         rows: &[Request],
@@ -86,8 +100,8 @@ impl Sparse {
         slice_end: Micros,
         open: &mut OpenChains,
         pairs: &mut Pairs,
-    ) -> Habit {
-        let failures = self.pool(grouping);
+    ) -> ClientPrior {
+        let failures = self.fill_pools(grouping);
         let mut retries = 0.0;
         self.contested.clear();
         for &(number, pool_number) in &self.pooled {
@@ -96,22 +110,24 @@ impl Sparse {
             if !pool.has_candidates {
                 continue;
             }
-            grouping.expect_after(number, rows);
+            grouping.prefetch_after(number, rows);
             let members = grouping.members(series);
             let mut opportunities = 0.0;
             if pool.recurrences > 0 {
                 opportunities = pool.chance.observe(rows, members);
             } else if let Some(remembered) = open.chance(series.endpoint) {
+                // An outage has left no successes, so those from before it are the control.
                 pool.chance = remembered;
             } else {
                 if series.failures > 0 && series.len > 1 {
-                    self.matcher.pair(rows, members, series, false, pairs);
-                    retries += accept(rows, &self.matcher.matched, is_unique(rows, members, series, pool), pairs);
+                    self.matcher.pair(rows, members, series, EarlyRepeats::Paired, pairs);
+                    let is_unique = is_unique(rows, members, series, pool);
+                    retries += accept(rows, &self.matcher.matched, is_unique, pairs);
                 }
                 continue;
             }
             if series.failures > 0 {
-                self.contested.push(Contested { series: number, pool: pool_number, opportunities });
+                self.contested.push(ContestedSeries { series: number, pool: pool_number, opportunities });
             }
         }
         if !self.contested.is_empty() {
@@ -123,19 +139,21 @@ impl Sparse {
                 open.remember_chance(series.endpoint, self.pools[contested.pool].chance, slice_end);
             }
         }
-        Habit::new(retries, failures)
+        ClientPrior::new(retries, failures)
     }
 
     /// Sorts the sparse series into pools, and counts their failures.
-    fn pool(&mut self, grouping: &Grouping) -> u32 {
+    fn fill_pools(&mut self, grouping: &Grouping) -> u32 {
         self.endpoints.reset(grouping.series.len());
         self.pools.clear();
         self.pooled.clear();
         let mut failures = 0;
-        for (number, series) in grouping.series.iter().enumerate().filter(|(_, series)| series.kind == Kind::Sparse) {
-            let pool_number = self.endpoints.number(u64::from(series.endpoint));
+        for (number, series) in
+            grouping.series.iter().enumerate().filter(|(_, series)| series.kind == SeriesKind::Sparse)
+        {
+            let pool_number = self.endpoints.intern(u64::from(series.endpoint));
             if pool_number == self.pools.len() {
-                self.pools.push(Pool::default());
+                self.pools.push(EndpointPool::default());
             }
             let pool = &mut self.pools[pool_number];
             pool.series += 1;
@@ -150,20 +168,20 @@ impl Sparse {
 
     /// Pairs the contested series, and returns the sum of their weights.
     fn weigh(&mut self, rows: &[Request], grouping: &Grouping, pairs: &mut Pairs) -> f64 {
-        let mut tallies = self.tally(rows, grouping, false, pairs);
-        let early = &tallies[EARLY..PUNCTUAL];
-        let repeats: f64 = early.iter().map(|tally| tally.repeats).sum();
-        let expected: f64 = early.iter().map(|tally| tally.expected).sum();
+        let mut bins = self.count_bins(rows, grouping, EarlyRepeats::Paired, pairs);
+        let early = &bins[FIRST_EARLY_BIN..FIRST_AFTER_WAIT_BIN];
+        let repeats: f64 = early.iter().map(|counts| counts.repeats).sum();
+        let expected: f64 = early.iter().map(|counts| counts.expected).sum();
         // Early repeats that chance explains only keep failures from their real retries.
         if repeats > 0.0 && repeats <= tuning::EARLY_CHANCE_RATIO * expected {
-            tallies = self.tally(rows, grouping, true, pairs);
+            bins = self.count_bins(rows, grouping, EarlyRepeats::Ignored, pairs);
         }
         let mut total = 0.0;
         for pending in &self.pending {
-            let tally = &tallies[pending.class];
-            let weight = tally.weight(pending.rate);
+            let counts = &bins[pending.bin];
+            let weight = counts.weight(pending.rate);
             let confident =
-                weight.low >= tuning::SPARSE_CONFIDENT_WEIGHT && tally.repeats >= tuning::SPARSE_CONFIDENT_PAIRS;
+                weight.low >= tuning::SPARSE_CONFIDENT_WEIGHT && counts.repeats >= tuning::SPARSE_CONFIDENT_PAIRS;
             let same_operation = weight.best >= tuning::SAME_OPERATION_WEIGHT;
             let failure = Some(pending.failure);
             pairs.set(pending.retry, Pair { failure, weight, confident, same_operation, ..Pair::default() });
@@ -172,36 +190,43 @@ impl Sparse {
         total
     }
 
-    /// Follows each failure through the classes of gap until it is repeated or out of reach.
-    fn tally(&mut self, rows: &[Request], grouping: &Grouping, obedient: bool, pairs: &Pairs) -> [Tally; CLASSES] {
-        let mut tallies = [Tally::default(); CLASSES];
+    /// Follows each failure through the bins of gap until it is repeated or out of reach.
+    fn count_bins(
+        &mut self,
+        rows: &[Request],
+        grouping: &Grouping,
+        early: EarlyRepeats,
+        pairs: &Pairs,
+    ) -> [GapBin; BINS] {
+        let mut bins = [GapBin::default(); BINS];
         self.pending.clear();
         for contested in &self.contested {
             let series = &grouping.series[contested.series];
             let chance = &self.pools[contested.pool].chance;
             let rate = chance.rate(series.recurrences, contested.opportunities);
-            self.matcher.pair(rows, grouping.members(series), series, obedient, pairs);
+            self.matcher.pair(rows, grouping.members(series), series, early, pairs);
             let matched = self.matcher.matched.iter().map(|&(failure, retry)| (failure, Some(retry)));
-            for (failure, retry) in matched.chain(self.matcher.open.iter().map(|&failure| (failure, None))) {
-                let class = expose(rows, failure as usize, retry, rate, chance, &mut tallies);
+            let unmatched = self.matcher.open.iter().map(|&failure| (failure, None));
+            for (failure, retry) in matched.chain(unmatched) {
+                let bin = add_exposure(rows, failure as usize, retry, rate, chance, &mut bins);
                 if let Some(retry) = retry {
-                    tallies[class].repeats += 1.0;
-                    self.pending.push(Pending { failure, retry, class, rate });
+                    bins[bin].repeats += 1.0;
+                    self.pending.push(PendingPair { failure, retry, bin, rate });
                 }
             }
         }
-        tallies
+        bins
     }
 }
 
-/// Adds what chance would give one failure to each class that it lived through, and returns the last of them.
-fn expose(
+/// Adds what chance would give one failure to each bin that it lived through, and returns the last of them.
+fn add_exposure(
     rows: &[Request],
     index: usize,
     retry: Option<u32>,
     rate: f64,
-    chance: &Chance,
-    tallies: &mut [Tally; CLASSES],
+    chance: &ChanceRate,
+    bins: &mut [GapBin; BINS],
 ) -> usize {
     let failure = &rows[index];
     let until = retry.map_or(rows.len() - 1, |retry| retry as usize);
@@ -209,13 +234,15 @@ fn expose(
     let mut between = &rows[index + 1..until.max(index + 1)];
     let wait = failure.wait().unwrap_or(0);
     let due = shortest_wait(failure);
-    let first = if due.is_some() { EARLY } else { 0 };
+    let first = if due.is_some() { FIRST_EARLY_BIN } else { 0 };
     let mut from = 0;
-    for (class, tally) in tallies.iter_mut().enumerate().skip(first) {
+    for (bin, counts) in bins.iter_mut().enumerate().skip(first) {
         let edge = match due {
-            None => tuning::GAP_BIN_EDGES[class],
-            Some(due) if class < PUNCTUAL => tuning::GAP_BIN_EDGES[class - EARLY].min(due - tuning::EARLY_TOLERANCE),
-            Some(_) => tuning::AFTER_WAIT_BIN_EDGES[class - PUNCTUAL].saturating_add(wait),
+            None => tuning::GAP_BIN_EDGES[bin],
+            Some(due) if bin < FIRST_AFTER_WAIT_BIN => {
+                tuning::GAP_BIN_EDGES[bin - FIRST_EARLY_BIN].min(due - tuning::EARLY_TOLERANCE)
+            }
+            Some(_) => tuning::AFTER_WAIT_BIN_EDGES[bin - FIRST_AFTER_WAIT_BIN].saturating_add(wait),
         };
         let to = edge.min(waited);
         if to <= from {
@@ -223,16 +250,16 @@ fn expose(
         }
         let passed = between.partition_point(|row| gap(failure, row) < to);
         between = &between[passed..];
-        let room = opportunities(passed, to - from);
-        tally.opportunities += room;
-        tally.expected_from_rates += rate * room;
-        tally.expected += (rate * room).max(chance.expected_between(from, to));
+        let available = opportunities(passed, to - from);
+        counts.opportunities += available;
+        counts.expected_from_rates += rate * available;
+        counts.expected += (rate * available).max(chance.expected_between(from, to));
         if to == waited {
-            return class;
+            return bin;
         }
         from = to;
     }
-    CLASSES - 1
+    BINS - 1
 }
 
 /// Takes the pairs of a series that chance was never seen to repeat, and returns the sum of their weights.
@@ -251,7 +278,7 @@ fn accept(rows: &[Request], matched: &[(u32, u32)], is_unique: bool, pairs: &mut
 
 /// Whether the lack of chance repeats means anything. An endpoint's only request that never succeeds has no
 /// control at all: it is a loop if it keeps a rhythm, and may otherwise be a stream of new work.
-fn is_unique(rows: &[Request], members: &[u32], series: &Series, pool: &Pool) -> bool {
+fn is_unique(rows: &[Request], members: &[u32], series: &RequestSeries, pool: &EndpointPool) -> bool {
     let row = |member: u32| &rows[member as usize];
     if row(members[0]).traits.has(Traits::TEMPLATE_ONLY) {
         return false;
@@ -268,45 +295,4 @@ fn is_unique(rows: &[Request], members: &[u32], series: &Series, pool: &Pool) ->
         (after - before).abs() <= slack || is_on_time(row(three[1]), row(three[2]))
     });
     100 * in_rhythm.count() >= tuning::RHYTHM_MIN_PERCENT * (members.len() - 2)
-}
-
-/// Pairs each failure of one series with at most one later row.
-#[derive(Default)]
-struct Matcher {
-    /// Failures with their repeats.
-    matched: Vec<(u32, u32)>,
-    /// Failures with none.
-    open: Vec<u32>,
-}
-
-impl Matcher {
-    /// A row answers the oldest failure that it is on time for, or else the latest. `obedient` rules out early pairs.
-    fn pair(&mut self, rows: &[Request], members: &[u32], series: &Series, obedient: bool, pairs: &Pairs) {
-        self.matched.clear();
-        self.open.clear();
-        for &member in members {
-            let row = &rows[member as usize];
-            if pairs.get(member).is_none() {
-                let mut chosen = None;
-                for (at, &open) in
-                    self.open.iter().enumerate().skip(self.open.len().saturating_sub(tuning::SPARSE_LOOKBACK))
-                {
-                    let failure = &rows[open as usize];
-                    let is_in_reach = follows(failure, row) && gap(failure, row) <= horizon(failure);
-                    if is_in_reach && !(obedient && is_before_time(failure, row)) {
-                        chosen = Some(at);
-                        if is_on_time(failure, row) {
-                            break;
-                        }
-                    }
-                }
-                if let Some(at) = chosen {
-                    self.matched.push((self.open.remove(at), member));
-                }
-            }
-            if series.draws_retry(row) && !pairs.is_claimed(member) {
-                self.open.push(member);
-            }
-        }
-    }
 }

@@ -1,8 +1,9 @@
 //! Every statistical constant of the linker, grouped by the step that uses it.
 //!
-//! The values are chosen, not derived, and each of them can change results. `docs/accuracy.md` quotes many, so change
-//! it with them. Each group names tests that exercise it (in `tests.rs`, unless a path is given), which is not to say
-//! that they pin each value. `tests/integration/accuracy.rs` scores all the groups together against known totals.
+//! The values are chosen, not derived, and each of them can change results. What goes wrong without one is reasoned
+//! from the model, not measured. `docs/accuracy.md` quotes many, so change it with them. Each group names tests that
+//! exercise it (in `tests.rs`, unless a path is given), which is not to say that they pin each value.
+//! `tests/integration/accuracy.rs` scores all the groups together against known totals.
 //!
 //! Likelihoods, penalties and odds are natural logarithms. The *retry fraction* is the part of a series' failures that
 //! were retried. Cache sizes, batch sizes and memory limits are not statistics, and stand beside their code.
@@ -14,7 +15,8 @@ use crate::model::time::{MILLISECOND, MINUTE, Micros, SECOND};
 //
 // Exercised by `a_request_in_flight_is_no_retry`, `waiting_for_the_reset_is_obedient` and `a_long_wait_is_bridged`.
 
-/// How long after its wait a failure can still draw an inferred retry. With no limit, any later use of a URL would be one.
+/// How long after its wait a failure can still draw an inferred retry. With no limit, any later use of a URL would be
+/// one.
 pub const RETRY_HORIZON: Micros = 60 * SECOND;
 /// A retry this much before its time is still punctual. Otherwise timer error would make obedient clients early.
 pub const EARLY_TOLERANCE: Micros = 100 * MILLISECOND;
@@ -53,7 +55,8 @@ pub const OBSERVED_LOOKBACK: usize = 256;
 
 // ---- Sparse series with no chance repeats (`sparse.rs`, `matcher.rs`) ----
 //
-// Exercised by `a_repeated_unique_url_is_a_chain`, `a_loop_keeps_its_count_across_slices` and `weak_logs_accuse_nobody`.
+// Exercised by `a_repeated_unique_url_is_a_chain`, `a_loop_keeps_its_count_across_slices` and
+// `weak_logs_accuse_nobody`.
 
 /// How many of a series' latest open failures a repeat may answer. With no limit, the work is quadratic in an outage.
 pub const SPARSE_LOOKBACK: usize = 8;
@@ -160,7 +163,7 @@ pub const MIN_SPAN: Micros = SECOND;
 /// At least a band's width divided by this counts as observed. Otherwise failures at the very end of the window would
 /// have echoes of unbounded density.
 pub const MIN_OBSERVED_BAND_DIVISOR: Micros = 2;
-/// The percentage of failures that must be exceeded by those with a wait before delays run from the wait. Otherwise a
+/// Delays run from the wait only if over this percentage of failures asked for one. Otherwise a
 /// few stated waits would stand in for all the missing ones.
 pub const STATED_WAIT_PERCENT: usize = 50;
 /// The weight of a delay's own likelihood in choosing the best. Its lead alone would favour a delay that fits poorly,
@@ -175,7 +178,7 @@ pub const CLEAR_DELAY_LEAD: f64 = 5.0;
 /// each other from being clear.
 pub const IMMEDIATE_DELAY: Micros = SECOND;
 
-// ---- Crowded series: the search for a fixed delay or period (`fit.rs`, `likelihood.rs`) ----
+// ---- Crowded series: the search for a fixed delay or period (`mode.rs`, `fit.rs`) ----
 
 /// The histogram of delays for precise stamps. A peak takes several bins, or an edge between two could split it.
 pub const PRECISE_HISTOGRAM: Histogram = Histogram { bin_width: 10 * MILLISECOND, peak_bins: 4 };
@@ -198,7 +201,7 @@ pub const MODE_LATER_PEAK_PERCENT: u32 = 125;
 /// The count that a mode needs. A smaller one is a coincidence.
 pub const MODE_MIN_COUNT: u32 = 4;
 
-// ---- Crowded series: the explanations that need no retry (`fit.rs`, `likelihood.rs`) ----
+// ---- Crowded series: the explanations that need no retry (`fit.rs`, `surge.rs`) ----
 //
 // `fixtures/accuracy/pollers-and-surge.toml` holds pollers, bursts and a surge, and no retry at all.
 
@@ -216,7 +219,8 @@ pub const SURGE_MIN_SECONDS: f64 = 8.0;
 /// The standard deviations by which a surge's successes must exceed the calm rate. Otherwise a retry storm, which is
 /// also a step in the rate, would pass for new demand.
 pub const SURGE_Z_SCORE: f64 = 2.0;
-/// The first guess at the rate inside a surge, as a multiple of the mean. The search needs two different rates to start.
+/// The first guess at the rate inside a surge, as a multiple of the mean. The search needs two different rates to
+/// start.
 pub const SURGE_INITIAL_BUSY_RATIO: f64 = 2.0;
 /// The first guess at the rate outside it.
 pub const SURGE_INITIAL_CALM_RATIO: f64 = 0.5;
@@ -231,8 +235,8 @@ pub const SURGE_SEARCH_MIN_SECONDS: f64 = 1.0;
 
 /// How many retry fractions the posterior tells apart. With too few, quantiles would jump.
 pub const GRID_POINTS: usize = 32;
-/// Point `k` of the grid is `1 - exp(-GRID_SPACING * k)`. An even grid would be too coarse near 1, where a small step is
-/// a large change in attempts per operation.
+/// Point `k` of the grid is `1 - exp(-GRID_SPACING * k)`. An even grid would be too coarse near 1, where a small step
+/// is a large change in attempts per operation.
 pub const GRID_SPACING: f64 = 0.18;
 /// The default prior on the fraction `p` is `p` to this power, times `sqrt(1 - p)`. A client that retries at all seldom
 /// lets most failures go, so a flat prior would undercount where the evidence is weak.
@@ -296,8 +300,8 @@ pub const COARSE_FLOOR_MIN_PROBABILITY: f64 = 0.5;
 pub const QUIET_RATE: f64 = 2.0;
 /// The least high fraction for a quiet series. Otherwise the range would leave out those hidden retries.
 pub const QUIET_HIGH_FLOOR: f64 = 0.7;
-/// The evidence that an accusation needs, about 8,000 to 1. A log holds thousands of series, so lower odds would accuse
-/// some by chance.
+/// The evidence that an accusation needs, about 8,000 to 1. A log may hold thousands of series, so lower odds would
+/// accuse some by chance.
 pub const ACCUSATION_LOG_ODDS: f64 = 9.0;
 /// The same for a loop, about 55 to 1. It has few successes to contrast with, so it could seldom reach the higher odds.
 pub const LOOP_ACCUSATION_LOG_ODDS: f64 = 4.0;
@@ -329,7 +333,8 @@ pub const INITIAL_RESIDUAL: f32 = 0.5;
 /// The tolerance for a wait that is given as a date or a reset. The client reads those against its own clock, so skew
 /// would otherwise make it early.
 pub const CLOCK_SKEW_TOLERANCE: Micros = SECOND;
-/// How long after the wait a retry is still explained by it. Otherwise a late timer would look like the client's own delay.
+/// How long after the wait a retry is still explained by it. Otherwise a late timer would look like the client's own
+/// delay.
 pub const OBEYED_TOLERANCE: Micros = 500 * MILLISECOND;
 /// Gaps that differ by no more than this are the same. Otherwise network noise would hide a fixed interval.
 pub const STEADY_TOLERANCE: Micros = 50 * MILLISECOND;

@@ -1,0 +1,67 @@
+//! Finds the likeliest step in a series' rate, which is one explanation of its arrivals that needs no retry.
+
+use std::ops::Range;
+
+use super::likelihood::span;
+use super::pair::seconds;
+use super::tuning;
+use crate::model::time::{Micros, SECOND};
+
+/// A stretch in which arrivals are denser than elsewhere.
+pub struct RateSurge {
+    /// A logarithm, relative to a flat rate.
+    pub likelihood: f64,
+    pub arrivals: Range<usize>,
+    /// In seconds, as is `rest`, the time outside it.
+    pub length: f64,
+    pub rest: f64,
+    /// Arrivals a second outside it.
+    pub calm_rate: f64,
+}
+
+/// The likeliest single surge, found by turns: the best stretch for two rates, then the best rates for that stretch.
+pub fn likeliest_surge(arrivals: &[Micros]) -> Option<RateSurge> {
+    let count = arrivals.len() as f64;
+    let time = seconds(span(arrivals));
+    let mut busy_rate = tuning::SURGE_INITIAL_BUSY_RATIO * count / time;
+    let mut calm_rate = tuning::SURGE_INITIAL_CALM_RATIO * count / time;
+    let mut surge = None;
+    for _ in 0..tuning::SURGE_ITERATIONS {
+        let (first, last) = likeliest_stretch(arrivals, busy_rate, calm_rate);
+        let inside = (last - first) as f64;
+        let length = seconds(arrivals[last] - arrivals[first]);
+        let rest = time - length;
+        let is_too_short = length < tuning::SURGE_SEARCH_MIN_SECONDS || rest < tuning::SURGE_SEARCH_MIN_SECONDS;
+        if inside < tuning::SURGE_SEARCH_MIN_ARRIVALS || is_too_short || inside / length <= (count - inside) / rest {
+            return None;
+        }
+        busy_rate = inside / length;
+        calm_rate = (count - inside) / rest;
+        let likelihood = inside * busy_rate.ln() + (count - inside) * calm_rate.ln() - count * (count / time).ln();
+        surge = Some(RateSurge { likelihood, arrivals: first + 1..last + 1, length, rest, calm_rate });
+    }
+    surge
+}
+
+/// The first and last arrival of the stretch that gains most from having the busy rate in place of the calm one.
+///
+/// Each gap adds its Poisson log-likelihood ratio, so this is a maximum subarray, which Kadane's algorithm finds.
+fn likeliest_stretch(arrivals: &[Micros], busy_rate: f64, calm_rate: f64) -> (usize, usize) {
+    let gain = (busy_rate / calm_rate).ln();
+    let cost = (busy_rate - calm_rate) / SECOND as f64;
+    let mut score = 0.0;
+    let mut start = 0;
+    let mut best = 0.0;
+    let mut stretch = (0, 0);
+    for (before, two) in arrivals.windows(2).enumerate() {
+        score += gain - cost * (two[1] - two[0]) as f64;
+        if score <= 0.0 {
+            score = 0.0;
+            start = before + 1;
+        } else if score > best {
+            best = score;
+            stretch = (start, before + 1);
+        }
+    }
+    stretch
+}
