@@ -67,13 +67,13 @@ fn confident(links: &[Link], test: impl Fn(&After) -> bool) -> usize {
 }
 
 /// The gap before the next attempt, given the number of the one that failed.
-type Policy = fn(u32, &mut StdRng) -> Option<f64>;
-const NEVER: Policy = |_, _| None;
-const POLITE: Policy = |attempt, rng| (attempt < 4).then(|| 3.0 + rng.random::<f64>() * f64::from(attempt));
-const HAMMER: Policy = |attempt, _| (attempt < 7).then_some(0.004);
+type NextGap = fn(u32, &mut StdRng) -> Option<f64>;
+const NEVER: NextGap = |_, _| None;
+const POLITE: NextGap = |attempt, rng| (attempt < 4).then(|| 3.0 + rng.random::<f64>() * f64::from(attempt));
+const HAMMER: NextGap = |attempt, _| (attempt < 7).then_some(0.004);
 
 /// Traffic to one URL that meets a 50 s outage, in order of completion, with its true number of retries.
-fn outage(seed: u64, begins: f64, rate: f64, policy: Policy) -> (Vec<Request>, f64) {
+fn outage(seed: u64, begins: f64, rate: f64, policy: NextGap) -> (Vec<Request>, f64) {
     let mut rng = StdRng::seed_from_u64(seed);
     let mut requests = Vec::new();
     let mut retries = 0.0;
