@@ -1,26 +1,27 @@
-//! Infers retries in series that new work repeats all the time. The fit says how many there are; the pairs made
-//! here only say which requests carry that weight.
+//! Infers retries in series that new work repeats all the time.
+//!
+//! Nearly every failure here has some later request to pair with, so the fit alone says how many retries there are. The
+//! pairs only say which requests carry that weight. Failures are matched first in, first out: once at the fitted delay,
+//! and once more, for those that are left, at any plausible delay. The weight goes to the first kind of pair, and what
+//! they cannot hold goes to the second.
 
-use super::Weight;
-use super::delay::{Anchor, Arrival, Delay};
-use super::fit::{Fit, Fitter};
-use super::likelihood::Band;
-use super::pair::{Pair, Pairs, ROUNDING, failed, horizon};
-use super::series::{CROWDED_RECURRENCES, Series};
-use super::share::Habit;
+use super::adjust::{AdjustedFit, adjust};
+use super::delay::{Anchor, Band, Delay, SeriesArrival};
+use super::evidence::Weight;
+use super::fit::Fitter;
+use super::pair::{Pair, Pairs, failed, horizon};
+use super::posterior::ClientPrior;
+use super::series::RequestSeries;
+use super::tuning;
 use crate::model::request::{Request, Traits};
 use crate::model::time::{Micros, SECOND};
 
-/// How late a retry that missed the usual delay may come.
-const LATEST: Micros = 20 * SECOND;
-/// A mean of this many retries in a chain is beyond any usual cap.
-const LONG_CHAIN: f64 = 9.0;
-
+/// Scratch space for one crowded series.
 #[derive(Default)]
-pub struct Crowded {
+pub struct CrowdedEstimator {
     fitter: Fitter,
     starts: Vec<Micros>,
-    arrivals: Vec<Arrival>,
+    arrivals: Vec<SeriesArrival>,
     /// Unanswered failures by the moment from which their delay runs, each with its position in the series.
     queue: Vec<(Micros, usize)>,
     /// Positions of failures and their retries.
@@ -29,31 +30,40 @@ pub struct Crowded {
     is_retry: Vec<bool>,
 }
 
-impl Crowded {
-    /// Pairs one series, and returns the fit that it used. `earlier` is the fit from when the trouble began.
+impl CrowdedEstimator {
+    /// Pairs one series, and returns the fit that it used. `earlier` is the fit from when the failures began.
     pub fn pair(
         &mut self,
         rows: &[Request],
         members: &[u32],
-        series: &Series,
-        habit: Habit,
-        earlier: Option<Fit>,
+        series: &RequestSeries,
+        prior: ClientPrior,
+        earlier: Option<AdjustedFit>,
         pairs: &mut Pairs,
-    ) -> Fit {
+    ) -> AdjustedFit {
         if members.len() < 2 {
             return earlier.unwrap_or_default();
         }
         let is_coarse = rows[members[0] as usize].traits.has(Traits::WHOLE_SECONDS);
         self.lay_out(rows, members, series, is_coarse);
-        // Deep in an outage there are too few successes to tell a poller from a loop.
         let support = series.recurrences.min(series.failures);
-        let fit = earlier
-            .filter(|fit| series.recurrences < CROWDED_RECURRENCES || 2 * support < fit.support)
-            .unwrap_or_else(|| self.fitter.fit(&self.arrivals, is_coarse, habit, support));
-        if fit.shares[2] == 0.0 {
-            return fit;
+        let has_control = series.recurrences >= tuning::CROWDED_MIN_RECURRENCES;
+        let fit = match earlier {
+            // Deep in an outage there are too few successes to tell a poller from a loop.
+            Some(fit) if !has_control || tuning::EARLIER_FIT_SUPPORT_RATIO * support < fit.support => fit,
+            _ => {
+                let raw = self.fitter.estimate(&self.arrivals, is_coarse, prior);
+                adjust(&raw, support)
+            }
+        };
+        if !fit.rules_out_retries() {
+            self.assign_retries(rows, members, &fit, pairs);
         }
+        fit
+    }
 
+    /// Matches failures with later arrivals, and spreads the fitted number of retries over those pairs.
+    fn assign_retries(&mut self, rows: &[Request], members: &[u32], fit: &AdjustedFit, pairs: &mut Pairs) {
         self.matched.clear();
         for flags in [&mut self.is_answered, &mut self.is_retry] {
             flags.clear();
@@ -64,18 +74,19 @@ impl Crowded {
         let usual = self.matched.len();
         self.match_in_order(Delay {
             anchor: if anchor == Anchor::Reopening { Anchor::End } else { anchor },
-            band: Band { from: band.from.min(0), to: band.to.max(LATEST) },
+            band: Band { from: band.from.min(0), to: band.to.max(tuning::MAX_OUTLIER_DELAY) },
         });
 
         let failures = self.arrivals.iter().filter(|arrival| arrival.draws_retry).count().min(members.len() - 1);
-        let retries = fit.shares.map(|share| share * failures as f64);
+        let retries = fit.fractions.map(|fraction| fraction * failures as f64);
         let usual_weight = spread(retries, 0, usual);
         let late_weight = spread(retries, usual, self.matched.len() - usual);
-        // Single chains cannot be told apart here, but their mean length is the retries over the ways that they end.
+        // Single chains cannot be told apart here, but their mean length is known: the retries, divided by the
+        // chains that ended in giving up or in a success.
         let recovered = self.matched.iter().filter(|&&(_, retry)| self.arrivals[retry].is_success).count() as f64;
-        let has_long_chains = fit
-            .loop_gives_up
-            .is_some_and(|share| (1.0 - share) * failures as f64 >= LONG_CHAIN * (share * failures as f64 + recovered));
+        let has_long_chains = fit.loop_gives_up.is_some_and(|fraction| {
+            (1.0 - fraction) * failures as f64 >= tuning::LONG_CHAIN_RETRIES * (fraction * failures as f64 + recovered)
+        });
         for (number, &(failure, retry)) in self.matched.iter().enumerate() {
             let is_usual = number < usual;
             let failure = members[failure];
@@ -84,7 +95,7 @@ impl Crowded {
                 failure: Some(failure),
                 weight: if is_usual { usual_weight } else { late_weight },
                 rival_gap,
-                confident: is_usual && fit.is_proven && usual_weight.low >= 0.6,
+                confident: is_usual && fit.is_proven && usual_weight.low >= tuning::CROWDED_CONFIDENT_WEIGHT,
                 same_operation: has_long_chains,
                 ..Pair::default()
             };
@@ -92,26 +103,27 @@ impl Crowded {
                 pairs.set(members[retry], pair);
             }
         }
-        fit
     }
 
-    fn lay_out(&mut self, rows: &[Request], members: &[u32], series: &Series, is_coarse: bool) {
+    /// Fills `arrivals` from the rows of the series.
+    fn lay_out(&mut self, rows: &[Request], members: &[u32], series: &RequestSeries, is_coarse: bool) {
         self.starts.clear();
         self.starts.extend(members.iter().map(|&member| rows[member as usize].started_at));
         if is_coarse {
-            // An even spread would look like a rhythm. A random one is what independent arrivals would give.
+            // Each stamp is dithered over its second. An even spread would look like a rhythm, while a random one is
+            // what independent arrivals would give.
             for (position, start) in self.starts.iter_mut().enumerate() {
-                *start += scatter(position as u64);
+                *start += dither(position as u64);
             }
             self.starts.sort_unstable();
         }
         self.arrivals.clear();
         self.arrivals.extend(members.iter().zip(&self.starts).map(|(&member, &start)| {
             let row = &rows[member as usize];
-            Arrival {
+            SeriesArrival {
                 stamp: row.started_at,
                 start,
-                end: start + (row.ended_at - row.started_at - ROUNDING).max(0),
+                end: start + (row.ended_at - row.started_at - tuning::ROUNDING_ERROR).max(0),
                 wait: row.wait().filter(|_| failed(row)),
                 reset: row.reset().filter(|_| failed(row)),
                 reopening: None,
@@ -130,9 +142,15 @@ impl Crowded {
 
     /// Gives each free arrival the oldest unanswered failure whose delay it fits.
     fn match_in_order(&mut self, delay: Delay) {
-        let unanswered = self.arrivals.iter().enumerate().filter(|&(at, it)| it.draws_retry && !self.is_answered[at]);
         self.queue.clear();
-        self.queue.extend(unanswered.filter_map(|(at, failure)| Some((failure.moment(delay.anchor, 0)?, at))));
+        for (position, failure) in self.arrivals.iter().enumerate() {
+            if failure.draws_retry
+                && !self.is_answered[position]
+                && let Some(moment) = failure.moment(delay.anchor, 0)
+            {
+                self.queue.push((moment, position));
+            }
+        }
         self.queue.sort_unstable();
         let mut head = 0;
         for (position, arrival) in self.arrivals.iter().enumerate() {
@@ -150,14 +168,14 @@ impl Crowded {
     }
 }
 
-/// Shares out the low, best and high number of retries, less those `taken`, among `pairs` pairs.
+/// Divides the low, best and high number of retries, less those `taken`, among `pairs` pairs.
 fn spread(retries: [f64; 3], taken: usize, pairs: usize) -> Weight {
     let [low, best, high] = retries.map(|total| ((total - taken as f64) / pairs.max(1) as f64).clamp(0.0, 1.0) as f32);
     Weight { low, best, high }
 }
 
-/// A part of a second that looks random, but is the same in every run.
-fn scatter(seed: u64) -> Micros {
+/// A part of a second that looks random, but is the same in every run. The mixing is that of SplitMix64.
+fn dither(seed: u64) -> Micros {
     let mixed = seed.wrapping_add(1).wrapping_mul(0x9E37_79B9_7F4A_7C15);
     let mixed = (mixed ^ (mixed >> 30)).wrapping_mul(0xBF58_476D_1CE4_E5B9);
     let mixed = (mixed ^ (mixed >> 27)).wrapping_mul(0x94D0_49BB_1331_11EB);
