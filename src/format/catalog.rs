@@ -7,12 +7,12 @@ use anyhow::{Context, anyhow, bail};
 use include_dir::{Dir, include_dir};
 use regex::bytes::Regex;
 
-use super::definition::Definition;
+use super::binding::Binding;
+use super::definition::{Definition, field_named};
 use super::keys::Keys;
 use super::pasted;
+use super::pattern::Pattern;
 use crate::model::field::Field;
-use crate::parse::scan::text::Pattern;
-use crate::parse::scan::values::Target;
 
 static FILES: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/formats");
 
@@ -37,7 +37,7 @@ pub struct Format {
     pub definition: Definition,
     pub patterns: Vec<Pattern>,
     /// With the field of each group.
-    pub regex: Option<(Regex, Vec<Option<Target>>)>,
+    pub regex: Option<(Regex, Vec<Option<Binding>>)>,
     pub keys: Keys,
 }
 
@@ -55,7 +55,7 @@ impl Catalog {
             let name = definition.name.clone();
             let mut format = compile(definition, &common.keys).with_context(|| format!("format `{name}`"))?;
             if let Some((name, field)) = client_field.filter(|_| !format.keys.is_empty()) {
-                let usual = format.keys.resolve(&[name]).0.map(|target| target.field);
+                let usual = format.keys.resolve(&[name]).0.map(|binding| binding.field);
                 if usual.is_some_and(|usual| {
                     [Field::Url, Field::Request, Field::Query, Field::Status, Field::Time].contains(&usual)
                 }) {
@@ -72,7 +72,7 @@ impl Catalog {
 
 fn compile(mut definition: Definition, common: &BTreeMap<Field, Vec<String>>) -> anyhow::Result<Format> {
     let none = BTreeMap::new();
-    let field_of = |name: &str| Keys::new(&none, common, &[]).resolve(&[name]).0.map(|target| target.field);
+    let field_of = |name: &str| Keys::new(&none, common, &[]).resolve(&[name]).0.map(|binding| binding.field);
     let pasted = [
         definition.nginx.as_deref().map(|text| pasted::from_nginx(text, &field_of)),
         definition.apache.as_deref().map(|text| pasted::from_apache(text, &field_of)),
@@ -94,9 +94,9 @@ fn compile(mut definition: Definition, common: &BTreeMap<Field, Vec<String>>) ->
     Ok(Format { definition, patterns, regex, keys })
 }
 
-fn compile_regex(source: &str) -> anyhow::Result<(Regex, Vec<Option<Target>>)> {
+fn compile_regex(source: &str) -> anyhow::Result<(Regex, Vec<Option<Binding>>)> {
     let regex = Regex::new(source)?;
-    let target = |name| Field::from_name(name).map(|field| Target { field, rank: 0 }).map_err(|cause| anyhow!(cause));
-    let targets = regex.capture_names().map(|name| name.map(target).transpose()).collect::<Result<_, _>>()?;
-    Ok((regex, targets))
+    let binding = |name| field_named(name).map(|field| Binding { field, rank: 0 }).map_err(|cause| anyhow!(cause));
+    let bindings = regex.capture_names().map(|name| name.map(binding).transpose()).collect::<Result<_, _>>()?;
+    Ok((regex, bindings))
 }

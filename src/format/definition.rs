@@ -6,6 +6,12 @@ use serde::Deserialize;
 
 use crate::model::field::Field;
 use crate::model::tally::Skip;
+use crate::suggest;
+
+/// The field that a definition calls `name`. The error suggests the nearest valid name.
+pub fn field_named(name: &str) -> Result<Field, String> {
+    serde_json::from_value(name.into()).map_err(|error| suggest::improve_serde_message(&error.to_string()))
+}
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields, default)]

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use super::binding::Binding;
 use crate::model::field::Field;
-use crate::parse::scan::values::Target;
 
 /// Prefixes under which gateways log headers. Normalised, so `sent_http_` is `senthttp`.
 const HEADER_PREFIXES: [&str; 5] = ["senthttp", "http", "downstream", "request", "upstreamhttp"];
@@ -12,7 +12,7 @@ const NEVER_FROM_HEADERS: [Field; 6] = [Field::Time, Field::Start, Field::End, F
 const COMMON_RANK: u8 = 64;
 const HEADER_RANK: u8 = 160;
 
-type Names = HashMap<String, Target>;
+type Names = HashMap<String, Binding>;
 
 #[derive(Clone, Debug, Default)]
 pub struct Keys {
@@ -30,7 +30,7 @@ fn ranked(keys: &BTreeMap<Field, Vec<String>>, first_rank: u8) -> Names {
     let mut names = Names::new();
     for (&field, paths) in keys {
         for (rank, path) in paths.iter().enumerate() {
-            names.entry(normalise(path)).or_insert(Target { field, rank: first_rank + rank.min(62) as u8 });
+            names.entry(normalise(path)).or_insert(Binding { field, rank: first_rank + rank.min(62) as u8 });
         }
     }
     names
@@ -48,8 +48,8 @@ impl Keys {
 
     /// Makes `name` the best source of `field`.
     pub fn prefer(&mut self, name: &str, field: Field) {
-        self.own.insert(normalise(name), Target { field, rank: 0 });
-        self.common.insert(normalise(name), Target { field, rank: 0 });
+        self.own.insert(normalise(name), Binding { field, rank: 0 });
+        self.common.insert(normalise(name), Binding { field, rank: 0 });
     }
 
     /// The value of `Values::marks` for a record of this format.
@@ -58,7 +58,7 @@ impl Keys {
     }
 
     /// The field that a path holds, and the marks that it shows.
-    pub fn resolve(&self, segments: &[&str]) -> (Option<Target>, u32) {
+    pub fn resolve(&self, segments: &[&str]) -> (Option<Binding>, u32) {
         // Elasticsearch wraps each search result's document.
         let segments = segments.strip_prefix(&["_source"]).unwrap_or(segments);
         let path = normalise(&segments.join("."));
@@ -69,22 +69,22 @@ impl Keys {
             path.split('.').map(|part| if matches!(part, "0" | "1") { "*" } else { part }).collect();
         let any_item = any_item.join(".");
         let whole_array = path.strip_suffix(".0").unwrap_or(&path);
-        let target = [path.as_str(), &any_item, whole_array]
+        let binding = [path.as_str(), &any_item, whole_array]
             .into_iter()
             .find_map(|name| self.own.get(name).or_else(|| self.common.get(name)).copied())
             .or_else(|| self.header(whole_array));
-        (target, marks)
+        (binding, marks)
     }
 
-    fn header(&self, path: &str) -> Option<Target> {
+    fn header(&self, path: &str) -> Option<Binding> {
         let under_headers =
             path.rsplit_once('.').filter(|(parent, _)| parent.ends_with("headers")).map(|(_, name)| name);
         let names =
             under_headers.into_iter().chain(HEADER_PREFIXES.iter().filter_map(|prefix| path.strip_prefix(prefix)));
-        let target = names.filter_map(|name| self.common.get(name)).next()?;
+        let binding = names.filter_map(|name| self.common.get(name)).next()?;
         // What the upstream sent counts only where the log lacks what the client got.
         let penalty = if path.starts_with("upstream") { 32 } else { 0 };
-        let rank = if target.rank == 0 { 0 } else { HEADER_RANK + (target.rank - COMMON_RANK) + penalty };
-        (!NEVER_FROM_HEADERS.contains(&target.field)).then_some(Target { field: target.field, rank })
+        let rank = if binding.rank == 0 { 0 } else { HEADER_RANK + (binding.rank - COMMON_RANK) + penalty };
+        (!NEVER_FROM_HEADERS.contains(&binding.field)).then_some(Binding { field: binding.field, rank })
     }
 }

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::catalog::Catalog;
+use super::pattern::Pattern;
 use crate::model::field::Field;
-use crate::parse::scan::text::Pattern;
 
 const SEPARATORS: [u8; 4] = [b',', b'\t', b';', b'|'];
 pub const FIELDS_DIRECTIVE: &[u8] = b"#Fields:";
@@ -79,15 +79,15 @@ fn with_columns(catalog: &Catalog, names: &[String], separator: u8, header: &[u8
         return None;
     }
     catalog.0.iter().enumerate().filter(|(_, format)| !format.keys.is_empty()).find_map(|(index, format)| {
-        let (targets, marks): (Vec<_>, Vec<_>) = names.iter().map(|name| format.keys.resolve(&[name])).unzip();
-        let has = |fields: &[Field]| targets.iter().flatten().any(|target| fields.contains(&target.field));
+        let (bindings, marks): (Vec<_>, Vec<_>) = names.iter().map(|name| format.keys.resolve(&[name])).unzip();
+        let has = |fields: &[Field]| bindings.iter().flatten().any(|binding| fields.contains(&binding.field));
         let is_log = has(&[Field::Time, Field::Start, Field::End, Field::Date])
             && has(&[Field::Status])
             && has(&[Field::Url, Field::Request, Field::Method, Field::RouteTemplate]);
         let is_marked = marks.iter().fold(0, |all, bits| all | bits) == format.keys.all_marks();
         (is_marked && (is_log || has(&[Field::Message]))).then(|| {
             let columns =
-                Columns { pattern: Pattern::columns(&targets, separator), header: header.to_vec(), separator };
+                Columns { pattern: Pattern::columns(&bindings, separator), header: header.to_vec(), separator };
             Layer { format: index, scan: Scan::Columns(Arc::new(columns)) }
         })
     })

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use regex::{Captures, Regex};
 use serde_json::Value;
 
-use super::definition::Stamp;
+use super::definition::{Stamp, field_named};
 use crate::model::field::Field;
 
 #[derive(Debug, PartialEq)]
@@ -334,8 +334,7 @@ fn json_keys(pieces: &[Piece], rest: &str) -> Result<BTreeMap<Field, Vec<String>
         match value {
             Value::Object(map) => pending.extend(map.into_iter().map(|(key, value)| (format!("{path}.{key}"), value))),
             Value::String(text) => {
-                let field =
-                    text.trim_matches(['[', ']']).strip_prefix('$').and_then(|name| Field::from_name(name).ok());
+                let field = text.trim_matches(['[', ']']).strip_prefix('$').and_then(|name| field_named(name).ok());
                 keys.extend(field.map(|field| (field, vec![path.trim_start_matches('.').to_owned()])));
             }
             _ => {}
@@ -359,7 +358,7 @@ mod tests {
     fn field_of(name: &str) -> Option<Field> {
         match name.to_ascii_lowercase().replace('-', "_").as_str() {
             "x_forwarded_for" => Some(Field::ForwardedFor),
-            name => Field::from_name(name).ok(),
+            name => field_named(name).ok(),
         }
     }
 

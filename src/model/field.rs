@@ -3,6 +3,9 @@
 use bytemuck::Contiguous;
 use serde::{Deserialize, Serialize};
 
+/// The length of an array that is indexed by field: one entry for each bit of a set of fields.
+pub const FIELD_SLOTS: usize = 64;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize, Serialize, Contiguous)]
 #[serde(rename_all = "snake_case")]
 #[repr(u8)]
@@ -105,12 +108,18 @@ impl Field {
         serde_json::to_value(self).ok().and_then(|name| name.as_str().map(str::to_owned)).unwrap_or_default()
     }
 
-    pub fn from_name(name: &str) -> Result<Self, String> {
-        serde_json::from_value(name.into()).map_err(|error| crate::suggest::improve_serde_message(&error.to_string()))
-    }
-
     /// The fields whose bits are set in `bits`.
     pub fn in_mask(bits: u64) -> impl Iterator<Item = Self> {
         (0..=Self::MAX_VALUE).filter(move |bit| bits >> bit & 1 == 1).filter_map(Self::from_integer)
     }
+}
+
+/// The index of each field in the set. The compiler can see that each is under [`FIELD_SLOTS`], and drops bounds checks.
+#[inline(always)]
+pub fn indexes_of(mut bits: u64) -> impl Iterator<Item = usize> {
+    std::iter::from_fn(move || {
+        let index = (bits != 0).then_some(bits.trailing_zeros() as usize % FIELD_SLOTS);
+        bits &= bits.wrapping_sub(1);
+        index
+    })
 }

@@ -2,19 +2,21 @@
 
 use std::ops::Range;
 
-use super::Options;
 use super::decode::number::DecimalMark;
 use super::decode::time::Sequence;
+use super::options::Options;
 use super::record::RecordReader;
 use super::scan::batch::{Batch, Lines, ROWS};
 use super::scan::json::JsonScanner;
 use super::scan::lockstep::Lockstep;
-use super::scan::values::{Escaping, Scanned, Values};
+use super::scan::text;
+use super::scan::values::{Scanned, Values};
 use super::sink::Sink;
 use super::timing::duration_text;
 use crate::format::catalog::{Catalog, Format};
 use crate::format::layout;
 use crate::format::layout::{Layer, Layout, Scan};
+use crate::format::pattern::Escaping;
 use crate::input::bytes::PADDING;
 use crate::input::limits::SHORTEST_PIECE;
 use crate::model::field::Field;
@@ -94,7 +96,7 @@ impl<'a> Parser<'a> {
             Scan::Json | Scan::Regex => None,
         };
         if let Some(pattern) = pattern {
-            pattern.scan_all(lockstep);
+            text::scan_all(pattern, lockstep);
         } else if !(matches!(layer.scan, Scan::Json)
             && json.scan(&format.keys, text, first, &mut self.levels[0].values).is_ok()
             && json.scan_all(&format.keys, lockstep))
@@ -202,8 +204,8 @@ impl Tools<'_> {
                 self.json[layer.format].scan(&format.keys, text, line, values)?;
                 (values.marks == format.keys.all_marks(), Escaping::Backslash)
             }
-            Scan::Pattern(index) => (format.patterns[*index].scan(text, line, values), Escaping::Backslash),
-            Scan::Columns(columns) => (columns.pattern.scan(text, line, values), columns.pattern.escaping),
+            Scan::Pattern(index) => (text::scan(&format.patterns[*index], text, line, values), Escaping::Backslash),
+            Scan::Columns(columns) => (text::scan(&columns.pattern, text, line, values), columns.pattern.escaping),
             Scan::Regex => (scan_regex(format, text, line, values), Escaping::Backslash),
         };
         if !fits {
@@ -283,12 +285,12 @@ impl Tools<'_> {
 
 fn scan_regex(format: &Format, text: &[u8], line: Range<usize>, values: &mut Values) -> bool {
     values.clear();
-    let Some((regex, targets)) = &format.regex else { return false };
+    let Some((regex, bindings)) = &format.regex else { return false };
     let Some(groups) = regex.captures(&text[line.clone()]) else { return false };
-    for (group, target) in groups.iter().zip(targets) {
-        if let Some(target) = *target {
+    for (group, binding) in groups.iter().zip(bindings) {
+        if let Some(binding) = *binding {
             let span = group.map_or(0..0, |group| line.start + group.start()..line.start + group.end());
-            values.set_with_escapes(Some(target).into(), text, span, false);
+            values.set_with_escapes(Some(binding).into(), text, span, false);
         }
     }
     true

@@ -4,13 +4,14 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::decode::time::Clock;
 use super::decode::{number, outcome, url, wait};
+use super::options::Options;
 use super::request_line::Targets;
 use super::routes::Routes;
 use super::scan::batch::{Line, Lines, ROWS, part, pick};
 use super::sender::Senders;
 use super::sink::Sink;
+use super::texts;
 use super::timing::{Timing, TimingReader};
-use super::{Options, texts};
 use crate::format::definition::Definition;
 use crate::model::field::Field;
 use crate::model::request::{Outcome, RECORD_BITS, Request, Traits, WaitSignal};

@@ -5,8 +5,8 @@ use std::ops::Range;
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::Options;
 use super::decode::address;
+use super::options::Options;
 use super::scan::batch::{Line, Lines, Picks, ROWS, Spans, hash_column, pick};
 use super::sink::Sink;
 use crate::input::bytes::{first_of, mix};

@@ -7,9 +7,9 @@ use bytes::BytesMut;
 use parking_lot::Mutex;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use super::Options;
 use super::cache::Cache;
 use super::decode::{outcome, url};
+use super::options::Options;
 pub use super::timing::Timing;
 use crate::hints::{prefault, prefetch};
 use crate::model::identity::Identity;

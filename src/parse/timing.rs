@@ -1,9 +1,9 @@
 //! Decides whether a line is a request at all, by its status and its stamps.
 
-use super::Options;
 use super::decode::number::{DecimalMark, NANOS_PER_MICRO};
 use super::decode::time::{Clock, Instant, Sequence};
 use super::decode::{number, outcome};
+use super::options::Options;
 use super::scan::batch::{Line, Lines};
 use crate::format::definition::{Definition, Stamp};
 use crate::model::field::Field;

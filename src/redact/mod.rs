@@ -1,5 +1,6 @@
 //! Keeps credentials and personal data out of everything that is stored or shown.
 
+mod masking;
 mod personal;
 pub mod preview;
 mod tokens;
@@ -9,27 +10,12 @@ use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
 
+pub use masking::MASK;
+use masking::{regex, until_stable};
+pub use tokens::is_secret_name;
 use tokens::{is_credential, is_declared_credential, is_token};
 
-pub const MASK: &str = "***";
 pub const FINGERPRINT_PREFIX: &str = "key-";
-
-pub(super) fn regex(pattern: &str) -> Regex {
-    Regex::new(pattern).expect("a valid regex")
-}
-
-/// Masks until nothing changes, so that text which is stored and read again stays the same.
-///
-/// `mask` must never bring back what it has masked, or this would not end.
-pub(super) fn until_stable(text: &str, mask: impl Fn(&str) -> Cow<'_, str>) -> Cow<'_, str> {
-    let mut text = Cow::Borrowed(text);
-    loop {
-        match mask(&text) {
-            Cow::Owned(masked) if masked != text => text = Cow::Owned(masked),
-            _ => return text,
-        }
-    }
-}
 
 /// The credential in a header or field, less its scheme and anything that changes with each request.
 /// `None` when the gateway has masked it already.
@@ -53,12 +39,6 @@ pub fn credential(value: &[u8]) -> Option<&[u8]> {
 pub fn fingerprint(credential: &[u8]) -> String {
     let hash = blake3::Hash::from(blake3::derive_key("retryscope key fingerprint 1", credential));
     format!("{FINGERPRINT_PREFIX}{}", &hash.to_hex()[..12])
-}
-
-/// Whether a field of this name is likely to hold a credential.
-pub fn is_secret_name(name: &str) -> bool {
-    let name = name.to_lowercase();
-    ["key", "token", "secret", "auth", "cookie", "password", "session"].iter().any(|word| name.contains(word))
 }
 
 /// The name of a client, a service or an org: as logged, or its fingerprint if it looks like a credential.

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
-use super::MASK;
+use super::masking::MASK;
 
 /// `icon@dark.png` is a file, though it has the form of an address.
 const FILE_ENDINGS: [&str; 24] = [

@@ -8,8 +8,8 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::{MASK, regex, tokens};
-use crate::redact;
+use super::masking::{MASK, regex, until_stable};
+use super::tokens;
 
 const NUMBER_MASK: &str = "###";
 const MOST_BYTES_READ: usize = 4096;
@@ -32,7 +32,7 @@ const SECRET_WORDS: &str = "apikey basic bearer cvc cvv key otp pass passcode pa
 pub fn shape(line: &[u8]) -> String {
     let line = String::from_utf8_lossy(&line[..line.len().min(MOST_BYTES_READ)]);
     // Masking and shortening can take away what vouched for a word, which the next pass then masks too.
-    redact::until_stable(&line, |line| Shaper::new(line).finish().into()).into_owned()
+    until_stable(&line, |line| Shaper::new(line).finish().into()).into_owned()
 }
 
 struct Shaper<'a> {
@@ -138,7 +138,7 @@ impl<'a> Shaper<'a> {
         }
         self.show(separator.len());
         let words = words_of(name);
-        if redact::is_secret_name(name) || words.iter().any(|word| announces_secret(word)) {
+        if tokens::is_secret_name(name) || words.iter().any(|word| announces_secret(word)) {
             self.hide_value();
         }
         if is_key && !is_in_url {

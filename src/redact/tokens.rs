@@ -1,10 +1,17 @@
-//! Tells a credential by its look, where no field's name gives it away.
+//! Tells a credential by its look, or by the name of the field that holds it.
 
 use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::{personal, regex};
+use super::masking::regex;
+use super::personal;
+
+/// Whether a field of this name is likely to hold a credential.
+pub fn is_secret_name(name: &str) -> bool {
+    let name = name.to_lowercase();
+    ["key", "token", "secret", "auth", "cookie", "password", "session"].iter().any(|word| name.contains(word))
+}
 
 /// Whether a word of a path or of free text looks generated: a JWT, a vendor's key, or a long random string.
 ///

@@ -9,7 +9,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::values::Scanned;
 use crate::input::bytes::{first_of, hash_of_short};
-use crate::model::field::Field;
+use crate::model::field::{Field, indexes_of};
 
 /// A row's number fits a byte.
 pub const ROWS: usize = 256;
@@ -148,16 +148,6 @@ impl Default for Batch {
     }
 }
 
-/// The position of each set bit.
-#[inline(always)]
-pub fn each_bit(mut bits: u64) -> impl Iterator<Item = usize> {
-    std::iter::from_fn(move || {
-        let position = (bits != 0).then_some(bits.trailing_zeros() as usize % 64);
-        bits &= bits.wrapping_sub(1);
-        position
-    })
-}
-
 impl Batch {
     pub fn clear(&mut self) {
         self.count = 0;
@@ -178,8 +168,8 @@ impl Batch {
             origin = 0;
             text.extend_from_slice(line.text);
         }
-        each_bit(present & !self.filled).for_each(|field| self.columns[field] = Spans::EMPTY);
-        for field in each_bit(present) {
+        indexes_of(present & !self.filled).for_each(|field| self.columns[field] = Spans::EMPTY);
+        for field in indexes_of(present) {
             let span = line.values.span_at(field);
             self.columns[field].set(row, start + span.start - origin..start + span.end - origin);
         }
@@ -242,7 +232,7 @@ impl<'a> Line<'a> {
 
     #[inline(always)]
     pub fn has_any(&self, fields: u64) -> bool {
-        each_bit(self.batch.filled & fields).any(|field| self.batch.columns[field].length(self.row) > 0)
+        indexes_of(self.batch.filled & fields).any(|field| self.batch.columns[field].length(self.row) > 0)
     }
 
     /// The field's value; empty when it has none.

@@ -7,7 +7,8 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 use super::lockstep::{DASH, Lockstep, NULL};
-use super::values::{Slot, Values, is_missing, undo_backslashes};
+use super::values::{Values, is_missing, undo_backslashes};
+use crate::format::binding::FieldSlot;
 use crate::format::keys::Keys;
 use crate::input::bytes::{Literal, Needles, closing_quote, find};
 use crate::model::tally::Skip;
@@ -50,7 +51,7 @@ struct Edge {
     place: u32,
     /// The edge that followed it last time.
     usually_then: u32,
-    slot: Slot,
+    slot: FieldSlot,
     marks: u32,
 }
 
@@ -214,7 +215,7 @@ impl JsonScanner {
 }
 
 #[inline(never)]
-fn scan_escaped(slot: Slot, text: &[u8], rest: Range<usize>, values: &mut Values) -> usize {
+fn scan_escaped(slot: FieldSlot, text: &[u8], rest: Range<usize>, values: &mut Values) -> usize {
     let (stop, escaped) = closing_quote(text, rest.start, rest.end);
     values.set_with_escapes(slot, text, rest.start..stop, escaped);
     stop

@@ -5,10 +5,10 @@
 
 use std::ops::Range;
 
-use super::batch::{Batch, ROWS, Spans, each_bit, pick, seek_all};
-use super::values::Slot;
+use super::batch::{Batch, ROWS, Spans, pick, seek_all};
+use crate::format::binding::FieldSlot;
 use crate::input::bytes::{Piece, find};
-use crate::model::field::Field;
+use crate::model::field::{Field, indexes_of};
 
 /// For [`Lockstep::keep`]: how text logs and JSON write that there is no value.
 pub const DASH: (u8, u32) = (b'-', 1);
@@ -154,7 +154,7 @@ impl<'a> Lockstep<'a> {
 
     /// Stores the field. A value of at most `longest_missing` bytes that begins with `missing` counts as none.
     #[inline(never)]
-    pub fn keep(&mut self, slot: Slot, (missing, longest_missing): (u8, u32)) {
+    pub fn keep(&mut self, slot: FieldSlot, (missing, longest_missing): (u8, u32)) {
         if slot.bit == 0 {
             return;
         }
@@ -207,7 +207,7 @@ impl<'a> Lockstep<'a> {
         }
         for row in pick(rows, |row| self.is_astray[row] | (at[row] != ends[row])).iter() {
             if self.is_astray[row] || at[row] > ends[row] || !more.contains(&self.text[at[row] as usize]) {
-                each_bit(self.batch.filled).for_each(|field| self.batch.columns[field].set(row, 0..0));
+                indexes_of(self.batch.filled).for_each(|field| self.batch.columns[field].set(row, 0..0));
                 self.batch.logged[row] = 0;
             }
         }

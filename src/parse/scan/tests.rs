@@ -7,10 +7,12 @@ use rand::{Rng, SeedableRng};
 use super::batch::{Batch, Lines, ROWS};
 use super::json::JsonScanner;
 use super::lockstep::Lockstep;
-use super::text::Pattern;
-use super::values::{Target, Values};
+use super::text;
+use super::values::Values;
+use crate::format::binding::Binding;
 use crate::format::catalog::{Catalog, built_in_file};
 use crate::format::definition::Definition;
+use crate::format::pattern::Pattern;
 use crate::input::bytes::{PADDING, split_lines};
 use crate::model::field::Field;
 
@@ -66,10 +68,10 @@ fn compare(
 
 fn compare_pattern(pattern: &Pattern, text: Vec<u8>) -> usize {
     let together = |_: &[u8], lines: Lockstep<'_>| {
-        pattern.scan_all(lines);
+        text::scan_all(pattern, lines);
         true
     };
-    compare(text, together, |text, line, values| pattern.scan(text, line, values))
+    compare(text, together, |text, line, values| text::scan(pattern, text, line, values))
 }
 
 #[test]
@@ -102,11 +104,11 @@ fn rows_of_cells_scan_alike_in_lockstep() {
     let mut random = StdRng::seed_from_u64(2);
     let mut compared = 0;
     let fields = [(Field::Time, 1), (Field::Time, 0), (Field::Url, 0), (Field::Client, 0), (Field::UserAgent, 0)];
-    let targets = fields.map(|(field, rank)| Some(Target { field, rank }));
+    let bindings = fields.map(|(field, rank)| Some(Binding { field, rank }));
     for row in ["10:00|-|/a|\"b c\"|d", "\"10:00\"|11:00|/a||\"d, e\"", "10:00|11:00|/a|b|"].iter().cycle().take(300) {
         let separator = *b",\t ".choose(&mut random).unwrap();
         let sample = row.replace('|', &char::from(separator).to_string());
-        compared += compare_pattern(&Pattern::columns(&targets, separator), variants(&sample, &mut random));
+        compared += compare_pattern(&Pattern::columns(&bindings, separator), variants(&sample, &mut random));
     }
     assert!(compared > 3000, "{compared}");
 }

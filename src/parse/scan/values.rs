@@ -2,31 +2,10 @@
 
 use std::ops::Range;
 
-use super::batch::each_bit;
+use crate::format::binding::FieldSlot;
+use crate::format::pattern::Escaping;
 use crate::input::bytes::PADDING;
-use crate::model::field::Field;
-
-/// Where a scanner puts a value: its field, and how good a source of that field it is (0 is best).
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Target {
-    pub field: Field,
-    pub rank: u8,
-}
-
-/// A [`Target`] in the form that the scanners' inner loops want, which can also be nowhere.
-#[derive(Clone, Copy, Debug)]
-pub struct Slot {
-    pub bit: u64,
-    index: u8,
-    pub rank: u8,
-}
-
-impl From<Option<Target>> for Slot {
-    fn from(target: Option<Target>) -> Self {
-        let nowhere = Self { bit: 0, index: 63, rank: 0 };
-        target.map_or(nowhere, |Target { field, rank }| Self { bit: field.bit(), index: field as u8, rank })
-    }
-}
+use crate::model::field::{Field, indexes_of};
 
 #[derive(Clone, Debug)]
 pub struct Values {
@@ -56,13 +35,6 @@ pub fn is_missing(length: usize, first: u8) -> bool {
     length <= usize::from(first == b'-')
 }
 
-/// How a scanner's values hide their special characters.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Escaping {
-    Backslash,
-    DoubledQuotes,
-}
-
 impl Values {
     #[inline(always)]
     pub fn clear(&mut self) {
@@ -74,7 +46,7 @@ impl Values {
     }
 
     #[inline(always)]
-    pub fn set(&mut self, slot: Slot, span: Range<usize>, is_missing: bool) {
+    pub fn set(&mut self, slot: FieldSlot, span: Range<usize>, is_missing: bool) {
         let index = usize::from(slot.index & 63);
         if self.present & slot.bit != 0 && !self.is_better(slot, is_missing) {
             return;
@@ -87,7 +59,7 @@ impl Values {
 
     /// Like [`Self::set`], for a value that may have escapes in it.
     #[inline]
-    pub fn set_with_escapes(&mut self, slot: Slot, text: &[u8], span: Range<usize>, is_escaped: bool) {
+    pub fn set_with_escapes(&mut self, slot: FieldSlot, text: &[u8], span: Range<usize>, is_escaped: bool) {
         self.set(slot, span.clone(), is_missing(span.len(), text.get(span.start).copied().unwrap_or(0)));
         if is_escaped && self.spans[usize::from(slot.index & 63)].0 == span.start as u32 {
             self.escaped |= slot.bit;
@@ -96,7 +68,7 @@ impl Values {
 
     /// Whether a second value for a field should replace the first.
     #[inline(never)]
-    fn is_better(&mut self, slot: Slot, is_missing: bool) -> bool {
+    fn is_better(&mut self, slot: FieldSlot, is_missing: bool) -> bool {
         self.upstream_tries = self.upstream_tries.saturating_add(u8::from(slot.bit == Field::UpstreamTry.bit()));
         let is_better = !is_missing && slot.rank < self.ranks[usize::from(slot.index & 63)];
         self.escaped &= !(slot.bit * u64::from(is_better));
@@ -132,7 +104,7 @@ impl Values {
 
     fn copy_unescaped(&mut self, text: &[u8], escaping: Escaping, out: &mut Vec<u8>) {
         out.clear();
-        for slot in each_bit(self.present) {
+        for slot in indexes_of(self.present) {
             let (start, end) = self.spans[slot];
             let value = &text[start as usize..end as usize];
             let copy_start = out.len();
