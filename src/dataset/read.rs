@@ -306,7 +306,9 @@ fn fill_numbers(batch: &RecordBatch, requests: &mut [Request]) {
     fill::<Int64Type>(batch, "reset_ms", requests, |request, value| request.reset_ms = value as u32);
     fill::<Int64Type>(batch, "stated_attempt", requests, |request, value| request.stated_attempt = value as u16);
     fill::<Int64Type>(batch, "upstream_retries", requests, |request, value| request.upstream_retries = value as u8);
-    fill::<Int64Type>(batch, "traits", requests, |request, value| request.traits = Traits(value as u16));
+    fill::<Int64Type>(batch, "traits", requests, |request, value| {
+        request.traits = Traits::from_bits_retain(value as u16)
+    });
     fill::<UInt64Type>(batch, "fingerprint", requests, |request, value| request.fingerprint = value);
     fill::<UInt64Type>(batch, "operation_hash", requests, |request, value| request.operation_id = value);
     fill::<UInt64Type>(batch, "request_id_hash", requests, |request, value| request.request_id = value);

@@ -240,7 +240,7 @@ fn facts(rows: &Rows<'_>) -> anyhow::Result<RecordBatch> {
         ("reset_ms", number(NO_WAIT.into(), |request| request.reset_ms.into())),
         ("stated_attempt", number(0, |request| request.stated_attempt.into())),
         ("upstream_retries", number(0, |request| request.upstream_retries.into())),
-        ("traits", number(0, |request| (request.traits.0 & !Traits::DERIVED.0).into())),
+        ("traits", number(0, |request| (request.traits - Traits::DERIVED).bits().into())),
         ("details", Arc::new(details.collect::<StringViewArray>())),
     ]);
     Ok(crate::table::arrays::batch(all, rows.rows.len())?)

@@ -6,7 +6,7 @@ use regex::{Captures, Regex};
 use serde_json::Value;
 
 use super::definition::{Stamp, field_named};
-use crate::model::field::Field;
+use crate::model::field::{Field, FieldSet};
 
 #[derive(Debug, PartialEq)]
 pub struct Translated {
@@ -283,16 +283,16 @@ fn append(pieces: &mut Vec<Piece>, piece: Piece) -> Result<(), &'static str> {
 fn keep_best(pieces: &mut [Piece]) {
     let mut variables: Vec<&mut Variable> = pieces.iter_mut().map(|piece| &mut piece.variable).collect();
     variables.sort_by_key(|variable| variable.rank);
-    let mut seen = 0;
+    let mut seen = FieldSet::empty();
     for variable in variables {
-        let bit = match variable.field {
-            Some(Field::DurationMs | Field::DurationUs | Field::DurationNs) => Field::Duration.bit(),
-            field => field.map_or(0, Field::bit),
+        let contested = match variable.field {
+            Some(Field::DurationMs | Field::DurationUs | Field::DurationNs) => Field::Duration,
+            Some(field) => field,
+            None => continue,
         };
-        if seen & bit != 0 {
+        if !seen.insert(contested) {
             variable.field = None;
         }
-        seen |= bit;
     }
 }
 
@@ -301,7 +301,7 @@ fn pattern(pieces: &[Piece], rest: &str) -> Result<String, String> {
     let mut pattern = String::new();
     for (index, Piece { before, variable }) in pieces.iter().enumerate() {
         let after = pieces.get(index + 1).map_or(rest, |next| next.before.as_str());
-        let name = variable.field.map_or_else(|| "_".to_owned(), Field::name);
+        let name = variable.field.map_or("_", Field::name);
         let kind = match variable.shape {
             _ if before.ends_with('"') && after.starts_with('"') => "",
             Shape::Spaced if after == " " => {
@@ -324,7 +324,7 @@ fn json_keys(pieces: &[Piece], rest: &str) -> Result<BTreeMap<Field, Vec<String>
     for Piece { before, variable } in pieces {
         in_string ^= (before.matches('"').count() - before.matches("\\\"").count()) % 2 == 1;
         let quote = if in_string { "" } else { "\"" };
-        json.push_str(&format!("{before}{quote}${}{quote}", variable.field.map(Field::name).unwrap_or_default()));
+        json.push_str(&format!("{before}{quote}${}{quote}", variable.field.map_or("", Field::name)));
     }
     let root: Value =
         serde_json::from_str(&(json + rest)).map_err(|_| "the format string starts like JSON but is not valid JSON")?;

@@ -1,12 +1,18 @@
 //! The things that a log line can tell us. A format maps its own names and positions onto these.
 
-use bytemuck::Contiguous;
+use enumset::{EnumSet, EnumSetType};
 use serde::{Deserialize, Serialize};
 
-/// The length of an array that is indexed by field: one entry for each bit of a set of fields.
+pub type FieldSet = EnumSet<Field>;
+
+/// The length of an array that is indexed by field: one entry for each bit of a [`FieldSet`].
 pub const FIELD_SLOTS: usize = 64;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize, Serialize, Contiguous)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize, Serialize, EnumSetType, strum::IntoStaticStr,
+)]
+#[enumset(repr = "u64", no_ops, no_super_impls)]
+#[strum(serialize_all = "snake_case")]
 #[serde(rename_all = "snake_case")]
 #[repr(u8)]
 pub enum Field {
@@ -92,34 +98,31 @@ pub enum Field {
 }
 
 impl Field {
-    pub const fn bit(self) -> u64 {
-        1 << self as u8
-    }
-
-    pub const fn bits(fields: &[Self]) -> u64 {
-        match fields {
-            [] => 0,
-            [first, rest @ ..] => first.bit() | Self::bits(rest),
-        }
-    }
-
     /// The name that format definitions use.
-    pub fn name(self) -> String {
-        serde_json::to_value(self).ok().and_then(|name| name.as_str().map(str::to_owned)).unwrap_or_default()
-    }
-
-    /// The fields whose bits are set in `bits`.
-    pub fn in_mask(bits: u64) -> impl Iterator<Item = Self> {
-        (0..=Self::MAX_VALUE).filter(move |bit| bits >> bit & 1 == 1).filter_map(Self::from_integer)
+    pub fn name(self) -> &'static str {
+        self.into()
     }
 }
 
 /// The index of each field in the set. The compiler can see that each is under [`FIELD_SLOTS`], and drops bounds checks.
 #[inline(always)]
-pub fn indexes_of(mut bits: u64) -> impl Iterator<Item = usize> {
+pub fn indexes_of(fields: FieldSet) -> impl Iterator<Item = usize> {
+    let mut bits = fields.as_repr();
     std::iter::from_fn(move || {
         let index = (bits != 0).then_some(bits.trailing_zeros() as usize % FIELD_SLOTS);
         bits &= bits.wrapping_sub(1);
         index
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_field_is_shown_by_the_name_that_definitions_use() {
+        for field in FieldSet::all() {
+            assert_eq!(serde_json::to_value(field).unwrap(), field.name());
+        }
+    }
 }

@@ -67,7 +67,7 @@ impl Request {
         upstream_retries: 0,
         outcome: Outcome::Success,
         wait_signal: WaitSignal::NotLogged,
-        traits: Traits(0),
+        traits: Traits::empty(),
     };
 
     /// How far each stamp may be from the truth.
@@ -94,7 +94,8 @@ impl Request {
 }
 
 /// What a response meant. The body code and the gateway's own signs outrank the status.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, bytemuck::Contiguous)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, bytemuck::Contiguous, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 #[repr(u8)]
 pub enum Outcome {
     /// 1xx to 3xx.
@@ -126,12 +127,13 @@ impl Outcome {
     }
 
     pub fn name(self) -> &'static str {
-        ["success", "throttled", "overloaded", "server_error", "aborted", "permanent", "other_error"][self as usize]
+        self.into()
     }
 }
 
 /// Where a response's wait came from, or why it has none.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, bytemuck::Contiguous)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, bytemuck::Contiguous, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 #[repr(u8)]
 pub enum WaitSignal {
     #[default]
@@ -145,6 +147,7 @@ pub enum WaitSignal {
     /// `Retry-After` as an HTTP-date, which is only good to a second.
     Date,
     /// The `RateLimit` field.
+    #[strum(serialize = "ratelimit")]
     RateLimit,
     /// A reset header.
     Reset,
@@ -154,47 +157,51 @@ pub enum WaitSignal {
 
 impl WaitSignal {
     pub fn name(self) -> &'static str {
-        ["not_logged", "not_sent", "unparsable", "epoch", "seconds", "date", "ratelimit", "reset", "stated"]
-            [self as usize]
+        self.into()
     }
 }
 
-/// Yes-or-no facts about a request and the log that it came from.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Traits(pub u16);
+bitflags::bitflags! {
+    /// Yes-or-no facts about a request and the log that it came from. Datasets store these bits, so none may move.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    pub struct Traits: u16 {
+        /// The stamp has no fraction of a second.
+        const WHOLE_SECONDS = 1;
+        /// The log gives both the start and the end.
+        const HAS_DURATION = 1 << 1;
+        /// The log has only a route template, so different resources share one fingerprint.
+        const TEMPLATE_ONLY = 1 << 2;
+        /// The client is known only by its address, which many users may share.
+        const BY_ADDRESS = 1 << 3;
+        /// Another proxy logged this same call, and its line stands for both.
+        const SECOND_HOP = 1 << 4;
+        /// A POST or PATCH.
+        const UNSAFE_METHOD = 1 << 5;
+        const HAS_IDEMPOTENCY_KEY = 1 << 6;
+        /// The log would show an idempotency key if one were sent.
+        const LOGS_IDEMPOTENCY_KEY = 1 << 7;
+        /// The log would show the gateway's own retries.
+        const LOGS_UPSTREAM_RETRIES = 1 << 8;
+        /// The client's own telemetry recorded this attempt, so its id and attempt number are exact.
+        const CLIENT_SIDE = 1 << 9;
+        /// The log names no client and no address.
+        const ANONYMOUS = 1 << 10;
+    }
+}
 
 impl Traits {
-    /// The stamp has no fraction of a second.
-    pub const WHOLE_SECONDS: Self = Self(1);
-    /// The log gives both the start and the end.
-    pub const HAS_DURATION: Self = Self(1 << 1);
-    /// The log has only a route template, so different resources share one fingerprint.
-    pub const TEMPLATE_ONLY: Self = Self(1 << 2);
-    /// The client is known only by its address, which many users may share.
-    pub const BY_ADDRESS: Self = Self(1 << 3);
-    /// Another proxy logged this same call, and its line stands for both.
-    pub const SECOND_HOP: Self = Self(1 << 4);
-    /// A POST or PATCH.
-    pub const UNSAFE_METHOD: Self = Self(1 << 5);
-    pub const HAS_IDEMPOTENCY_KEY: Self = Self(1 << 6);
-    /// The log would show an idempotency key if one were sent.
-    pub const LOGS_IDEMPOTENCY_KEY: Self = Self(1 << 7);
-    /// The log would show the gateway's own retries.
-    pub const LOGS_UPSTREAM_RETRIES: Self = Self(1 << 8);
-    /// The client's own telemetry recorded this attempt, so its id and attempt number are exact.
-    pub const CLIENT_SIDE: Self = Self(1 << 9);
-    /// The log names no client and no address.
-    pub const ANONYMOUS: Self = Self(1 << 10);
+    /// The traits that are worked out on every reading, and so are not stored.
+    pub const DERIVED: Self = Self::BY_ADDRESS.union(Self::SECOND_HOP).union(Self::ANONYMOUS);
 
-    /// Those that are worked out on every reading, and so are not stored.
-    pub const DERIVED: Self = Self(Self::BY_ADDRESS.0 | Self::SECOND_HOP.0 | Self::ANONYMOUS.0);
-
+    /// Whether any of `other` is set.
+    #[inline(always)]
     pub fn has(self, other: Self) -> bool {
-        self.0 & other.0 != 0
+        self.intersects(other)
     }
 
-    /// Adds `other` when `condition` holds.
-    pub fn set(&mut self, other: Self, condition: bool) {
-        self.0 |= other.0 * u16::from(condition);
+    /// These traits if `condition` holds, and otherwise none. It takes no branch, which a hot loop would mispredict.
+    #[inline(always)]
+    pub fn when(self, condition: bool) -> Self {
+        Self::from_bits_retain(self.bits() * u16::from(condition))
     }
 }

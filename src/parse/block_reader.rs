@@ -390,9 +390,9 @@ impl<'a> BlockReader<'a> {
 impl Drop for BlockReader<'_> {
     fn drop(&mut self) {
         let formats = self.sink.collector.options.catalog.0.iter().map(|format| &format.definition);
-        for (format, &logged) in formats.zip(&self.parser.logged).filter(|(_, logged)| **logged != 0) {
+        for (format, &logged) in formats.zip(&self.parser.logged).filter(|(_, logged)| !logged.is_empty()) {
             self.sink.tally.formats.insert(format.name.clone());
-            self.sink.tally.fields.extend(Field::in_mask(logged));
+            self.sink.tally.fields.extend(logged);
             if format.logs_all_headers {
                 self.sink.tally.fields.extend([Field::RetryAfter, Field::IdempotencyKey]);
             }

@@ -19,7 +19,7 @@ use crate::format::layout::{Layer, Layout, Scan};
 use crate::format::pattern::Escaping;
 use crate::input::bytes::PADDING;
 use crate::input::limits::SHORTEST_PIECE;
-use crate::model::field::Field;
+use crate::model::field::{FIELD_SLOTS, Field, FieldSet};
 use crate::model::tally::Skip;
 use crate::model::time::Micros;
 
@@ -45,9 +45,9 @@ pub struct Parser<'a> {
     tools: Tools<'a>,
     levels: [Level; MAX_LAYERS],
     candidates: Vec<Layer>,
-    ranks: Box<[[u8; ROWS]; 64]>,
-    /// By format, the fields that its lines had a place for; 0 for a format that no line had.
-    pub logged: Vec<u64>,
+    ranks: Box<[[u8; ROWS]; FIELD_SLOTS]>,
+    /// By format, the fields that its lines had a place for; none for a format that no line had.
+    pub logged: Vec<FieldSet>,
 }
 
 impl<'a> Parser<'a> {
@@ -65,7 +65,7 @@ impl<'a> Parser<'a> {
             ranks: bytemuck::zeroed_box(),
             levels: Default::default(),
             candidates: layout::candidates(catalog),
-            logged: vec![0; catalog.0.len()],
+            logged: vec![FieldSet::empty(); catalog.0.len()],
         }
     }
 
@@ -131,9 +131,11 @@ impl<'a> Parser<'a> {
         let Tools { catalog, records, batch, .. } = &mut self.tools;
         records.read(Lines { batch, text }, &catalog.0[format].definition, source, sink);
         let skips = &records.skips[..batch.count];
-        let of_requests =
-            skips.iter().zip(&batch.logged).map(|(skip, &logged)| if skip.is_none() { logged } else { 0 });
-        self.logged[format] |= of_requests.fold(0, |all, logged| all | logged);
+        let of_requests = skips
+            .iter()
+            .zip(&batch.logged)
+            .map(|(skip, &logged)| if skip.is_none() { logged } else { FieldSet::empty() });
+        self.logged[format] |= of_requests.fold(FieldSet::empty(), |all, logged| all | logged);
         batch.clear();
         skips
     }

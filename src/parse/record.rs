@@ -1,8 +1,10 @@
 //! Turns a batch of scanned lines into requests. This is the one place where fields are read, whatever the format.
 
+use enumset::enum_set;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::decode::time::Clock;
+use super::decode::wait::WAIT_FIELDS;
 use super::decode::{number, outcome, url, wait};
 use super::options::Options;
 use super::request_line::Targets;
@@ -13,19 +15,19 @@ use super::sink::Sink;
 use super::texts;
 use super::timing::{Timing, TimingReader};
 use crate::format::definition::Definition;
-use crate::model::field::Field;
+use crate::model::field::{Field, FieldSet};
 use crate::model::request::{Outcome, RECORD_BITS, Request, Traits, WaitSignal};
 use crate::model::tally::Skip;
 use crate::table::caller_index::CallerRef;
 use crate::table::copies::{Recording, Sighting};
 
-pub const UPSTREAM_FIELDS: u64 =
-    Field::bits(&[Field::UpstreamList, Field::UpstreamAttempts, Field::UpstreamRetries, Field::UpstreamTry]);
-const ID_FIELDS: u64 =
-    Field::bits(&[Field::RequestId, Field::OperationId, Field::IdempotencyKey, Field::Attempt, Field::RetryCount]);
+pub const UPSTREAM_FIELDS: FieldSet =
+    enum_set!(Field::UpstreamList | Field::UpstreamAttempts | Field::UpstreamRetries | Field::UpstreamTry);
+const ID_FIELDS: FieldSet =
+    enum_set!(Field::RequestId | Field::OperationId | Field::IdempotencyKey | Field::Attempt | Field::RetryCount);
 /// Fields that say more of a failure, or make one of any status.
-const FAILURE_FIELDS: u64 =
-    Field::bits(&[Field::GrpcStatus, Field::Flags, Field::ErrorCode, Field::RatelimitRemaining]) | wait::WAIT_FIELDS;
+const FAILURE_FIELDS: FieldSet =
+    enum_set!(Field::GrpcStatus | Field::Flags | Field::ErrorCode | Field::RatelimitRemaining | WAIT_FIELDS);
 /// xxh3 reads longer texts in another way.
 const SHORT_PATH: usize = 16;
 
@@ -154,9 +156,10 @@ impl RecordReader {
     ) -> Request {
         let Timing { started_at, ended_at, traits } = self.timings[row];
         let route = &self.routes.of_row[row];
-        let mut traits = Traits(traits.0 | shown.0);
-        traits.set(Traits::TEMPLATE_ONLY, self.targets.is_template[row]);
-        traits.set(Traits::UNSAFE_METHOD, route.is_unsafe);
+        let traits = traits
+            | shown
+            | Traits::TEMPLATE_ONLY.when(self.targets.is_template[row])
+            | Traits::UNSAFE_METHOD.when(route.is_unsafe);
         Request {
             started_at,
             ended_at,
@@ -180,8 +183,8 @@ impl RecordReader {
         let ends = lines.rows().filter(is_request).map(|row| self.timings[row].ended_at);
         sink.watch_order(source, lines.batch.numbers[0], ends);
         let keeps_text = sink.collector.options.keep_text || format.client_side;
-        let all_have_details = keeps_text || lines.may_have(ID_FIELDS | UPSTREAM_FIELDS | Field::RequestLength.bit());
-        let may_fail = lines.may_have(FAILURE_FIELDS);
+        let all_have_details = keeps_text || lines.may_have_any(ID_FIELDS | UPSTREAM_FIELDS | Field::RequestLength);
+        let may_fail = lines.may_have_any(FAILURE_FIELDS);
         let shown = what_is_shown(logged[0], format);
         let signs = [Field::GrpcStatus, Field::Flags, Field::ErrorCode].map(|field| lines.column(field));
         let is_troubled = |row: usize| {
@@ -204,7 +207,7 @@ impl RecordReader {
                 read_failure(&line, format, &mut request, sink);
             }
             request.length = line.value(Field::RequestLength).and_then(number::count).unwrap_or(0);
-            if lines.may_have(ID_FIELDS | UPSTREAM_FIELDS) {
+            if lines.may_have_any(ID_FIELDS | UPSTREAM_FIELDS) {
                 read_ids(&line, &mut request);
             }
             self.text.clear();
@@ -219,12 +222,12 @@ impl RecordReader {
 
 /// What a line with a place for the fields in `logged` would show, if it had been sent.
 #[inline(always)]
-fn what_is_shown(logged: u64, format: &Definition) -> (Traits, WaitSignal) {
-    let mut traits = Traits::default();
-    let logs_header = |fields| logged & fields != 0 || format.logs_all_headers;
-    traits.set(Traits::LOGS_IDEMPOTENCY_KEY, logs_header(Field::IdempotencyKey.bit()));
-    traits.set(Traits::LOGS_UPSTREAM_RETRIES, logged & UPSTREAM_FIELDS != 0);
-    (traits, if logs_header(wait::WAIT_FIELDS) { WaitSignal::NotSent } else { WaitSignal::NotLogged })
+fn what_is_shown(logged: FieldSet, format: &Definition) -> (Traits, WaitSignal) {
+    let logs_key = logged.contains(Field::IdempotencyKey) || format.logs_all_headers;
+    let logs_wait = !logged.is_disjoint(WAIT_FIELDS) || format.logs_all_headers;
+    let logs_upstream = !logged.is_disjoint(UPSTREAM_FIELDS);
+    let traits = Traits::LOGS_IDEMPOTENCY_KEY.when(logs_key) | Traits::LOGS_UPSTREAM_RETRIES.when(logs_upstream);
+    (traits, if logs_wait { WaitSignal::NotSent } else { WaitSignal::NotLogged })
 }
 
 fn read_failure(line: &Line<'_>, format: &Definition, request: &mut Request, sink: &mut Sink<'_>) {
@@ -233,7 +236,7 @@ fn read_failure(line: &Line<'_>, format: &Definition, request: &mut Request, sin
         (request.error_code, by_code) = sink.error_code(code);
     }
     request.outcome = outcome::refine(line, format, request.status, by_code);
-    if request.outcome != Outcome::Success && line.has_any(wait::WAIT_FIELDS) {
+    if request.outcome != Outcome::Success && line.has_any(WAIT_FIELDS) {
         wait::read(line, request);
     }
 }
@@ -241,7 +244,7 @@ fn read_failure(line: &Line<'_>, format: &Definition, request: &mut Request, sin
 fn read_ids(line: &Line<'_>, request: &mut Request) {
     let hash = |field| line.value(field).map(xxh3_64);
     let count = |field| line.value(field).and_then(number::count);
-    request.traits.set(Traits::HAS_IDEMPOTENCY_KEY, line.has(Field::IdempotencyKey));
+    request.traits |= Traits::HAS_IDEMPOTENCY_KEY.when(line.has(Field::IdempotencyKey));
     request.operation_id = hash(Field::OperationId).or_else(|| hash(Field::IdempotencyKey)).unwrap_or(0);
     request.request_id =
         hash(Field::RequestId).map_or(0, |id| id << RECORD_BITS | xxh3_64(line.whole()) >> (64 - RECORD_BITS));

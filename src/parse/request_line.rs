@@ -34,7 +34,7 @@ impl Targets {
         self.is_template = [false; ROWS];
         // nginx's `$uri` lacks the query string that its `$request` has.
         let text = lines.text;
-        let has_requests = lines.may_have(Field::Request.bit());
+        let has_requests = lines.may_have(Field::Request);
         let wholes = lines.column(if has_requests { Field::Request } else { Field::Url });
         let unusual = if has_requests {
             self.methods.starts = wholes.starts;
@@ -64,7 +64,7 @@ impl Targets {
             self.queries.set(row, start..if has_requests { find(text, start, end, [b' ']) } else { end });
         }
         unusual.iter().for_each(|row| self.read_unusual(lines, row));
-        if lines.may_have(Field::Query.bit()) {
+        if lines.may_have(Field::Query) {
             for row in pick(lines.rows(), |row| self.queries.ends[row] == 0).iter() {
                 self.queries.set(row, lines.column(Field::Query).get(row));
             }

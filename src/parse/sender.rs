@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
+use enumset::enum_set;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::decode::address;
@@ -10,7 +11,7 @@ use super::options::Options;
 use super::scan::batch::{Line, Lines, Picks, ROWS, Spans, hash_column, pick};
 use super::sink::Sink;
 use crate::input::bytes::{first_of, mix};
-use crate::model::field::Field;
+use crate::model::field::{Field, FieldSet};
 use crate::model::identity::Identity;
 use crate::model::tally::Skip;
 use crate::redact;
@@ -18,7 +19,8 @@ use crate::table::caller_index::CallerRef;
 use crate::table::interner::{ByHash, NewCaller};
 
 const MAX_CACHED_AGENTS: usize = 50_000;
-const SELDOM_LOGGED: u64 = Field::bits(&[Field::Secret, Field::ChosenSecret, Field::ChosenClient, Field::ForwardedFor]);
+const SELDOM_LOGGED: FieldSet =
+    enum_set!(Field::Secret | Field::ChosenSecret | Field::ChosenClient | Field::ForwardedFor);
 
 pub struct Senders {
     hashes: [u64; ROWS],
@@ -61,15 +63,15 @@ impl Senders {
         hash_column::<16>(lines, &self.peers, &mut self.hashes);
         hash_column::<32>(lines, lines.column(Field::UserAgent), &mut self.agent_hashes);
         lines.rows().for_each(|row| self.hashes[row] = mix(self.hashes[row], self.agent_hashes[row]));
-        for field in [Field::Client, Field::Org].into_iter().filter(|field| lines.may_have(field.bit())) {
+        for field in [Field::Client, Field::Org].into_iter().filter(|&field| lines.may_have(field)) {
             let column = lines.column(field);
             let mut more = [0; ROWS];
             hash_column::<16>(lines, column, &mut more);
             for row in lines.rows().filter(|&row| column.length(row) > 0) {
-                self.hashes[row] = mix(self.hashes[row], more[row] ^ field.bit());
+                self.hashes[row] = mix(self.hashes[row], more[row] ^ FieldSet::only(field).as_repr());
             }
         }
-        if lines.may_have(SELDOM_LOGGED) || client_side {
+        if lines.may_have_any(SELDOM_LOGGED) || client_side {
             for row in lines.rows().filter(|&row| client_side || lines.line(row).has_any(SELDOM_LOGGED)) {
                 let line = lines.line(row);
                 let of = |field| xxh3_64(line.get(field));

@@ -119,7 +119,7 @@ pub struct Sink<'a> {
     error_codes: Cache<(u16, Option<Outcome>)>,
     span: (Micros, Micros),
     /// The traits that every request so far has.
-    common_traits: u16,
+    common_traits: Traits,
     pub traffic: TrafficSample,
     /// The delivery and first line of the last batch, and when its last request ended.
     last_batch: Option<(u32, u32, Micros)>,
@@ -169,7 +169,7 @@ impl<'a> Sink<'a> {
             endpoints: Cache::default(),
             error_codes: Cache::default(),
             span: (Micros::MAX, Micros::MIN),
-            common_traits: u16::MAX,
+            common_traits: Traits::all(),
             traffic: TrafficSample::default(),
             last_batch: None,
         }
@@ -239,7 +239,7 @@ impl<'a> Sink<'a> {
         for request in requests {
             first = first.min(request.started_at);
             last = last.max(request.ended_at);
-            common &= request.traits.0;
+            common &= request.traits;
             count += 1;
         }
         self.span = (first, last);
@@ -315,7 +315,7 @@ impl<'a> Sink<'a> {
 
 #[inline(always)]
 fn append(request: &Request, caller: CallerRef, has_extra: bool, text: &[u8], page: &mut BytesMut) {
-    let traits = Traits(request.traits.0 | caller.traits().0);
+    let traits = request.traits | caller.traits();
     packing::pack(&Request { caller: caller.index(), traits, ..*request }, has_extra, text, page);
     // There are too many pages for the processor to guess which will be written next.
     prefetch(page, page.len() + 96);
@@ -325,7 +325,7 @@ impl Drop for Sink<'_> {
     fn drop(&mut self) {
         (0..SHARDS).for_each(|shard| self.seal(shard));
         self.tally.span = Some(self.span).filter(|(first, last)| first <= last);
-        self.tally.subsecond |= !Traits(self.common_traits).has(Traits::WHOLE_SECONDS);
+        self.tally.subsecond |= !self.common_traits.has(Traits::WHOLE_SECONDS);
         self.collector.tally.lock().merge(&self.tally);
         self.collector.traffic.lock().merge(&self.traffic);
     }

@@ -1,19 +1,22 @@
 //! Decides whether a line is a request at all, by its status and its stamps.
 
+use enumset::enum_set;
+
 use super::decode::number::{DecimalMark, NANOS_PER_MICRO};
 use super::decode::time::{Clock, Instant, Sequence};
 use super::decode::{number, outcome};
 use super::options::Options;
 use super::scan::batch::{Line, Lines};
 use crate::format::definition::{Definition, Stamp};
-use crate::model::field::Field;
+use crate::model::field::{Field, FieldSet};
 use crate::model::request::Traits;
 use crate::model::tally::Skip;
 use crate::model::time::{MILLISECOND, Micros, SECOND};
 
-const TIME_FIELDS: u64 = Field::bits(&[Field::Time, Field::Start, Field::End, Field::Date]);
-const URL_FIELDS: u64 = Field::bits(&[Field::Request, Field::Url, Field::Method, Field::RouteTemplate]);
-const DURATION_FIELDS: u64 = Field::bits(&[Field::Duration, Field::DurationMs, Field::DurationUs, Field::DurationNs]);
+const TIME_FIELDS: FieldSet = enum_set!(Field::Time | Field::Start | Field::End | Field::Date);
+const URL_FIELDS: FieldSet = enum_set!(Field::Request | Field::Url | Field::Method | Field::RouteTemplate);
+const DURATION_FIELDS: FieldSet =
+    enum_set!(Field::Duration | Field::DurationMs | Field::DurationUs | Field::DurationNs);
 /// Longer than any real request, and what a page can hold.
 const MAX_DURATION: Micros = 1 << 47;
 
@@ -48,8 +51,8 @@ impl TimingReader {
 
     /// The timing of every line of the batch that has a status, if that is known to be the same.
     pub fn of_all(&mut self, lines: Lines<'_>, format: &Definition) -> Option<Timing> {
-        let deciding = TIME_FIELDS | DURATION_FIELDS | Field::Kind.bit();
-        let is_alike = lines.batch.uniform != 0 && !lines.may_have(deciding & !lines.batch.uniform);
+        let deciding = TIME_FIELDS | DURATION_FIELDS | Field::Kind;
+        let is_alike = !lines.batch.uniform.is_empty() && !lines.may_have_any(deciding - lines.batch.uniform);
         is_alike.then(|| self.read(&lines.line(0), format).ok()).flatten().map(|(_, timing)| timing)
     }
 
@@ -60,13 +63,13 @@ impl TimingReader {
             format.check_kind(line.get(Field::Kind))?;
         }
         // A gateway that we know by its marks may leave the status out when the client left first.
-        let has_status = line.logs(Field::Status.bit()) || !format.marks.is_empty();
-        if !has_status || !line.logs(URL_FIELDS) || !(line.has(Field::Time) || line.has_any(TIME_FIELDS)) {
+        let has_status = line.logs(Field::Status) || !format.marks.is_empty();
+        if !has_status || !line.logs_any(URL_FIELDS) || !(line.has(Field::Time) || line.has_any(TIME_FIELDS)) {
             return Err(Skip::MissingField);
         }
         let status = outcome::status(line.get(Field::Status))?;
         if status == 0
-            && (line.get(Field::Request) == b"- - -" || !line.has_any(URL_FIELDS) && !line.logs(Field::Request.bit()))
+            && (line.get(Field::Request) == b"- - -" || !line.has_any(URL_FIELDS) && !line.logs(Field::Request))
         {
             return Err(Skip::NotARequest);
         }
@@ -88,12 +91,9 @@ impl TimingReader {
         if ended_at - started_at >= MAX_DURATION {
             return Err(Skip::BadDuration);
         }
-        let mut traits = Traits::default();
-        traits.set(
-            Traits::WHOLE_SECONDS,
-            start.is_none_or(|at| at.whole_seconds) && end.is_none_or(|at| at.whole_seconds),
-        );
-        traits.set(Traits::HAS_DURATION, duration.is_some() || (start.is_some() && end.is_some()));
+        let is_whole_seconds = start.is_none_or(|at| at.whole_seconds) && end.is_none_or(|at| at.whole_seconds);
+        let has_both_ends = duration.is_some() || (start.is_some() && end.is_some());
+        let traits = Traits::WHOLE_SECONDS.when(is_whole_seconds) | Traits::HAS_DURATION.when(has_both_ends);
         Ok(Timing { started_at, ended_at, traits })
     }
 

@@ -11,7 +11,7 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 
 use crate::config::Config;
-use crate::model::field::Field;
+use crate::model::field::{Field, FieldSet};
 use crate::model::tally::Tally;
 use crate::parse::UPSTREAM_FIELDS;
 use crate::parse::decode::wait::WAIT_FIELDS;
@@ -100,10 +100,10 @@ fn needs_of(file: &SqlFile) -> impl Iterator<Item = &str> {
 impl Rule {
     /// Why this input cannot show what the rule looks for, if it cannot.
     pub fn blind_spot(&self, input: &Tally, config: &Config) -> Option<&'static str> {
-        let logged = input.fields.iter().fold(0, |bits, field| bits | field.bit());
-        let logs = |fields: &[Field]| fields.iter().any(|field| logged & field.bit() != 0);
+        let logged: FieldSet = input.fields.iter().collect();
+        let logs = |fields: &[Field]| fields.iter().any(|&field| logged.contains(field));
         let is_met = |need: &str| match need {
-            "wait" => logged & WAIT_FIELDS != 0 || config.stated_wait.is_some(),
+            "wait" => !logged.is_disjoint(WAIT_FIELDS) || config.stated_wait.is_some(),
             "subsecond" => input.subsecond,
             "idempotency_key" => logs(&[Field::IdempotencyKey]),
             "operation_id" => logs(&[Field::IdempotencyKey, Field::OperationId]),
@@ -118,7 +118,7 @@ impl Rule {
             ]),
             "org" => logs(&[Field::Org]),
             "user_agent" => logs(&[Field::UserAgent, Field::Deployment]),
-            "upstream" => logged & UPSTREAM_FIELDS != 0,
+            "upstream" => !logged.is_disjoint(UPSTREAM_FIELDS),
             "error_code" => logs(&[Field::ErrorCode]),
             _ => input.events > 0,
         };

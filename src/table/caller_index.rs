@@ -13,7 +13,7 @@ pub struct CallerRef(u64);
 
 impl CallerRef {
     pub fn new(index: u32, traits: Traits, shard: u8) -> Self {
-        Self(u64::from(index) | u64::from(traits.0) << 32 | u64::from(shard) << 56)
+        Self(u64::from(index) | u64::from(traits.bits()) << 32 | u64::from(shard) << 56)
     }
 
     pub fn index(self) -> u32 {
@@ -21,7 +21,7 @@ impl CallerRef {
     }
 
     pub fn traits(self) -> Traits {
-        Traits((self.0 >> 32) as u16)
+        Traits::from_bits_retain((self.0 >> 32) as u16)
     }
 
     pub fn shard(self) -> usize {

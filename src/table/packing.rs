@@ -12,6 +12,9 @@ const STATUS_BITS: u32 = 10;
 const TRAIT_BITS: u32 = 11;
 const OUTCOME_BITS: u32 = 3;
 const SIGNAL_BITS: u32 = 4;
+const _: () = assert!(Traits::all().bits() >> TRAIT_BITS == 0);
+const _: () = assert!(Outcome::MAX_VALUE >> OUTCOME_BITS == 0);
+const _: () = assert!(WaitSignal::MAX_VALUE >> SIGNAL_BITS == 0);
 
 /// What follows the core, in this order.
 const HAS_DURATION: i64 = 1;
@@ -82,7 +85,7 @@ pub fn pack(request: &Request, has_extra: bool, text: &[u8], page: &mut BytesMut
     let core = Core {
         head: request.started_at << BELOW_START | response << FLAG_BITS | flags,
         fingerprint: request.fingerprint,
-        facts: (place << TRAIT_BITS | u64::from(request.traits.0)) << STATUS_BITS | u64::from(request.status),
+        facts: (place << TRAIT_BITS | u64::from(request.traits.bits())) << STATUS_BITS | u64::from(request.status),
         caller: request.caller,
         line: request.line,
     };
@@ -207,7 +210,7 @@ pub fn unpack(pages: &[BytesMut], place: u32, request: &mut Request) {
         outcome: Outcome::from_integer(take(&mut response, OUTCOME_BITS) as u8).unwrap_or_default(),
         wait_signal: WaitSignal::from_integer(take(&mut response, SIGNAL_BITS) as u8).unwrap_or_default(),
         status: take(&mut facts, STATUS_BITS) as u16,
-        traits: Traits(take(&mut facts, TRAIT_BITS) as u16),
+        traits: Traits::from_bits_retain(take(&mut facts, TRAIT_BITS) as u16),
         endpoint: take(&mut facts, ENDPOINT_BITS) as u32,
         source: facts as u32,
         ..Request::BLANK
@@ -271,7 +274,7 @@ mod tests {
                 upstream_retries: (bits(8) & bits(8)) as u8,
                 outcome: Outcome::from_integer(bits(8) as u8 % (Outcome::MAX_VALUE + 1)).unwrap(),
                 wait_signal: WaitSignal::from_integer(bits(8) as u8 % (WaitSignal::MAX_VALUE + 1)).unwrap(),
-                traits: Traits(bits(16) as u16 % (2 * Traits::ANONYMOUS.0)),
+                traits: Traits::from_bits_truncate(bits(16) as u16),
             };
             let text = vec![7; bits(5) as usize];
             let mut pages = [BytesMut::new()];

@@ -2,17 +2,18 @@
 
 use std::time::UNIX_EPOCH;
 
+use enumset::enum_set;
 use sfv::{BareItem, Dictionary, List, ListEntry, Parser};
 
 use super::number;
 use super::number::{DecimalMark, NANOS_PER_MICRO};
-use crate::model::field::Field;
+use crate::model::field::{Field, FieldSet};
 use crate::model::request::{NO_WAIT, Outcome, Request, WaitSignal};
 use crate::model::time::{MILLISECOND, Micros, SECOND};
 use crate::parse::scan::batch::Line;
 
-pub const WAIT_FIELDS: u64 =
-    Field::RetryAfter.bit() | Field::RetryAfterMs.bit() | Field::Ratelimit.bit() | Field::RatelimitReset.bit();
+pub const WAIT_FIELDS: FieldSet =
+    enum_set!(Field::RetryAfter | Field::RetryAfterMs | Field::Ratelimit | Field::RatelimitReset);
 
 /// No wait is this long, so such a number is an epoch.
 const EPOCH_SECONDS: f64 = 1e9;

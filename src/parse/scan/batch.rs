@@ -9,7 +9,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::values::Scanned;
 use crate::input::bytes::{first_of, hash_of_short};
-use crate::model::field::{Field, indexes_of};
+use crate::model::field::{FIELD_SLOTS, Field, FieldSet, indexes_of};
 
 /// A row's number fits a byte.
 pub const ROWS: usize = 256;
@@ -120,14 +120,14 @@ pub fn hash_column<const WIDTH: usize>(lines: Lines<'_>, column: &Spans, hashes:
 pub struct Batch {
     pub count: usize,
     /// The fields that have a column. A line with no value has an empty span in it.
-    pub filled: u64,
+    pub filled: FieldSet,
     /// Those that are known to have one value throughout.
-    pub uniform: u64,
-    pub columns: Box<[Spans; 64]>,
+    pub uniform: FieldSet,
+    pub columns: Box<[Spans; FIELD_SLOTS]>,
     /// Each record as it was written.
     pub wholes: Spans,
     /// The fields that each line has a place for, with or without a value.
-    pub logged: [u64; ROWS],
+    pub logged: [FieldSet; ROWS],
     pub upstream_tries: [u8; ROWS],
     /// Each line's number in its file.
     pub numbers: [u32; ROWS],
@@ -137,11 +137,11 @@ impl Default for Batch {
     fn default() -> Self {
         Self {
             count: 0,
-            filled: 0,
-            uniform: 0,
+            filled: FieldSet::empty(),
+            uniform: FieldSet::empty(),
             columns: bytemuck::zeroed_box(),
             wholes: Spans::EMPTY,
-            logged: [0; ROWS],
+            logged: [FieldSet::empty(); ROWS],
             upstream_tries: [0; ROWS],
             numbers: [0; ROWS],
         }
@@ -151,8 +151,8 @@ impl Default for Batch {
 impl Batch {
     pub fn clear(&mut self) {
         self.count = 0;
-        self.filled = 0;
-        self.uniform = 0;
+        self.filled.clear();
+        self.uniform.clear();
     }
 
     /// Adds a line that was scanned by itself, and appends its bytes to the batch's `text`.
@@ -168,7 +168,9 @@ impl Batch {
             origin = 0;
             text.extend_from_slice(line.text);
         }
-        indexes_of(present & !self.filled).for_each(|field| self.columns[field] = Spans::EMPTY);
+        for field in indexes_of(present - self.filled) {
+            self.columns[field] = Spans::EMPTY;
+        }
         for field in indexes_of(present) {
             let span = line.values.span_at(field);
             self.columns[field].set(row, start + span.start - origin..start + span.end - origin);
@@ -201,13 +203,18 @@ impl<'a> Lines<'a> {
 
     /// Whether some line may have a value for one of `fields`.
     #[inline(always)]
-    pub fn may_have(&self, fields: u64) -> bool {
-        self.batch.filled & fields != 0
+    pub fn may_have_any(&self, fields: FieldSet) -> bool {
+        !self.batch.filled.is_disjoint(fields)
+    }
+
+    #[inline(always)]
+    pub fn may_have(&self, field: Field) -> bool {
+        self.batch.filled.contains(field)
     }
 
     #[inline(always)]
     pub fn column(&self, field: Field) -> &'a Spans {
-        if self.may_have(field.bit()) { &self.batch.columns[field as usize] } else { &Spans::EMPTY }
+        if self.may_have(field) { &self.batch.columns[field as usize] } else { &Spans::EMPTY }
     }
 }
 
@@ -222,7 +229,7 @@ impl<'a> Line<'a> {
     /// The field's place in the text; empty when it has no value.
     #[inline(always)]
     pub fn span(&self, field: Field) -> Range<usize> {
-        if self.batch.filled & field.bit() == 0 { 0..0 } else { self.batch.columns[field as usize].get(self.row) }
+        if self.batch.filled.contains(field) { self.batch.columns[field as usize].get(self.row) } else { 0..0 }
     }
 
     #[inline(always)]
@@ -231,7 +238,7 @@ impl<'a> Line<'a> {
     }
 
     #[inline(always)]
-    pub fn has_any(&self, fields: u64) -> bool {
+    pub fn has_any(&self, fields: FieldSet) -> bool {
         indexes_of(self.batch.filled & fields).any(|field| self.batch.columns[field].length(self.row) > 0)
     }
 
@@ -253,8 +260,13 @@ impl<'a> Line<'a> {
 
     /// Whether the line has a place for one of `fields`.
     #[inline(always)]
-    pub fn logs(&self, fields: u64) -> bool {
-        self.batch.logged[self.row % ROWS] & fields != 0
+    pub fn logs_any(&self, fields: FieldSet) -> bool {
+        !self.batch.logged[self.row % ROWS].is_disjoint(fields)
+    }
+
+    #[inline(always)]
+    pub fn logs(&self, field: Field) -> bool {
+        self.batch.logged[self.row % ROWS].contains(field)
     }
 
     pub fn whole(&self) -> &'a [u8] {

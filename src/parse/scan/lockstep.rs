@@ -8,7 +8,7 @@ use std::ops::Range;
 use super::batch::{Batch, ROWS, Spans, pick, seek_all};
 use crate::format::binding::FieldSlot;
 use crate::input::bytes::{Piece, find};
-use crate::model::field::{Field, indexes_of};
+use crate::model::field::{FIELD_SLOTS, Field, FieldSet, indexes_of};
 
 /// For [`Lockstep::keep`]: how text logs and JSON write that there is no value.
 pub const DASH: (u8, u32) = (b'-', 1);
@@ -26,18 +26,27 @@ pub struct Lockstep<'a> {
     shared: usize,
     is_astray: [bool; ROWS],
     /// By field, the rank of each line's value.
-    ranks: &'a mut [[u8; ROWS]; 64],
-    logged: u64,
+    ranks: &'a mut [[u8; ROWS]; FIELD_SLOTS],
+    logged: FieldSet,
 }
 
 impl<'a> Lockstep<'a> {
     /// Begins on the batch's `wholes`.
-    pub fn new(text: &'a [u8], batch: &'a mut Batch, ranks: &'a mut [[u8; ROWS]; 64]) -> Self {
-        batch.filled = 0;
-        batch.uniform = 0;
+    pub fn new(text: &'a [u8], batch: &'a mut Batch, ranks: &'a mut [[u8; ROWS]; FIELD_SLOTS]) -> Self {
+        batch.filled.clear();
+        batch.uniform.clear();
         batch.upstream_tries = [0; ROWS];
         let field = Spans { starts: batch.wholes.starts, ends: batch.wholes.starts };
-        Self { text, batch, field, is_uniform: false, shared: 0, is_astray: [false; ROWS], ranks, logged: 0 }
+        Self {
+            text,
+            batch,
+            field,
+            is_uniform: false,
+            shared: 0,
+            is_astray: [false; ROWS],
+            ranks,
+            logged: FieldSet::empty(),
+        }
     }
 
     #[inline(always)]
@@ -155,10 +164,10 @@ impl<'a> Lockstep<'a> {
     /// Stores the field. A value of at most `longest_missing` bytes that begins with `missing` counts as none.
     #[inline(never)]
     pub fn keep(&mut self, slot: FieldSlot, (missing, longest_missing): (u8, u32)) {
-        if slot.bit == 0 {
+        if slot.field.is_empty() {
             return;
         }
-        let index = slot.bit.trailing_zeros() as usize;
+        let index = slot.index();
         let rows = self.rows();
         let Spans { starts, ends } = &self.field;
         let column = &mut self.batch.columns[index];
@@ -167,8 +176,8 @@ impl<'a> Lockstep<'a> {
             let is_missing = is_short(row) & (self.text.get(starts[row] as usize) == Some(&missing));
             std::hint::select_unpredictable(is_missing, starts[row], ends[row])
         };
-        self.logged |= slot.bit;
-        if self.batch.filled & slot.bit == 0 {
+        self.logged |= slot.field;
+        if self.batch.filled.is_disjoint(slot.field) {
             if self.is_uniform && end_of(0) == starts[0] {
                 return;
             }
@@ -178,16 +187,20 @@ impl<'a> Lockstep<'a> {
             if !self.is_uniform && count_short() > 0 {
                 rows.clone().for_each(|row| column.ends[row] = end_of(row));
             }
-            self.batch.filled |= slot.bit * u64::from(column.starts[rows.clone()] != column.ends[rows]);
-            self.batch.uniform |= slot.bit * u64::from(self.is_uniform);
+            if column.starts[rows.clone()] != column.ends[rows] {
+                self.batch.filled |= slot.field;
+            }
+            if self.is_uniform {
+                self.batch.uniform |= slot.field;
+            }
             return;
         }
-        self.batch.uniform &= !slot.bit;
+        self.batch.uniform -= slot.field;
         for row in rows {
             let had_value = column.length(row) > 0;
             let end = end_of(row);
             let tries = &mut self.batch.upstream_tries[row];
-            *tries = tries.saturating_add(u8::from(had_value && slot.bit == Field::UpstreamTry.bit()));
+            *tries = tries.saturating_add(u8::from(had_value && slot.field.contains(Field::UpstreamTry)));
             if !had_value || (end > starts[row] && slot.rank < self.ranks[index][row]) {
                 column.starts[row] = starts[row];
                 column.ends[row] = end;
@@ -208,7 +221,7 @@ impl<'a> Lockstep<'a> {
         for row in pick(rows, |row| self.is_astray[row] | (at[row] != ends[row])).iter() {
             if self.is_astray[row] || at[row] > ends[row] || !more.contains(&self.text[at[row] as usize]) {
                 indexes_of(self.batch.filled).for_each(|field| self.batch.columns[field].set(row, 0..0));
-                self.batch.logged[row] = 0;
+                self.batch.logged[row].clear();
             }
         }
     }

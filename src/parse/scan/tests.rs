@@ -14,7 +14,7 @@ use crate::format::catalog::{Catalog, built_in_file};
 use crate::format::definition::Definition;
 use crate::format::pattern::Pattern;
 use crate::input::bytes::{PADDING, split_lines};
-use crate::model::field::Field;
+use crate::model::field::{FIELD_SLOTS, Field, FieldSet};
 
 /// Copies of `sample`, some of them with a few bytes changed to ones that mean something to a scanner.
 fn variants(sample: &str, random: &mut StdRng) -> Vec<u8> {
@@ -49,7 +49,7 @@ fn compare(
     text.extend([0; PADDING]);
     batch.count = starts.len() - 1;
     (0..batch.count).for_each(|row| batch.wholes.set(row, starts[row] as usize..starts[row + 1] as usize - 1));
-    if !together(&text, Lockstep::new(&text, &mut batch, &mut [[0; ROWS]; 64])) {
+    if !together(&text, Lockstep::new(&text, &mut batch, &mut [[0; ROWS]; FIELD_SLOTS])) {
         return 0;
     }
     let lines = Lines { batch: &batch, text: &text };
@@ -59,11 +59,11 @@ fn compare(
         assert!(alone(&text, batch.wholes.get(row), &mut values), "{shown}");
         assert_eq!((batch.logged[row], line.upstream_tries()), (values.logged, values.upstream_tries), "{shown}");
         assert!(!values.has_escapes(), "{shown}");
-        for field in Field::in_mask(u64::MAX) {
+        for field in FieldSet::all() {
             assert_eq!(line.get(field), &text[values.span(field)], "{field:?} of {shown}");
         }
     };
-    lines.rows().filter(|&row| batch.logged[row] != 0).map(check).map(|()| 1).sum()
+    lines.rows().filter(|&row| !batch.logged[row].is_empty()).map(check).map(|()| 1).sum()
 }
 
 fn compare_pattern(pattern: &Pattern, text: Vec<u8>) -> usize {

@@ -121,7 +121,7 @@ fn scan_cells(pattern: &Pattern, text: &[u8], line: Range<usize>, values: &mut V
             at = find(text, at, end, [step.stop]);
             span.end = at;
         }
-        if step.slot.bit != 0 {
+        if !step.slot.field.is_empty() {
             while !span.is_empty() && is_padding(span.end - 1) {
                 span.end -= 1;
             }

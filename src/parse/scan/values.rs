@@ -5,17 +5,17 @@ use std::ops::Range;
 use crate::format::binding::FieldSlot;
 use crate::format::pattern::Escaping;
 use crate::input::bytes::PADDING;
-use crate::model::field::{Field, indexes_of};
+use crate::model::field::{FIELD_SLOTS, Field, FieldSet};
 
 #[derive(Clone, Debug)]
 pub struct Values {
-    spans: [(u32, u32); 64],
-    ranks: [u8; 64],
+    spans: [(u32, u32); FIELD_SLOTS],
+    ranks: [u8; FIELD_SLOTS],
     /// Fields that have a value.
-    pub present: u64,
+    pub present: FieldSet,
     /// Fields that the line has a place for, with or without a value.
-    pub logged: u64,
-    escaped: u64,
+    pub logged: FieldSet,
+    escaped: FieldSet,
     /// The format's marks that were seen, a bit each.
     pub marks: u32,
     pub upstream_tries: u8,
@@ -23,9 +23,15 @@ pub struct Values {
 
 impl Default for Values {
     fn default() -> Self {
-        let spans = [(0, 0); 64];
-        let ranks = [0; 64];
-        Self { spans, ranks, present: 0, logged: 0, escaped: 0, marks: 0, upstream_tries: 0 }
+        Self {
+            spans: [(0, 0); FIELD_SLOTS],
+            ranks: [0; FIELD_SLOTS],
+            present: FieldSet::empty(),
+            logged: FieldSet::empty(),
+            escaped: FieldSet::empty(),
+            marks: 0,
+            upstream_tries: 0,
+        }
     }
 }
 
@@ -38,21 +44,21 @@ pub fn is_missing(length: usize, first: u8) -> bool {
 impl Values {
     #[inline(always)]
     pub fn clear(&mut self) {
-        self.present = 0;
-        self.logged = 0;
-        self.escaped = 0;
+        self.present.clear();
+        self.logged.clear();
+        self.escaped.clear();
         self.marks = 0;
         self.upstream_tries = 0;
     }
 
     #[inline(always)]
     pub fn set(&mut self, slot: FieldSlot, span: Range<usize>, is_missing: bool) {
-        let index = usize::from(slot.index & 63);
-        if self.present & slot.bit != 0 && !self.is_better(slot, is_missing) {
+        let index = slot.index();
+        if !self.present.is_disjoint(slot.field) && !self.is_better(slot, is_missing) {
             return;
         }
-        self.logged |= slot.bit;
-        self.present |= if is_missing { 0 } else { slot.bit };
+        self.logged |= slot.field;
+        self.present |= if is_missing { FieldSet::empty() } else { slot.field };
         self.spans[index] = (span.start as u32, if is_missing { span.start } else { span.end } as u32);
         self.ranks[index] = slot.rank;
     }
@@ -61,28 +67,30 @@ impl Values {
     #[inline]
     pub fn set_with_escapes(&mut self, slot: FieldSlot, text: &[u8], span: Range<usize>, is_escaped: bool) {
         self.set(slot, span.clone(), is_missing(span.len(), text.get(span.start).copied().unwrap_or(0)));
-        if is_escaped && self.spans[usize::from(slot.index & 63)].0 == span.start as u32 {
-            self.escaped |= slot.bit;
+        if is_escaped && self.spans[slot.index()].0 == span.start as u32 {
+            self.escaped |= slot.field;
         }
     }
 
     /// Whether a second value for a field should replace the first.
     #[inline(never)]
     fn is_better(&mut self, slot: FieldSlot, is_missing: bool) -> bool {
-        self.upstream_tries = self.upstream_tries.saturating_add(u8::from(slot.bit == Field::UpstreamTry.bit()));
-        let is_better = !is_missing && slot.rank < self.ranks[usize::from(slot.index & 63)];
-        self.escaped &= !(slot.bit * u64::from(is_better));
+        self.upstream_tries = self.upstream_tries.saturating_add(u8::from(slot.field.contains(Field::UpstreamTry)));
+        let is_better = !is_missing && slot.rank < self.ranks[slot.index()];
+        if is_better {
+            self.escaped -= slot.field;
+        }
         is_better
     }
 
     pub fn has_escapes(&self) -> bool {
-        self.escaped != 0
+        !self.escaped.is_empty()
     }
 
     /// The field's place in the text; empty when it has no value.
     #[inline(always)]
     pub fn span(&self, field: Field) -> Range<usize> {
-        if self.present & field.bit() == 0 { 0..0 } else { self.span_at(field as usize) }
+        if self.present.contains(field) { self.span_at(field as usize) } else { 0..0 }
     }
 
     /// The same by the field's number, for one that has a value.
@@ -95,7 +103,7 @@ impl Values {
     /// Ends a scan, and gives the text that the spans point into: the line itself, or `scratch` once escapes had to be undone.
     #[inline(always)]
     pub fn resolve<'a>(&mut self, text: &'a [u8], escaping: Escaping, scratch: &'a mut Vec<u8>) -> &'a [u8] {
-        if self.escaped == 0 {
+        if self.escaped.is_empty() {
             return text;
         }
         self.copy_unescaped(text, escaping, scratch);
@@ -104,16 +112,16 @@ impl Values {
 
     fn copy_unescaped(&mut self, text: &[u8], escaping: Escaping, out: &mut Vec<u8>) {
         out.clear();
-        for slot in indexes_of(self.present) {
-            let (start, end) = self.spans[slot];
+        for field in self.present {
+            let (start, end) = self.spans[field as usize];
             let value = &text[start as usize..end as usize];
             let copy_start = out.len();
             match escaping {
-                _ if self.escaped >> slot & 1 == 0 => out.extend_from_slice(value),
+                _ if !self.escaped.contains(field) => out.extend_from_slice(value),
                 Escaping::Backslash => undo_backslashes(value, out),
                 Escaping::DoubledQuotes => undo_doubled_quotes(value, out),
             }
-            self.spans[slot] = (copy_start as u32, out.len() as u32);
+            self.spans[field as usize] = (copy_start as u32, out.len() as u32);
         }
         out.extend_from_slice(&[0; PADDING]);
     }
@@ -175,6 +183,6 @@ impl<'a> Scanned<'a> {
     }
 
     pub fn logs(&self, field: Field) -> bool {
-        self.values.logged & field.bit() != 0
+        self.values.logged.contains(field)
     }
 }

@@ -10,7 +10,7 @@ use std::fmt;
 use hashbrown::{HashMap, HashSet};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use crate::model::field::Field;
+use crate::model::field::{Field, FieldSet};
 use crate::model::time::{Micros, SECOND};
 use crate::table::RequestTable;
 
@@ -43,10 +43,10 @@ impl Recording {
     /// A dataset does not say which format its requests had.
     pub const STORED: Self = Self { fields: u8::MAX, has_request_ids: false, format: 0 };
 
-    pub fn of_lines(format: &str, logged: u64) -> Self {
+    pub fn of_lines(format: &str, logged: FieldSet) -> Self {
         Self {
-            fields: logged.count_ones() as u8,
-            has_request_ids: logged & Field::RequestId.bit() != 0,
+            fields: logged.len() as u8,
+            has_request_ids: logged.contains(Field::RequestId),
             format: xxh3_64(format.as_bytes()) as u32,
         }
     }
