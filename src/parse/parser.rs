@@ -1,4 +1,7 @@
-//! Reads lines through their wrappers and their format, and works out which those are.
+//! Takes lines through their wrappers and their format to the record reader, and works out which those are.
+//!
+//! The block reader chooses a line's path. The vector path is [`Parser::read_vector_batch`], the scalar path is
+//! [`Parser::queue_scalar`] and [`Parser::read_scalar_batch`], and re-detection is [`Parser::identify`].
 
 use std::ops::Range;
 
@@ -7,9 +10,9 @@ use super::decode::time::Sequence;
 use super::options::Options;
 use super::record::RecordReader;
 use super::scan::batch::{Batch, Lines, ROWS};
+use super::scan::delimited;
 use super::scan::json::JsonScanner;
 use super::scan::lockstep::Lockstep;
-use super::scan::text;
 use super::scan::values::{Scanned, Values};
 use super::sink::Sink;
 use super::timing::duration_text;
@@ -23,17 +26,20 @@ use crate::model::field::{FIELD_SLOTS, Field, FieldSet};
 use crate::model::tally::Skip;
 use crate::model::time::Micros;
 
+/// The most layers that a line can have: its wrappers and its format.
 const MAX_LAYERS: usize = 5;
+
 /// The working space of one layer.
 #[derive(Default)]
-struct Level {
+struct LayerScratch {
     values: Values,
     unescaped: Vec<u8>,
 }
 
-/// What all layers share.
-struct Tools<'a> {
+/// The state that all layers share. It is kept apart from their scratch space, which a scanned line borrows.
+struct LayerReader<'a> {
     catalog: &'a Catalog,
+    /// A scanner for each format, since each learns that format's keys.
     json: Vec<JsonScanner>,
     records: Box<RecordReader>,
     batch: Batch,
@@ -42,9 +48,10 @@ struct Tools<'a> {
 }
 
 pub struct Parser<'a> {
-    tools: Tools<'a>,
-    levels: [Level; MAX_LAYERS],
+    reader: LayerReader<'a>,
+    scratch: [LayerScratch; MAX_LAYERS],
     candidates: Vec<Layer>,
+    /// Working space for [`Lockstep`], which is too large to make anew for each batch.
     ranks: Box<[[u8; ROWS]; FIELD_SLOTS]>,
     /// By format, the fields that its lines had a place for; none for a format that no line had.
     pub logged: Vec<FieldSet>,
@@ -55,7 +62,7 @@ impl<'a> Parser<'a> {
         let catalog = &options.catalog;
         let json = catalog.0.iter().map(|_| JsonScanner::default()).collect();
         Self {
-            tools: Tools {
+            reader: LayerReader {
                 catalog,
                 json,
                 records: Box::new(RecordReader::new(options)),
@@ -63,14 +70,14 @@ impl<'a> Parser<'a> {
                 copied: Vec::new(),
             },
             ranks: bytemuck::zeroed_box(),
-            levels: Default::default(),
+            scratch: Default::default(),
             candidates: layout::candidates(catalog),
             logged: vec![FieldSet::empty(); catalog.0.len()],
         }
     }
 
-    /// Reads at most [`ROWS`] numbered lines together, and says why each that it did not take was left.
-    pub fn read_alike(
+    /// Reads at most [`ROWS`] numbered lines in lockstep. Returns, for each, `None` if it gave a request.
+    pub fn read_vector_batch(
         &mut self,
         layer: &Layer,
         text: &[u8],
@@ -78,7 +85,7 @@ impl<'a> Parser<'a> {
         source: u32,
         sink: &mut Sink<'_>,
     ) -> &[Option<Skip>] {
-        let Tools { catalog, json, batch, .. } = &mut self.tools;
+        let LayerReader { catalog, json, batch, .. } = &mut self.reader;
         let mut count = 0;
         for (row, (line, number)) in (0..ROWS).zip(lines) {
             batch.wholes.set(row, trimmed(text, line));
@@ -90,45 +97,51 @@ impl<'a> Parser<'a> {
         let json = &mut json[layer.format];
         let first = batch.wholes.get(0);
         let lockstep = Lockstep::new(text, batch, &mut self.ranks);
-        let pattern = match &layer.scan {
-            Scan::Pattern(index) => Some(&format.patterns[*index]),
-            Scan::Columns(columns) => Some(&columns.pattern),
-            Scan::Json | Scan::Regex => None,
+        let is_scanned = match &layer.scan {
+            Scan::Pattern(index) => {
+                delimited::scan_all(&format.patterns[*index], lockstep);
+                true
+            }
+            Scan::Columns(columns) => {
+                delimited::scan_all(&columns.pattern, lockstep);
+                true
+            }
+            // The first line is scanned by itself, to teach the scanner the keys that the others must have.
+            Scan::Json => {
+                json.scan(&format.keys, text, first, &mut self.scratch[0].values).is_ok()
+                    && json.scan_all(&format.keys, lockstep)
+            }
+            Scan::Regex => false,
         };
-        if let Some(pattern) = pattern {
-            text::scan_all(pattern, lockstep);
-        } else if !(matches!(layer.scan, Scan::Json)
-            && json.scan(&format.keys, text, first, &mut self.levels[0].values).is_ok()
-            && json.scan_all(&format.keys, lockstep))
-        {
+        if !is_scanned {
             batch.clear();
             return &[Some(Skip::Malformed); ROWS][..count];
         }
         self.read_batch(layer.format, text, source, sink)
     }
 
-    /// Scans a line by itself and keeps it for [`Self::read_queued`], which must come before another layout or a full batch.
-    pub fn queue(&mut self, layout: &[Layer], text: &[u8], line: Range<usize>, number: u32) -> Result<(), Skip> {
-        let line = self.tools.unwrap(&mut self.levels, layout, text, line)?;
-        self.tools.batch.push(&line, number, &mut self.tools.copied);
+    /// Scans one line into the scalar batch. Call [`Self::read_scalar_batch`] when that is full, and before the layout changes.
+    pub fn queue_scalar(&mut self, layout: &[Layer], text: &[u8], line: Range<usize>, number: u32) -> Result<(), Skip> {
+        let line = self.reader.scan_layers(&mut self.scratch, layout, text, line)?;
+        self.reader.batch.push(&line, number, &mut self.reader.copied);
         Ok(())
     }
 
-    /// Reads the queued lines, and says why each that is no request is none.
-    pub fn read_queued(&mut self, layout: &[Layer], source: u32, sink: &mut Sink<'_>) -> &[Option<Skip>] {
-        let count = self.tools.batch.count;
-        let mut text = std::mem::take(&mut self.tools.copied);
+    /// Reads the queued lines. Returns, for each, why it gave no request, or `None` if it gave one.
+    pub fn read_scalar_batch(&mut self, layout: &[Layer], source: u32, sink: &mut Sink<'_>) -> &[Option<Skip>] {
+        let count = self.reader.batch.count;
+        let mut text = std::mem::take(&mut self.reader.copied);
         if let Some(layer) = layout.last().filter(|_| count > 0) {
             text.extend_from_slice(&[0; PADDING]);
             self.read_batch(layer.format, &text, source, sink);
         }
         text.clear();
-        self.tools.copied = text;
-        &self.tools.records.skips[..count]
+        self.reader.copied = text;
+        &self.reader.records.skips[..count]
     }
 
     fn read_batch(&mut self, format: usize, text: &[u8], source: u32, sink: &mut Sink<'_>) -> &[Option<Skip>] {
-        let Tools { catalog, records, batch, .. } = &mut self.tools;
+        let LayerReader { catalog, records, batch, .. } = &mut self.reader;
         records.read(Lines { batch, text }, &catalog.0[format].definition, source, sink);
         let skips = &records.skips[..batch.count];
         let of_requests = skips
@@ -141,15 +154,15 @@ impl<'a> Parser<'a> {
     }
 
     /// When the line's request ended, if it parses.
-    pub fn peek(&mut self, layout: &[Layer], text: &[u8], line: Range<usize>) -> Option<Micros> {
-        let line = self.tools.unwrap(&mut self.levels, layout, text, line).ok()?;
-        self.tools.check(&line, layout.last()?.format).ok()
+    pub fn peek_end(&mut self, layout: &[Layer], text: &[u8], line: Range<usize>) -> Option<Micros> {
+        let line = self.reader.scan_layers(&mut self.scratch, layout, text, line).ok()?;
+        self.reader.check(&line, layout.last()?.format).ok()
     }
 
     /// The line's duration as it is written, if it scans and has one.
     pub fn peek_duration(&mut self, layout: &[Layer], text: &[u8], line: Range<usize>) -> Option<Vec<u8>> {
-        let line = self.tools.unwrap(&mut self.levels, layout, text, line).ok()?;
-        let Tools { batch, copied, .. } = &mut self.tools;
+        let line = self.reader.scan_layers(&mut self.scratch, layout, text, line).ok()?;
+        let LayerReader { batch, copied, .. } = &mut self.reader;
         batch.push(&line, 0, copied);
         let duration = duration_text(&Lines { batch, text: copied }.line(0)).0.to_vec();
         batch.clear();
@@ -159,16 +172,16 @@ impl<'a> Parser<'a> {
 
     /// Says how the file at hand writes its numbers, and where in time its next lines follow on.
     pub fn resume(&mut self, decimal_mark: Option<DecimalMark>, sequence: Sequence) {
-        self.tools.records.essentials.decimal_mark = decimal_mark;
-        self.tools.records.essentials.resume(sequence);
+        self.reader.records.timing_reader.decimal_mark = decimal_mark;
+        self.reader.records.timing_reader.resume(sequence);
     }
 
     /// What a wrapper holds, and whether the next record continues it. Container runtimes split lines over 16 KiB.
-    pub fn piece(&mut self, text: &[u8], line: Range<usize>) -> Option<(Vec<u8>, bool)> {
-        let Level { values, unescaped } = &mut self.levels[0];
-        let catalog = self.tools.catalog;
+    pub fn container_piece(&mut self, text: &[u8], line: Range<usize>) -> Option<(Vec<u8>, bool)> {
+        let scratch = &mut self.scratch[0];
+        let catalog = self.reader.catalog;
         self.candidates.iter().filter(|layer| catalog.0[layer.format].definition.splits_lines).find_map(|layer| {
-            let line = self.tools.scan(layer, text, line.clone(), (&mut *values, &mut *unescaped)).ok()?;
+            let line = self.reader.scan(layer, text, line.clone(), scratch).ok()?;
             let piece = [Field::MessagePart, Field::Message]
                 .map(|field| line.get(field))
                 .into_iter()
@@ -184,21 +197,21 @@ impl<'a> Parser<'a> {
     pub fn identify(&mut self, header: Option<&Layer>, text: &[u8], line: Range<usize>) -> Result<Layout, Skip> {
         // Under a header, a row that fails must not be taken for some other format.
         let outer = header.map_or(&self.candidates[..], std::slice::from_ref);
-        self.tools.identify(&mut self.levels, outer, &self.candidates, text, line)
+        self.reader.identify(&mut self.scratch, outer, &self.candidates, text, line)
     }
 }
 
-impl Tools<'_> {
+impl LayerReader<'_> {
     #[inline(always)]
     fn scan<'l>(
         &mut self,
         layer: &Layer,
         text: &'l [u8],
         line: Range<usize>,
-        level: (&'l mut Values, &'l mut Vec<u8>),
+        scratch: &'l mut LayerScratch,
     ) -> Result<Scanned<'l>, Skip> {
         let format = &self.catalog.0[layer.format];
-        let (values, unescaped) = level;
+        let LayerScratch { values, unescaped } = scratch;
         let whole = &text[line.clone()];
         let start = line.start;
         let (fits, escaping) = match &layer.scan {
@@ -206,8 +219,10 @@ impl Tools<'_> {
                 self.json[layer.format].scan(&format.keys, text, line, values)?;
                 (values.marks == format.keys.all_marks(), Escaping::Backslash)
             }
-            Scan::Pattern(index) => (text::scan(&format.patterns[*index], text, line, values), Escaping::Backslash),
-            Scan::Columns(columns) => (text::scan(&columns.pattern, text, line, values), columns.pattern.escaping),
+            Scan::Pattern(index) => {
+                (delimited::scan(&format.patterns[*index], text, line, values), Escaping::Backslash)
+            }
+            Scan::Columns(columns) => (delimited::scan(&columns.pattern, text, line, values), columns.pattern.escaping),
             Scan::Regex => (scan_regex(format, text, line, values), Escaping::Backslash),
         };
         if !fits {
@@ -217,7 +232,7 @@ impl Tools<'_> {
         Ok(Scanned { values, text, whole, start })
     }
 
-    /// When the line's request ended, or why it is none. No line may be queued.
+    /// When the line's request ended, or why the line is no request. It borrows the batch, so no line may be queued.
     fn check(&mut self, line: &Scanned<'_>, format: usize) -> Result<Micros, Skip> {
         self.batch.push(line, 0, &mut self.copied);
         self.records.check(Lines { batch: &self.batch, text: &self.copied }, &self.catalog.0[format].definition);
@@ -228,33 +243,35 @@ impl Tools<'_> {
 
     /// Scans through the wrappers to the request.
     #[inline(always)]
-    fn unwrap<'l>(
+    fn scan_layers<'l>(
         &mut self,
-        levels: &'l mut [Level],
+        scratch: &'l mut [LayerScratch],
         layout: &[Layer],
         mut text: &'l [u8],
         mut span: Range<usize>,
     ) -> Result<Scanned<'l>, Skip> {
-        for (depth, (layer, Level { values, unescaped })) in layout.iter().zip(levels).enumerate() {
-            let line = self.scan(layer, text, span, (values, unescaped))?;
+        for (depth, (layer, scratch)) in layout.iter().zip(scratch).enumerate() {
+            let line = self.scan(layer, text, span, scratch)?;
             if depth + 1 == layout.len() {
                 return Ok(line);
             }
             self.catalog.0[layer.format].definition.check_kind(line.get(Field::Kind))?;
-            (text, span) = (line.text, trimmed(line.text, line.values.span(Field::Message)));
+            text = line.text;
+            span = trimmed(text, line.values.span(Field::Message));
         }
         Err(Skip::Malformed)
     }
 
+    /// Tries each of `outer` on the line, and each of `inner` on what a wrapper holds.
     fn identify(
         &mut self,
-        levels: &mut [Level],
+        scratch: &mut [LayerScratch],
         outer: &[Layer],
         inner: &[Layer],
         text: &[u8],
         span: Range<usize>,
     ) -> Result<Layout, Skip> {
-        let [Level { values, unescaped }, deeper @ ..] = levels else { return Err(Skip::TooDeep) };
+        let [own, deeper @ ..] = scratch else { return Err(Skip::TooDeep) };
         let is_json = matches!(text[span.clone()], [b'{', ..] | [b'[', b'"', ..]);
         let mut reason = Skip::Malformed;
         for layer in outer.iter().filter(|layer| is_json || !matches!(layer.scan, Scan::Json)) {
@@ -262,16 +279,18 @@ impl Tools<'_> {
             if reason == Skip::NotARequest && self.catalog.0[layer.format].definition.priority <= 0 {
                 break;
             }
-            let found =
-                self.scan(layer, text, span.clone(), (&mut *values, &mut *unescaped)).and_then(|line| {
-                    match self.check(&line, layer.format) {
-                        Err(Skip::MissingField) if line.logs(Field::Message) => {
-                            let message = trimmed(line.text, line.values.span(Field::Message));
-                            self.identify(deeper, inner, inner, line.text, message)
-                        }
-                        checked => checked.map(|_| Vec::new()),
+            let found = match self.scan(layer, text, span.clone(), own) {
+                Ok(line) => match self.check(&line, layer.format) {
+                    Ok(_) => Ok(Layout::new()),
+                    // A record that is no request but holds a message is a wrapper.
+                    Err(Skip::MissingField) if line.logs(Field::Message) => {
+                        let message = trimmed(line.text, line.values.span(Field::Message));
+                        self.identify(deeper, inner, inner, line.text, message)
                     }
-                });
+                    Err(reason) => Err(reason),
+                },
+                Err(reason) => Err(reason),
+            };
             match found {
                 Ok(mut layout) => {
                     layout.insert(0, layer.clone());

@@ -32,7 +32,7 @@ const FAILURE_FIELDS: FieldSet =
 const SHORT_PATH: usize = 16;
 
 pub struct RecordReader {
-    pub essentials: TimingReader,
+    pub timing_reader: TimingReader,
     pub timings: [Timing; ROWS],
     /// Why each line is no request, if it is none.
     pub skips: [Option<Skip>; ROWS],
@@ -49,7 +49,7 @@ pub struct RecordReader {
 impl RecordReader {
     pub fn new(options: &Options) -> Self {
         Self {
-            essentials: TimingReader::new(options),
+            timing_reader: TimingReader::new(options),
             timings: [Timing::default(); ROWS],
             skips: [None; ROWS],
             statuses: [0; ROWS],
@@ -68,7 +68,7 @@ impl RecordReader {
     pub fn check(&mut self, lines: Lines<'_>, format: &Definition) {
         let statuses = lines.column(Field::Status);
         // The usual line of a batch whose stamps are all the same differs from the first only in its status.
-        let common = self.essentials.of_all(lines, format);
+        let common = self.timing_reader.of_all(lines, format);
         let unusual = pick(lines.rows(), |row| match (common, lines.text.get(statuses.get(row))) {
             (Some(timing), Some(&[a, b, c])) if let Some(status) = outcome::three_digits([a, b, c]) => {
                 self.statuses[row] = status;
@@ -79,7 +79,7 @@ impl RecordReader {
             _ => true,
         });
         for row in unusual.iter() {
-            self.skips[row] = match self.essentials.read(&lines.line(row), format) {
+            self.skips[row] = match self.timing_reader.read(&lines.line(row), format) {
                 Ok(read) => {
                     (self.statuses[row], self.timings[row]) = read;
                     None

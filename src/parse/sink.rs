@@ -1,122 +1,48 @@
-//! Where readers put requests. Each thread has a sink of its own, and all feed one collector.
+//! Where readers put requests. Each thread has a [`Sink`] of its own, and all feed one [`Collector`].
+//!
+//! A request is stored with numbers in place of its names. The sink gets those from caches of its own, and locks the
+//! collector's interner only for a caller, an endpoint or an error code that this thread has not seen. It then packs the
+//! request into its open page for the shard of that client. A full page is sealed and handed to the collector, which
+//! keeps it in memory or spills it. So the usual request takes no lock. Dropping the sink seals its remaining pages and
+//! merges its counts, and must come before [`Collector::finish`].
 
-use std::io;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+mod collector;
+mod origin;
+
+use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::BytesMut;
-use parking_lot::Mutex;
-use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+use xxhash_rust::xxh3::xxh3_64;
 
+pub use self::collector::{Collector, Log};
+pub use self::origin::Origin;
 use super::cache::Cache;
 use super::decode::{outcome, url};
-use super::options::Options;
 pub use super::timing::Timing;
 use crate::hints::{prefault, prefetch};
 use crate::model::identity::Identity;
 use crate::model::request::{Outcome, Request, Traits};
-use crate::model::tally::{Example, MAX_EXAMPLES, Skip, Tally};
+use crate::model::tally::Tally;
 use crate::model::time::{Micros, SECOND};
 use crate::redact;
 use crate::table::caller_index::{CallerIndex, CallerRef};
-use crate::table::copies::{Copies, TrafficSample};
+use crate::table::copies::TrafficSample;
 use crate::table::interner::{Interner, NewCaller};
-use crate::table::packing::PAGE_BYTES;
-use crate::table::shards::{SHARDS, Shards};
-use crate::table::{RequestTable, packing};
-use crate::telemetry::{Parsed, Sample};
+use crate::table::packing::{self, PAGE_BYTES};
+use crate::table::shards::SHARDS;
 
-/// Everything that was read.
-pub struct Log {
-    pub table: RequestTable,
-    pub tally: Tally,
-    pub samples: Vec<Sample>,
-}
-
-pub struct Collector<'a> {
-    pub options: &'a Options,
-    shards: Shards,
-    pub names: Mutex<Interner>,
-    pub tally: Mutex<Tally>,
-    pub samples: Mutex<Vec<Sample>>,
-    spill_error: Mutex<Option<io::Error>>,
-    traffic: Mutex<TrafficSample>,
-    compares_formats: AtomicBool,
-    goes_back: AtomicBool,
-}
-
-impl<'a> Collector<'a> {
-    pub fn new(options: &'a Options) -> Self {
-        Self {
-            options,
-            shards: Shards::new(options.memory),
-            names: Mutex::default(),
-            tally: Mutex::default(),
-            samples: Mutex::default(),
-            spill_error: Mutex::default(),
-            traffic: Mutex::default(),
-            compares_formats: AtomicBool::new(false),
-            goes_back: AtomicBool::new(false),
-        }
-    }
-
-    /// Has the traffic sampled from now on, since there are several logs and two may record the same requests.
-    pub fn compare_formats(&self) {
-        self.compares_formats.store(true, Relaxed);
-    }
-
-    pub fn compares_formats(&self) -> bool {
-        self.compares_formats.load(Relaxed)
-    }
-
-    /// Takes in a batch of metrics and spans, and returns the spans as lines of client events, which are counted when read.
-    pub fn add_telemetry(&self, parsed: Parsed, source: &str) -> Vec<u8> {
-        let used = parsed.used.saturating_sub(memchr::memchr_iter(b'\n', &parsed.events).count() as u64);
-        let mut tally = Tally { lines: used, used, ..Tally::default() };
-        tally.skip(Skip::NotARequest, parsed.ignored);
-        tally.skip(Skip::Malformed, parsed.rejects.len() as u64);
-        let example = |&(line, cause): &(u32, &str)| Example {
-            source: source.to_owned(),
-            line: line.into(),
-            reason: Skip::Malformed,
-            text: cause.into(),
-        };
-        tally.examples = parsed.rejects.iter().take(MAX_EXAMPLES).map(example).collect();
-        self.tally.lock().merge(&tally);
-        self.samples.lock().extend(parsed.samples);
-        parsed.events
-    }
-
-    pub fn finish(self) -> anyhow::Result<Log> {
-        if let Some(error) = self.spill_error.into_inner() {
-            anyhow::bail!(
-                "cannot spill to {}: {error}. Set TMPDIR, or raise --memory-limit",
-                std::env::temp_dir().display()
-            );
-        }
-        let names = self.names.into_inner().finish();
-        let mut tally = self.tally.into_inner();
-        tally.failures.sort();
-        let table = RequestTable {
-            shards: self.shards,
-            names,
-            copies: Copies::default(),
-            traffic: self.traffic.into_inner(),
-            goes_back: self.goes_back.into_inner(),
-        };
-        Ok(Log { table, tally, samples: self.samples.into_inner() })
-    }
-}
-
-/// A short log should touch little memory.
+/// A shard's first page starts this small and grows, so that a short log touches little memory.
 const FIRST_PAGE_BYTES: usize = PAGE_BYTES / 64;
 
 pub struct Sink<'a> {
     pub collector: &'a Collector<'a>,
     pub tally: Tally,
+    /// The open page of each shard.
     pages: Box<[BytesMut; SHARDS]>,
     pub callers: CallerIndex,
     endpoints: Cache<u32>,
     error_codes: Cache<(u16, Option<Outcome>)>,
+    /// The earliest start and the latest end so far.
     span: (Micros, Micros),
     /// The traits that every request so far has.
     common_traits: Traits,
@@ -125,45 +51,12 @@ pub struct Sink<'a> {
     last_batch: Option<(u32, u32, Micros)>,
 }
 
-/// A method and a host, with the hash that a fingerprint starts from.
-#[derive(Clone, Copy)]
-pub struct Origin<'a> {
-    method: &'a [u8],
-    host: &'a [u8],
-    method_hash: u64,
-    pub hash: u64,
-}
-
-/// A method's length and its first and last two letters, in any case, tell it from every other.
-#[inline(always)]
-fn pack_method(method: &[u8]) -> u64 {
-    let pair = |pair: Option<&[u8; 2]>| pair.map_or(0, |pair| u64::from(u16::from_le_bytes(*pair) & !0x2020));
-    pair(method.first_chunk()) | pair(method.last_chunk()) << 16 | (method.len() as u64) << 32
-}
-
-impl<'a> Origin<'a> {
-    #[inline(always)]
-    pub fn new(method: &'a [u8], host: &'a [u8]) -> Self {
-        let method_hash = pack_method(method);
-        Self {
-            method,
-            host,
-            method_hash,
-            hash: if host.is_empty() { method_hash } else { xxh3_64_with_seed(host, method_hash) },
-        }
-    }
-
-    #[inline(always)]
-    pub fn is_unsafe(&self) -> bool {
-        (self.method_hash == pack_method(b"POST")) | (self.method_hash == pack_method(b"PATCH"))
-    }
-}
-
 impl<'a> Sink<'a> {
     pub fn new(collector: &'a Collector<'a>) -> Self {
         Self {
             collector,
             tally: Tally::default(),
+            /// The open page of each shard.
             pages: Box::new(std::array::from_fn(|_| BytesMut::new())),
             callers: collector.names.lock().caller_index.clone(),
             endpoints: Cache::default(),
@@ -175,6 +68,7 @@ impl<'a> Sink<'a> {
         }
     }
 
+    /// Runs `change` with the interner locked, and brings this thread's index of callers up to date.
     pub fn with_names<T>(&mut self, change: impl FnOnce(&mut Interner) -> T) -> T {
         let mut names = self.collector.names.lock();
         let result = change(&mut names);
@@ -182,13 +76,14 @@ impl<'a> Sink<'a> {
         result
     }
 
-    /// `hash` must differ whenever the identity or `client_side` does.
+    /// Interns a caller. `hash` must differ whenever the identity or `client_side` does.
     pub fn caller(&mut self, hash: u64, identity: Identity<'_>, client_side: bool) -> CallerRef {
         let key = self.collector.options.client_key;
         let add = |names: &mut Interner| names.caller(&NewCaller::new(hash, identity, key, client_side));
         self.callers.get(hash).unwrap_or_else(|| self.with_names(add))
     }
 
+    /// Interns the endpoint of `text[path]`, by the first of the user's routes that fits or else by folding its ids.
     #[inline(always)]
     pub fn endpoint(&mut self, origin: Origin<'_>, text: &[u8], path: std::ops::Range<usize>) -> u32 {
         let pattern =
@@ -221,16 +116,13 @@ impl<'a> Sink<'a> {
             let code = String::from_utf8_lossy(code);
             // A code is a short word. Anything longer is a message, which may quote the request.
             let is_code = code.len() <= 64 && code.split(' ').count() <= 4;
-            let index = self.collector.names.lock().error_code(&if is_code {
-                redact::text(&code)
-            } else {
-                redact::MASK.into()
-            });
+            let shown = if is_code { redact::text(&code) } else { redact::MASK.into() };
+            let index = self.collector.names.lock().error_code(&shown);
             self.error_codes.insert(hash, (index, outcome::of_error_code(&code)))
         })
     }
 
-    /// Counts requests that [`Self::file`] is given too.
+    /// Adds requests to the tally. [`Self::file`] does not, since counting a whole batch at once is faster.
     #[inline(always)]
     pub fn count(&mut self, requests: impl Iterator<Item = Timing>, client_side: bool) {
         let (mut first, mut last) = self.span;
@@ -244,7 +136,11 @@ impl<'a> Sink<'a> {
         }
         self.span = (first, last);
         self.common_traits = common;
-        *if client_side { &mut self.tally.events } else { &mut self.tally.requests } += count;
+        if client_side {
+            self.tally.events += count;
+        } else {
+            self.tally.requests += count;
+        }
     }
 
     /// Notes whether time goes back within a file. `ends` are those of a batch of its lines, in order.
@@ -265,19 +161,21 @@ impl<'a> Sink<'a> {
         }
     }
 
+    /// Packs a request, and its own strings in `text`, into the open page of its client's shard.
     #[inline(always)]
     pub fn file(&mut self, request: &Request, caller: CallerRef, text: &[u8]) {
         let page = &mut self.pages[caller.shard()];
         if text.is_empty() && page.capacity() - page.len() >= packing::MAX_PACKED && !packing::has_extra(request) {
             append(request, caller, false, &[], page);
         } else {
-            self.file_long(*request, caller, text);
+            self.append_slowly(*request, caller, text);
         }
     }
 
-    /// Kept out of line, so that the usual case has the processor's registers to itself.
+    /// Handles a full page, and a request with more than the usual fields. It is not inlined, so that the usual case
+    /// has the processor's registers to itself.
     #[inline(never)]
-    fn file_long(&mut self, request: Request, caller: CallerRef, text: &[u8]) {
+    fn append_slowly(&mut self, request: Request, caller: CallerRef, text: &[u8]) {
         let shard = caller.shard();
         let needed = packing::MAX_PACKED + text.len();
         if self.pages[shard].capacity() - self.pages[shard].len() < needed {
@@ -286,13 +184,14 @@ impl<'a> Sink<'a> {
         append(&request, caller, packing::has_extra(&request), text, &mut self.pages[shard]);
     }
 
+    /// Grows the shard's open page, or seals it if it cannot grow enough.
     #[cold]
     fn make_room(&mut self, shard: usize, needed: usize) {
         let size = (8 * self.pages[shard].capacity()).clamp(FIRST_PAGE_BYTES, PAGE_BYTES).max(needed);
         if self.pages[shard].len() + needed > size.min(PAGE_BYTES) {
             self.seal(shard);
         }
-        // A page that was spilled can be filled again.
+        // A page that was spilled leaves its buffer behind, and that can be filled again.
         if self.pages[shard].capacity() != size {
             let small = std::mem::replace(&mut self.pages[shard], BytesMut::with_capacity(size));
             prefault(&mut self.pages[shard]);

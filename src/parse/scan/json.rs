@@ -134,12 +134,12 @@ impl JsonScanner {
             match edge.leads_to {
                 Next::String => {
                     lines.seek([b'"', b'\\']);
-                    lines.keep(edge.slot, DASH);
+                    lines.store(edge.slot, DASH);
                 }
                 Next::Bare => {
                     lines.seek(AFTER_BARE);
                     lines.require(|text, start, _| text.get(start).copied().is_some_and(starts_bare_value));
-                    lines.keep(edge.slot, NULL);
+                    lines.store(edge.slot, NULL);
                 }
                 Next::End => {
                     lines.finish(&[]);

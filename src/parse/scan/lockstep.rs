@@ -1,7 +1,14 @@
-//! Scans a batch of lines that are laid out alike, one field of all of them at a time.
+//! Scans a batch of lines that have one layout, one field of all of them at a time. This is the vector path's scanner.
 //!
-//! It takes only what is plain. A line with an escape, a list or another layout goes astray, and is scanned by itself.
-//! Text that all lines have in common, such as a busy second's stamp, is scanned in the first line only.
+//! Each line has a cursor. A format's scanner walks its layout once for the whole batch, and moves every cursor at each
+//! step: [`Lockstep::expect`] passes fixed text, [`Lockstep::seek`] finds the end of a field, [`Lockstep::require`]
+//! checks the value, and [`Lockstep::store`] copies its spans into the batch's column. A line that does not fit a step,
+//! because of an escape, a list or another layout, is only marked as diverged, and its cursor goes on through text that
+//! means nothing. That keeps branches out of the loops. [`Lockstep::finish`] empties such lines, and the scalar path
+//! reads them afterwards.
+//!
+//! Neighbouring lines often have the same bytes for a stretch, such as the stamp of a busy second. Such a stretch is
+//! compared once, and the fields within it are scanned in the first line only.
 
 use std::ops::Range;
 
@@ -10,28 +17,37 @@ use crate::format::binding::FieldSlot;
 use crate::input::bytes::{Piece, find};
 use crate::model::field::{FIELD_SLOTS, Field, FieldSet, indexes_of};
 
-/// For [`Lockstep::keep`]: how text logs and JSON write that there is no value.
-pub const DASH: (u8, u32) = (b'-', 1);
-pub const NULL: (u8, u32) = (b'n', u32::MAX);
+/// How a log writes that there is no value: with at most `longest` bytes that begin with `first`.
+#[derive(Clone, Copy)]
+pub struct NoValue {
+    first: u8,
+    longest: u32,
+}
 
-const MOST_SHARED: usize = 96;
+pub const DASH: NoValue = NoValue { first: b'-', longest: 1 };
+/// No other bare JSON value begins with an `n`.
+pub const NULL: NoValue = NoValue { first: b'n', longest: u32::MAX };
+
+/// How far ahead the lines are compared for text that they all share.
+const MOST_SHARED_BYTES: usize = 96;
 
 pub struct Lockstep<'a> {
     text: &'a [u8],
     batch: &'a mut Batch,
-    /// The last field that was found. Its end is where each line has got to, and never moves back.
+    /// The last field that was found. Its end is each line's cursor, and never moves back.
     field: Spans,
-    /// That field is the same in every line, and so are this many bytes after it.
+    /// That field is the same in every line.
     is_uniform: bool,
+    /// This many bytes after the cursor are known to be the same in every line.
     shared: usize,
-    is_astray: [bool; ROWS],
+    has_diverged: [bool; ROWS],
     /// By field, the rank of each line's value.
     ranks: &'a mut [[u8; ROWS]; FIELD_SLOTS],
     logged: FieldSet,
 }
 
 impl<'a> Lockstep<'a> {
-    /// Begins on the batch's `wholes`.
+    /// Puts a cursor at the start of each of the batch's lines.
     pub fn new(text: &'a [u8], batch: &'a mut Batch, ranks: &'a mut [[u8; ROWS]; FIELD_SLOTS]) -> Self {
         batch.filled.clear();
         batch.uniform.clear();
@@ -43,7 +59,7 @@ impl<'a> Lockstep<'a> {
             field,
             is_uniform: false,
             shared: 0,
-            is_astray: [false; ROWS],
+            has_diverged: [false; ROWS],
             ranks,
             logged: FieldSet::empty(),
         }
@@ -54,7 +70,7 @@ impl<'a> Lockstep<'a> {
         0..self.batch.count.min(ROWS)
     }
 
-    /// What is left of the first line, and more.
+    /// The text from the first line's cursor on. It is empty if that line has diverged and run past the block's end.
     pub fn ahead(&self) -> &'a [u8] {
         self.text.get(self.field.ends[0] as usize..).unwrap_or_default()
     }
@@ -80,10 +96,11 @@ impl<'a> Lockstep<'a> {
     fn is_shared(&mut self, length: usize) -> bool {
         if self.shared < length {
             let places = &self.field.ends[self.rows()];
+            // A few lines are compared first, which shows cheaply when there is little to share.
             let probes = [1, 2, 3, 4].map(|quarter| places[(places.len() - 1) * quarter / 4]);
-            let most = self.common_length(&probes, MOST_SHARED.max(length));
+            let most = self.common_length(&probes, MOST_SHARED_BYTES.max(length));
             if most >= length {
-                // A few bytes more are often alike by chance, and not worth another pass.
+                // The last bytes that the probes share are often equal only by chance, so they are not compared.
                 self.shared = self.common_length(places, length.max(most.saturating_sub(2)));
             }
         }
@@ -100,7 +117,7 @@ impl<'a> Lockstep<'a> {
             let text = self.text;
             let wanted = Piece::of(piece);
             for row in self.rows() {
-                self.is_astray[row] |=
+                self.has_diverged[row] |=
                     wanted.common_length([Piece::at(text, self.field.ends[row] as usize)]) < piece.len();
             }
             self.pass(piece.len());
@@ -117,8 +134,8 @@ impl<'a> Lockstep<'a> {
     #[inline(never)]
     pub fn seek<const N: usize>(&mut self, needles: [u8; N]) {
         self.field.starts = self.field.ends;
-        let length = find(self.ahead(), 0, MOST_SHARED, needles);
-        self.is_uniform = length < MOST_SHARED && self.is_shared(length + 1);
+        let length = find(self.ahead(), 0, MOST_SHARED_BYTES, needles);
+        self.is_uniform = length < MOST_SHARED_BYTES && self.is_shared(length + 1);
         if self.is_uniform {
             return self.pass(length);
         }
@@ -157,13 +174,13 @@ impl<'a> Lockstep<'a> {
         let rows = self.rows();
         let passes = |row: usize| test(text, field.starts[row] as usize, field.ends[row] as usize);
         if !(self.is_uniform && self.shared >= 2 && passes(0)) {
-            rows.for_each(|row| self.is_astray[row] |= !passes(row));
+            rows.for_each(|row| self.has_diverged[row] |= !passes(row));
         }
     }
 
-    /// Stores the field. A value of at most `longest_missing` bytes that begins with `missing` counts as none.
+    /// Stores the field in its column. Where the column is already filled, each line keeps the value of the better rank.
     #[inline(never)]
-    pub fn keep(&mut self, slot: FieldSlot, (missing, longest_missing): (u8, u32)) {
+    pub fn store(&mut self, slot: FieldSlot, no_value: NoValue) {
         if slot.field.is_empty() {
             return;
         }
@@ -171,9 +188,9 @@ impl<'a> Lockstep<'a> {
         let rows = self.rows();
         let Spans { starts, ends } = &self.field;
         let column = &mut self.batch.columns[index];
-        let is_short = |row: usize| ends[row].wrapping_sub(starts[row]) <= longest_missing;
+        let is_short = |row: usize| ends[row].wrapping_sub(starts[row]) <= no_value.longest;
         let end_of = |row: usize| {
-            let is_missing = is_short(row) & (self.text.get(starts[row] as usize) == Some(&missing));
+            let is_missing = is_short(row) & (self.text.get(starts[row] as usize) == Some(&no_value.first));
             std::hint::select_unpredictable(is_missing, starts[row], ends[row])
         };
         self.logged |= slot.field;
@@ -209,17 +226,17 @@ impl<'a> Lockstep<'a> {
         }
     }
 
-    /// Empties each line that went astray, or that goes on with anything but one of `more`.
+    /// Empties each line that diverged, or that goes on with anything but one of `more`.
     pub fn finish(self, more: &[u8]) {
         self.batch.logged = [self.logged; ROWS];
         let rows = self.rows();
         let at = &self.field.ends;
         let ends = &self.batch.wholes.ends;
-        if self.is_astray == [false; ROWS] && at[rows.clone()] == ends[rows.clone()] {
+        if self.has_diverged == [false; ROWS] && at[rows.clone()] == ends[rows.clone()] {
             return;
         }
-        for row in pick(rows, |row| self.is_astray[row] | (at[row] != ends[row])).iter() {
-            if self.is_astray[row] || at[row] > ends[row] || !more.contains(&self.text[at[row] as usize]) {
+        for row in pick(rows, |row| self.has_diverged[row] | (at[row] != ends[row])).iter() {
+            if self.has_diverged[row] || at[row] > ends[row] || !more.contains(&self.text[at[row] as usize]) {
                 indexes_of(self.batch.filled).for_each(|field| self.batch.columns[field].set(row, 0..0));
                 self.batch.logged[row].clear();
             }

@@ -5,9 +5,9 @@ use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 
 use super::batch::{Batch, Lines, ROWS};
+use super::delimited;
 use super::json::JsonScanner;
 use super::lockstep::Lockstep;
-use super::text;
 use super::values::Values;
 use crate::format::binding::Binding;
 use crate::format::catalog::{Catalog, built_in_file};
@@ -68,14 +68,14 @@ fn compare(
 
 fn compare_pattern(pattern: &Pattern, text: Vec<u8>) -> usize {
     let together = |_: &[u8], lines: Lockstep<'_>| {
-        text::scan_all(pattern, lines);
+        delimited::scan_all(pattern, lines);
         true
     };
-    compare(text, together, |text, line, values| text::scan(pattern, text, line, values))
+    compare(text, together, |text, line, values| delimited::scan(pattern, text, line, values))
 }
 
 #[test]
-fn every_format_scans_alike_in_lockstep() {
+fn every_format_scans_the_same_in_lockstep() {
     let mut random = StdRng::seed_from_u64(1);
     let mut compared = [0, 0];
     for format in &Catalog::new(&[], None).unwrap().0 {
@@ -100,7 +100,7 @@ fn every_format_scans_alike_in_lockstep() {
 }
 
 #[test]
-fn rows_of_cells_scan_alike_in_lockstep() {
+fn rows_of_cells_scan_the_same_in_lockstep() {
     let mut random = StdRng::seed_from_u64(2);
     let mut compared = 0;
     let fields = [(Field::Time, 1), (Field::Time, 0), (Field::Url, 0), (Field::Client, 0), (Field::UserAgent, 0)];

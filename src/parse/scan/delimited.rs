@@ -71,7 +71,7 @@ pub fn scan_all(pattern: &Pattern, mut lines: Lockstep<'_>) {
             ValueKind::Decimal => lines.require(|text, start, stop| is_short_number(text, start, stop, 1)),
             _ => {}
         }
-        lines.keep(step.slot, DASH);
+        lines.store(step.slot, DASH);
         if then.len() == 1 && !has_doubt { lines.pass(1) } else { lines.expect(then) }
     }
     // After a list with nothing behind it, a comma means more of the list.
@@ -93,7 +93,7 @@ fn scan_all_cells(pattern: &Pattern, mut lines: Lockstep<'_>) {
             let is_space = |text: &[u8], at: usize| text.get(at) == Some(&b' ');
             lines.require(|text, start, stop| !is_space(text, start) & !is_space(text, stop.wrapping_sub(1)));
         }
-        lines.keep(step.slot, DASH);
+        lines.store(step.slot, DASH);
         lines.expect(&[b'"', step.stop][usize::from(!is_quoted)..2 - usize::from(is_last)]);
     }
     lines.finish(&[]);
