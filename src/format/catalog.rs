@@ -22,8 +22,9 @@ const USER_PRIORITY: i32 = 10_000;
 pub static BUILT_IN: LazyLock<Vec<Definition>> = LazyLock::new(|| {
     let parse = |file: &include_dir::File<'_>| {
         // The samples come last and are most of the file. Only tests need them.
-        let text = file.contents_utf8().and_then(|text| text.split("[[samples]]").next()).unwrap_or_default();
-        toml::from_str(text).unwrap_or_else(|error| panic!("{}: {error}", file.path().display()))
+        let text = String::from_utf8_lossy(file.contents());
+        let definition = text.split_once("[[samples]]").map_or(&*text, |(definition, _)| definition);
+        toml::from_str(definition).unwrap_or_else(|error| panic!("{}: {error}", file.path().display()))
     };
     FILES.files().map(parse).collect()
 });
@@ -36,7 +37,7 @@ pub fn built_in_file(path: &str) -> Option<&'static str> {
 pub struct Format {
     pub definition: Definition,
     pub patterns: Vec<Pattern>,
-    /// With the field of each group.
+    /// The regular expression, with the binding of each of its groups.
     pub regex: Option<(Regex, Vec<Option<Binding>>)>,
     pub keys: Keys,
 }
@@ -81,7 +82,9 @@ fn compile(mut definition: Definition, common: &BTreeMap<Field, Vec<String>>) ->
     for translated in pasted.into_iter().flatten() {
         let translated = translated.map_err(|cause| anyhow!(cause))?;
         definition.stamp = translated.stamp;
-        definition.patterns.extend(Some(translated.pattern).filter(|pattern| !pattern.is_empty()));
+        if !translated.pattern.is_empty() {
+            definition.patterns.push(translated.pattern);
+        }
         definition.keys.extend(translated.keys);
     }
     let patterns = definition.patterns.iter().map(|pattern| Pattern::compile(pattern).map_err(|cause| anyhow!(cause)));

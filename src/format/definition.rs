@@ -85,12 +85,12 @@ pub struct Sign {
     pub flag: String,
     /// Matches only beside this status.
     pub status: Option<u16>,
-    pub means: Meaning,
+    pub means: SignMeaning,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Meaning {
+pub enum SignMeaning {
     Throttled,
     Overloaded,
     Aborted,

@@ -19,9 +19,11 @@ pub struct Layer {
     pub scan: Scan,
 }
 
+/// Which of its format's ways of writing a line a layer has.
 #[derive(Clone, Debug)]
 pub enum Scan {
     Json,
+    /// An index into the format's patterns.
     Pattern(usize),
     Regex,
     Columns(Arc<Columns>),
@@ -55,7 +57,9 @@ pub fn candidates(catalog: &Catalog) -> Vec<Layer> {
     layers
 }
 
-/// The layer of the rows under `line`, if that is a CSV header or a W3C `#Fields` directive. `following` is what comes next.
+/// The layer of the rows under `line`, if that is a CSV header or a W3C `#Fields` directive.
+///
+/// `following` is the text after it, whose first row shows a W3C log's separator.
 pub fn from_header(catalog: &Catalog, line: &[u8], following: &[u8]) -> Option<Layer> {
     if let Some(names) = line.strip_prefix(FIELDS_DIRECTIVE) {
         let names: Vec<String> = String::from_utf8_lossy(names).split_whitespace().map(str::to_owned).collect();
@@ -85,10 +89,11 @@ fn with_columns(catalog: &Catalog, names: &[String], separator: u8, header: &[u8
             && has(&[Field::Status])
             && has(&[Field::Url, Field::Request, Field::Method, Field::RouteTemplate]);
         let is_marked = marks.iter().fold(0, |all, bits| all | bits) == format.keys.all_marks();
-        (is_marked && (is_log || has(&[Field::Message]))).then(|| {
-            let columns =
-                Columns { pattern: Pattern::columns(&bindings, separator), header: header.to_vec(), separator };
-            Layer { format: index, scan: Scan::Columns(Arc::new(columns)) }
-        })
+        let fits = is_marked && (is_log || has(&[Field::Message]));
+        if !fits {
+            return None;
+        }
+        let columns = Columns { pattern: Pattern::columns(&bindings, separator), header: header.to_vec(), separator };
+        Some(Layer { format: index, scan: Scan::Columns(Arc::new(columns)) })
     })
 }

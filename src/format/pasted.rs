@@ -18,11 +18,11 @@ pub struct Translated {
 
 /// What a variable's value may hold, which decides where its field ends.
 #[derive(Clone, Copy, PartialEq)]
-enum Shape {
+enum ValueShape {
     Word,
-    /// Perhaps spaces.
+    /// It may hold spaces.
     Text,
-    /// Always a space, as in a date with its zone.
+    /// It always holds a space, as in a date with its zone.
     Spaced,
     /// An nginx list, such as `502, 200`.
     List,
@@ -35,18 +35,18 @@ struct Variable {
     field: Option<Field>,
     /// Of the variables that give one field, the lowest rank is kept.
     rank: u8,
-    shape: Shape,
+    shape: ValueShape,
     stamp: Stamp,
 }
 
-const SKIPPED: Variable = Variable { field: None, rank: 0, shape: Shape::Word, stamp: Stamp::End };
+const SKIPPED: Variable = Variable { field: None, rank: 0, shape: ValueShape::Word, stamp: Stamp::End };
 
-fn gives(field: Field, rank: u8, shape: Shape) -> Variable {
+fn gives(field: Field, rank: u8, shape: ValueShape) -> Variable {
     Variable { field: Some(field), rank, shape, ..SKIPPED }
 }
 
 /// A variable and the literal text that comes before it.
-struct Piece {
+struct Placeholder {
     before: String,
     variable: Variable,
 }
@@ -77,29 +77,29 @@ pub fn from_envoy(text: &str, field_of: &dyn Fn(&str) -> Option<Field>) -> Resul
 
 fn nginx_variable(name: &str, field_of: &dyn Fn(&str) -> Option<Field>) -> Variable {
     match name {
-        "msec" => gives(Field::Time, 0, Shape::Word),
-        "time_iso8601" => gives(Field::Time, 1, Shape::Word),
-        "time_local" => gives(Field::Time, 2, Shape::Spaced),
-        "request_time" => gives(Field::Duration, 0, Shape::Word),
-        "request" => gives(Field::Request, 0, Shape::Spaced),
-        "request_method" => gives(Field::Method, 0, Shape::Word),
-        "request_uri" => gives(Field::Url, 0, Shape::Word),
-        "uri" | "document_uri" => gives(Field::Url, 1, Shape::Word),
-        "args" | "query_string" => gives(Field::Query, 0, Shape::Word),
-        "host" => gives(Field::Host, 0, Shape::Word),
-        "server_name" => gives(Field::Host, 9, Shape::Word),
-        "status" => gives(Field::Status, 0, Shape::Word),
-        "remote_addr" => gives(Field::Ip, 0, Shape::Word),
-        "proxy_add_x_forwarded_for" => gives(Field::ForwardedFor, 9, Shape::List),
-        "remote_user" => gives(Field::Secret, 9, Shape::Word),
-        "upstream_status" => gives(Field::UpstreamList, 0, Shape::List),
-        "upstream_addr" | "upstream_response_time" => gives(Field::UpstreamList, 1, Shape::List),
+        "msec" => gives(Field::Time, 0, ValueShape::Word),
+        "time_iso8601" => gives(Field::Time, 1, ValueShape::Word),
+        "time_local" => gives(Field::Time, 2, ValueShape::Spaced),
+        "request_time" => gives(Field::Duration, 0, ValueShape::Word),
+        "request" => gives(Field::Request, 0, ValueShape::Spaced),
+        "request_method" => gives(Field::Method, 0, ValueShape::Word),
+        "request_uri" => gives(Field::Url, 0, ValueShape::Word),
+        "uri" | "document_uri" => gives(Field::Url, 1, ValueShape::Word),
+        "args" | "query_string" => gives(Field::Query, 0, ValueShape::Word),
+        "host" => gives(Field::Host, 0, ValueShape::Word),
+        "server_name" => gives(Field::Host, 9, ValueShape::Word),
+        "status" => gives(Field::Status, 0, ValueShape::Word),
+        "remote_addr" => gives(Field::Ip, 0, ValueShape::Word),
+        "proxy_add_x_forwarded_for" => gives(Field::ForwardedFor, 9, ValueShape::List),
+        "remote_user" => gives(Field::Secret, 9, ValueShape::Word),
+        "upstream_status" => gives(Field::UpstreamList, 0, ValueShape::List),
+        "upstream_addr" | "upstream_response_time" => gives(Field::UpstreamList, 1, ValueShape::List),
         _ => {
             // What the client was sent outranks what the upstream said.
             let prefixes = [("sent_http_", 2), ("http_", 2), ("upstream_http_", 3), ("arg_", 3)];
             match prefixes.iter().find_map(|&(prefix, rank)| Some((name.strip_prefix(prefix)?, rank))) {
                 Some((name, rank)) => Variable { rank, ..header(name, field_of) },
-                None if name.starts_with("upstream_") => Variable { shape: Shape::List, ..SKIPPED },
+                None if name.starts_with("upstream_") => Variable { shape: ValueShape::List, ..SKIPPED },
                 None => Variable { field: field_of(name), rank: 4, ..SKIPPED },
             }
         }
@@ -109,20 +109,20 @@ fn nginx_variable(name: &str, field_of: &dyn Fn(&str) -> Option<Field>) -> Varia
 fn apache_variable(letter: &str, argument: &str, modifier: &str, field_of: &dyn Fn(&str) -> Option<Field>) -> Variable {
     match (letter, argument) {
         ("t", _) => apache_time(argument),
-        ("D", _) | ("T", "us") => gives(Field::DurationUs, 0, Shape::Word),
-        ("T", "ms") => gives(Field::DurationMs, 1, Shape::Word),
-        ("T", _) => gives(Field::Duration, 2, Shape::Word),
-        ("r", _) => gives(Field::Request, 0, Shape::Spaced),
-        ("m", _) => gives(Field::Method, 0, Shape::Word),
-        ("U", _) => gives(Field::Url, 1, Shape::Word),
-        ("q", _) => gives(Field::Query, 0, Shape::Word),
-        ("V", _) => gives(Field::Host, 0, Shape::Word),
-        ("v", _) => gives(Field::Host, 9, Shape::Word),
-        ("s", _) => gives(Field::Status, u8::from(modifier != ">"), Shape::Word),
-        ("a", "") => gives(Field::Ip, 0, Shape::Word),
-        ("a" | "h", _) => gives(Field::Ip, 1, Shape::Word),
-        ("u", _) => gives(Field::Secret, 9, Shape::Word),
-        ("I", _) => gives(Field::RequestLength, 0, Shape::Word),
+        ("D", _) | ("T", "us") => gives(Field::DurationUs, 0, ValueShape::Word),
+        ("T", "ms") => gives(Field::DurationMs, 1, ValueShape::Word),
+        ("T", _) => gives(Field::Duration, 2, ValueShape::Word),
+        ("r", _) => gives(Field::Request, 0, ValueShape::Spaced),
+        ("m", _) => gives(Field::Method, 0, ValueShape::Word),
+        ("U", _) => gives(Field::Url, 1, ValueShape::Word),
+        ("q", _) => gives(Field::Query, 0, ValueShape::Word),
+        ("V", _) => gives(Field::Host, 0, ValueShape::Word),
+        ("v", _) => gives(Field::Host, 9, ValueShape::Word),
+        ("s", _) => gives(Field::Status, u8::from(modifier != ">"), ValueShape::Word),
+        ("a", "") => gives(Field::Ip, 0, ValueShape::Word),
+        ("a" | "h", _) => gives(Field::Ip, 1, ValueShape::Word),
+        ("u", _) => gives(Field::Secret, 9, ValueShape::Word),
+        ("I", _) => gives(Field::RequestLength, 0, ValueShape::Word),
         ("i" | "o" | "e" | "n" | "^to", _) => header(argument, field_of),
         _ => SKIPPED,
     }
@@ -134,10 +134,10 @@ fn apache_time(argument: &str) -> Variable {
         None => (Stamp::Start, argument.trim_start_matches("begin:")),
     };
     let time = match layout {
-        "msec_frac" | "usec_frac" | "%z" => return Variable { shape: Shape::TimeTail, ..SKIPPED },
-        "msec" | "usec" => gives(Field::Time, 0, Shape::Word),
-        _ if layout.is_empty() || layout.contains(' ') => gives(Field::Time, 2, Shape::Spaced),
-        _ => gives(Field::Time, 1, Shape::Word),
+        "msec_frac" | "usec_frac" | "%z" => return Variable { shape: ValueShape::TimeTail, ..SKIPPED },
+        "msec" | "usec" => gives(Field::Time, 0, ValueShape::Word),
+        _ if layout.is_empty() || layout.contains(' ') => gives(Field::Time, 2, ValueShape::Spaced),
+        _ => gives(Field::Time, 1, ValueShape::Word),
     };
     Variable { stamp, ..time }
 }
@@ -145,23 +145,23 @@ fn apache_time(argument: &str) -> Variable {
 fn envoy_variable(name: &str, argument: &str, field_of: &dyn Fn(&str) -> Option<Field>) -> Variable {
     match name {
         "START_TIME" | "START_TIME_LOCAL" => {
-            let shape = if argument.contains(' ') { Shape::Spaced } else { Shape::Word };
+            let shape = if argument.contains(' ') { ValueShape::Spaced } else { ValueShape::Word };
             Variable { stamp: Stamp::Start, ..gives(Field::Time, 0, shape) }
         }
-        "DURATION" => gives(Field::DurationMs, 0, Shape::Word),
-        "PATH" => gives(Field::Url, 0, Shape::Word),
-        "RESPONSE_CODE" => gives(Field::Status, 0, Shape::Word),
-        "GRPC_STATUS_NUMBER" => gives(Field::GrpcStatus, 0, Shape::Word),
-        "RESPONSE_FLAGS" => gives(Field::Flags, 0, Shape::Word),
-        "DOWNSTREAM_REMOTE_ADDRESS" | "DOWNSTREAM_REMOTE_ADDRESS_WITHOUT_PORT" => gives(Field::Ip, 0, Shape::Word),
-        "DOWNSTREAM_DIRECT_REMOTE_ADDRESS" => gives(Field::Ip, 1, Shape::Word),
-        "BYTES_RECEIVED" => gives(Field::RequestLength, 0, Shape::Word),
-        "UPSTREAM_REQUEST_ATTEMPT_COUNT" => gives(Field::UpstreamAttempts, 0, Shape::Word),
+        "DURATION" => gives(Field::DurationMs, 0, ValueShape::Word),
+        "PATH" => gives(Field::Url, 0, ValueShape::Word),
+        "RESPONSE_CODE" => gives(Field::Status, 0, ValueShape::Word),
+        "GRPC_STATUS_NUMBER" => gives(Field::GrpcStatus, 0, ValueShape::Word),
+        "RESPONSE_FLAGS" => gives(Field::Flags, 0, ValueShape::Word),
+        "DOWNSTREAM_REMOTE_ADDRESS" | "DOWNSTREAM_REMOTE_ADDRESS_WITHOUT_PORT" => gives(Field::Ip, 0, ValueShape::Word),
+        "DOWNSTREAM_DIRECT_REMOTE_ADDRESS" => gives(Field::Ip, 1, ValueShape::Word),
+        "BYTES_RECEIVED" => gives(Field::RequestLength, 0, ValueShape::Word),
+        "UPSTREAM_REQUEST_ATTEMPT_COUNT" => gives(Field::UpstreamAttempts, 0, ValueShape::Word),
         "REQ" | "REQUEST_HEADER" | "REQ_WITHOUT_QUERY" | "RESP" | "RESPONSE_HEADER" | "TRAILER" => {
             let alternatives = argument.split('?').map(|name| match name.to_ascii_lowercase().as_str() {
-                ":method" => gives(Field::Method, 0, Shape::Word),
-                ":path" | "x-envoy-original-path" => gives(Field::Url, 0, Shape::Word),
-                ":authority" => gives(Field::Host, 0, Shape::Word),
+                ":method" => gives(Field::Method, 0, ValueShape::Word),
+                ":path" | "x-envoy-original-path" => gives(Field::Url, 0, ValueShape::Word),
+                ":authority" => gives(Field::Host, 0, ValueShape::Word),
                 name => header(name, field_of),
             });
             alternatives.min_by_key(|variable| variable.field.is_none()).unwrap_or(SKIPPED)
@@ -173,7 +173,7 @@ fn envoy_variable(name: &str, argument: &str, field_of: &dyn Fn(&str) -> Option<
 fn header(name: &str, field_of: &dyn Fn(&str) -> Option<Field>) -> Variable {
     // A Date or Status header is not the gateway's own account.
     let field = field_of(name).filter(|field| !matches!(field, Field::Time | Field::Date | Field::Status));
-    let shape = if field == Some(Field::ForwardedFor) { Shape::List } else { Shape::Text };
+    let shape = if field == Some(Field::ForwardedFor) { ValueShape::List } else { ValueShape::Text };
     Variable { field, rank: 2, shape, ..SKIPPED }
 }
 
@@ -215,7 +215,7 @@ fn yaml_map_as_json(text: &str) -> Option<String> {
 }
 
 fn translate(template: &str, variables: &Regex, read: &dyn Fn(&Captures) -> Variable) -> Result<Translated, String> {
-    let mut pieces = Vec::new();
+    let mut placeholders = Vec::new();
     let mut rest = String::new();
     let mut position = 0;
     for found in variables.captures_iter(template) {
@@ -225,63 +225,68 @@ fn translate(template: &str, variables: &Regex, read: &dyn Fn(&Captures) -> Vari
         if &found[0] == "%%" {
             rest.push('%');
         } else {
-            let piece = Piece { before: std::mem::take(&mut rest), variable: read(&found) };
-            append(&mut pieces, piece).map_err(|cause| format!("{} {cause}", &found[0]))?;
+            let placeholder = Placeholder { before: std::mem::take(&mut rest), variable: read(&found) };
+            append(&mut placeholders, placeholder).map_err(|cause| format!("{} {cause}", &found[0]))?;
         }
     }
     rest.push_str(&template[position..]);
-    keep_best(&mut pieces);
+    keep_best(&mut placeholders);
 
-    let find = |field| pieces.iter().map(|piece| piece.variable).find(|variable| variable.field == Some(field));
+    let find = |field| {
+        placeholders.iter().map(|placeholder| placeholder.variable).find(|variable| variable.field == Some(field))
+    };
     let stamp = find(Field::Time).ok_or("the format string logs no time")?.stamp;
     find(Field::Status).ok_or("the format string logs no status")?;
     find(Field::Request).or(find(Field::Url)).ok_or("the format string logs no request line or URL")?;
     if regex(r#"^\s*\{\s*""#).is_match(template) {
-        Ok(Translated { pattern: String::new(), keys: json_keys(&pieces, &rest)?, stamp })
+        Ok(Translated { pattern: String::new(), keys: json_keys(&placeholders, &rest)?, stamp })
     } else {
-        Ok(Translated { pattern: pattern(&pieces, &rest)?, keys: BTreeMap::new(), stamp })
+        Ok(Translated { pattern: pattern(&placeholders, &rest)?, keys: BTreeMap::new(), stamp })
     }
 }
 
-/// Adds a piece, or joins it to those before it where together they write one value.
-fn append(pieces: &mut Vec<Piece>, piece: Piece) -> Result<(), &'static str> {
-    let Some(mut last) = pieces.pop() else {
-        pieces.push(piece);
+/// Adds a placeholder, or joins it to those before it where together they write one value.
+fn append(placeholders: &mut Vec<Placeholder>, placeholder: Placeholder) -> Result<(), &'static str> {
+    let Some(mut last) = placeholders.pop() else {
+        placeholders.push(placeholder);
         return Ok(());
     };
-    let earlier = pieces.last().and_then(|earlier| earlier.variable.field);
-    match (last.variable.field, piece.before.as_str(), piece.variable.field) {
-        (Some(Field::Time), "" | "." | " ", None) if piece.variable.shape == Shape::TimeTail => {
+    let earlier = placeholders.last().and_then(|earlier| earlier.variable.field);
+    match (last.variable.field, placeholder.before.as_str(), placeholder.variable.field) {
+        (Some(Field::Time), "" | "." | " ", None) if placeholder.variable.shape == ValueShape::TimeTail => {
             last.variable.rank = 0;
-            if piece.before == " " {
-                last.variable.shape = Shape::Spaced;
+            if placeholder.before == " " {
+                last.variable.shape = ValueShape::Spaced;
             }
         }
         (Some(Field::Url), "", None | Some(Field::Query)) => last.variable.rank = 0,
         (Some(Field::Ip), ":", None) | (None, "", None) => {}
         (Some(Field::Host), "", Some(Field::Url)) => {
-            last.variable = piece.variable;
-            if let Some(scheme) = pieces.pop_if(|_| last.before == "://") {
+            last.variable = placeholder.variable;
+            if let Some(scheme) = placeholders.pop_if(|_| last.before == "://") {
                 last.before = scheme.before;
             }
         }
         // A quoted method, URL and protocol are a request line.
         (Some(Field::Url), " ", None) if earlier == Some(Field::Method) && last.before == " " => {
-            match pieces.pop_if(|method| method.before.ends_with('"')) {
-                Some(method) => last = Piece { before: method.before, variable: gives(Field::Request, 0, Shape::Text) },
-                None => pieces.push(std::mem::replace(&mut last, piece)),
+            match placeholders.pop_if(|method| method.before.ends_with('"')) {
+                Some(method) => {
+                    last = Placeholder { before: method.before, variable: gives(Field::Request, 0, ValueShape::Text) }
+                }
+                None => placeholders.push(std::mem::replace(&mut last, placeholder)),
             }
         }
         (_, "", _) => return Err("follows another variable with nothing between them: use a regex for this format"),
-        _ => pieces.push(std::mem::replace(&mut last, piece)),
+        _ => placeholders.push(std::mem::replace(&mut last, placeholder)),
     }
-    pieces.push(last);
+    placeholders.push(last);
     Ok(())
 }
 
 /// Skips every variable that another gives better. Durations compete whatever their unit.
-fn keep_best(pieces: &mut [Piece]) {
-    let mut variables: Vec<&mut Variable> = pieces.iter_mut().map(|piece| &mut piece.variable).collect();
+fn keep_best(placeholders: &mut [Placeholder]) {
+    let mut variables: Vec<&mut Variable> =
+        placeholders.iter_mut().map(|placeholder| &mut placeholder.variable).collect();
     variables.sort_by_key(|variable| variable.rank);
     let mut seen = FieldSet::empty();
     for variable in variables {
@@ -296,20 +301,20 @@ fn keep_best(pieces: &mut [Piece]) {
     }
 }
 
-fn pattern(pieces: &[Piece], rest: &str) -> Result<String, String> {
+fn pattern(placeholders: &[Placeholder], rest: &str) -> Result<String, String> {
     let literal = |text: &str| text.replace('{', "{{").replace('}', "}}");
     let mut pattern = String::new();
-    for (index, Piece { before, variable }) in pieces.iter().enumerate() {
-        let after = pieces.get(index + 1).map_or(rest, |next| next.before.as_str());
+    for (index, Placeholder { before, variable }) in placeholders.iter().enumerate() {
+        let after = placeholders.get(index + 1).map_or(rest, |next| next.before.as_str());
         let name = variable.field.map_or("_", Field::name);
         let kind = match variable.shape {
             _ if before.ends_with('"') && after.starts_with('"') => "",
-            Shape::Spaced if after == " " => {
+            ValueShape::Spaced if after == " " => {
                 return Err("a date or request line has only a space after it, and holds one too: use a regex".into());
             }
-            Shape::Word | Shape::TimeTail => "",
-            Shape::List if after.is_empty() || after.starts_with(' ') => ":list",
-            Shape::Spaced if after.starts_with([']', '\t']) => "",
+            ValueShape::Word | ValueShape::TimeTail => "",
+            ValueShape::List if after.is_empty() || after.starts_with(' ') => ":list",
+            ValueShape::Spaced if after.starts_with([']', '\t']) => "",
             _ => ":text",
         };
         pattern.push_str(&format!("{}{{{name}{kind}}}", literal(before)));
@@ -318,10 +323,10 @@ fn pattern(pieces: &[Piece], rest: &str) -> Result<String, String> {
 }
 
 /// Puts each field's name where its variable stood, marked with a `$`, and finds it again in the parsed JSON.
-fn json_keys(pieces: &[Piece], rest: &str) -> Result<BTreeMap<Field, Vec<String>>, String> {
+fn json_keys(placeholders: &[Placeholder], rest: &str) -> Result<BTreeMap<Field, Vec<String>>, String> {
     let mut json = String::new();
     let mut in_string = false;
-    for Piece { before, variable } in pieces {
+    for Placeholder { before, variable } in placeholders {
         in_string ^= (before.matches('"').count() - before.matches("\\\"").count()) % 2 == 1;
         let quote = if in_string { "" } else { "\"" };
         json.push_str(&format!("{before}{quote}${}{quote}", variable.field.map_or("", Field::name)));
@@ -368,7 +373,7 @@ mod tests {
     }
 
     #[test]
-    fn nginx_reads_alike_however_it_is_pasted() {
+    fn nginx_reads_the_same_however_it_is_pasted() {
         for text in [
             "log_format api escape=default '$remote_addr [$time_local] ' # who\n  '\"$request\" $status';",
             "api '$remote_addr [$time_local] \"$request\" $status'",

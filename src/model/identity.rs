@@ -26,7 +26,7 @@ pub struct Identity<'a> {
 }
 
 impl<'a> Identity<'a> {
-    /// The client's name, and whether that is only an address.
+    /// The client's name, and whether many users may share it, as they may an address, an org or a User-Agent.
     pub fn client(&self, key: ClientKey) -> (&'a str, bool) {
         let named = match key {
             ClientKey::Best => self.client_id.or(self.key),

@@ -5,7 +5,9 @@ use super::time::{MILLISECOND, Micros, SECOND};
 /// Stands for "no value" in [`Request::wait_ms`] and [`Request::reset_ms`].
 pub const NO_WAIT: u32 = u32::MAX;
 
+/// How many of the low bits of [`Request::request_id`] are a hash of the whole record.
 pub const RECORD_BITS: u32 = 20;
+const _: () = assert!(0 < RECORD_BITS && RECORD_BITS < u64::BITS);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Request {
@@ -24,18 +26,18 @@ pub struct Request {
     pub wait_ms: u32,
     /// When the quota resets, from `ended_at`, where a refusal said so beside its wait.
     pub reset_ms: u32,
-    /// Index of the client, address, org and User-Agent in the name tables.
+    /// Index of the client, address, org and User-Agent in the interner.
     pub caller: u32,
-    /// Index of the method, host and route in the name tables.
+    /// Index of the method, host and route in the interner.
     pub endpoint: u32,
-    /// Index of the file in the name tables.
+    /// Index of the file in the interner.
     pub source: u32,
     pub line: u32,
-    /// Where it is packed among its shard's pages, with its own strings, such as its path.
+    /// Where it is packed among its shard's pages. Strings such as its path are read from there when they are needed.
     pub place: u32,
     /// 0 when no response was sent.
     pub status: u16,
-    /// Index of the body's error code in the name tables; 0 for none.
+    /// Index of the body's error code in the interner; 0 for none.
     pub error_code: u16,
     /// The attempt number that the client stated, from 1; 0 when it stated none.
     pub stated_attempt: u16,
@@ -85,7 +87,7 @@ impl Request {
         (self.reset_ms != NO_WAIT).then(|| Micros::from(self.reset_ms) * MILLISECOND)
     }
 
-    /// Names the operation that this request begins, alike in every run over the same log.
+    /// Names the operation that this request begins. Every run over the same log gives the same name.
     pub fn identity(&self) -> u64 {
         let mixed = self.fingerprint ^ (self.started_at as u64).rotate_left(17) ^ u64::from(self.line) << 32;
         // 53 bits, so that JSON readers keep every digit.

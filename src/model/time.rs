@@ -12,7 +12,7 @@ pub const MINUTE: Micros = 60 * SECOND;
 /// All of time, with room to add context on either side.
 pub const ALWAYS: Range<Micros> = Micros::MIN / 2..Micros::MAX / 2;
 
-/// The clock-aligned stretch of time that is linked as one.
+/// The length of a slice: a clock-aligned stretch of time within which a client's requests are linked together.
 pub const SLICE: Micros = 300 * SECOND;
 /// How far the linker sees on either side of a slice.
 pub const CONTEXT: Micros = 60 * SECOND;

@@ -7,8 +7,8 @@
 //! 2. The **scalar path** scans one line at a time by the file's layout. It unwraps wrappers and undoes escapes, and
 //!    gathers the lines in a batch, so that their fields are decoded by the same code as on the vector path.
 //! 3. The **re-detection path** takes one line that the layout did not read. It sets aside blank lines and headers, joins
-//!    lines that a container runtime split, and then tries every known format. Only this path skips a line, so each
-//!    skipped line has one reason.
+//!    lines that a container runtime split, and then tries every known format. The other two paths never skip a
+//!    line, so each skipped line is counted once.
 //!
 //! The vector path runs over the whole block first, so requests do not reach the sink in the order of their lines.
 //! Blocks in which that order matters are kept off it. What must be known before a block is read is in [`survey`].

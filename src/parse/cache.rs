@@ -1,12 +1,13 @@
-//! A thread's own memory of the names that it has looked up, by hash.
+//! A thread's own cache of what it has looked up in the shared interner, by hash.
 
 const FIRST_SLOTS: usize = 1024;
 /// Past this size it starts over, since the shared tables still know every name.
 const MOST_SLOTS: usize = 1 << 20;
 
-/// Unlike a general hash map, it finds a value in one cache line whose address is known beforehand.
+/// An open-addressed table that is at most a quarter full, so that a value is nearly always in the first slot tried.
+/// Unlike a general hash map, it can try that slot without a branch.
 pub struct Cache<V> {
-    /// A hash of 0 marks an empty slot.
+    /// A hash of 0 marks an empty slot, so every stored hash has its lowest bit set.
     slots: Vec<(u64, V)>,
     used: usize,
 }
@@ -50,8 +51,13 @@ impl<V: Copy + Default> Cache<V> {
         if self.used * 4 >= self.slots.len() {
             let size = (self.slots.len() * 2).min(MOST_SLOTS);
             let old = std::mem::replace(self, Self { slots: vec![(0, V::default()); size], used: 0 });
-            let kept = old.slots.iter().filter(|(hash, _)| *hash != 0 && old.slots.len() < size);
-            kept.for_each(|&(hash, value)| _ = self.insert(hash, value));
+            if old.slots.len() < size {
+                for (hash, value) in old.slots {
+                    if hash != 0 {
+                        self.insert(hash, value);
+                    }
+                }
+            }
         }
         let slot = self.slot(hash);
         self.slots[slot] = (hash | 1, value);

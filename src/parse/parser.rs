@@ -9,11 +9,11 @@ use super::decode::number::DecimalMark;
 use super::decode::time::Sequence;
 use super::options::Options;
 use super::record::RecordReader;
-use super::scan::batch::{Batch, Lines, ROWS};
+use super::scan::batch::{BatchLines, LineBatch, ROWS};
 use super::scan::delimited;
 use super::scan::json::JsonScanner;
 use super::scan::lockstep::Lockstep;
-use super::scan::values::{Scanned, Values};
+use super::scan::values::{ScannedLine, Values};
 use super::sink::Sink;
 use super::timing::duration_text;
 use crate::format::catalog::{Catalog, Format};
@@ -42,7 +42,7 @@ struct LayerReader<'a> {
     /// A scanner for each format, since each learns that format's keys.
     json: Vec<JsonScanner>,
     records: Box<RecordReader>,
-    batch: Batch,
+    batch: LineBatch,
     /// The text of a batch whose lines were scanned one by one.
     copied: Vec<u8>,
 }
@@ -66,7 +66,7 @@ impl<'a> Parser<'a> {
                 catalog,
                 json,
                 records: Box::new(RecordReader::new(options)),
-                batch: Batch::default(),
+                batch: LineBatch::default(),
                 copied: Vec::new(),
             },
             ranks: bytemuck::zeroed_box(),
@@ -120,7 +120,8 @@ impl<'a> Parser<'a> {
         self.read_batch(layer.format, text, source, sink)
     }
 
-    /// Scans one line into the scalar batch. Call [`Self::read_scalar_batch`] when that is full, and before the layout changes.
+    /// Scans one line into the scalar batch. Call [`Self::read_scalar_batch`] when that is full, and before the
+    /// layout changes.
     pub fn queue_scalar(&mut self, layout: &[Layer], text: &[u8], line: Range<usize>, number: u32) -> Result<(), Skip> {
         let line = self.reader.scan_layers(&mut self.scratch, layout, text, line)?;
         self.reader.batch.push(&line, number, &mut self.reader.copied);
@@ -142,7 +143,7 @@ impl<'a> Parser<'a> {
 
     fn read_batch(&mut self, format: usize, text: &[u8], source: u32, sink: &mut Sink<'_>) -> &[Option<Skip>] {
         let LayerReader { catalog, records, batch, .. } = &mut self.reader;
-        records.read(Lines { batch, text }, &catalog.0[format].definition, source, sink);
+        records.read(BatchLines { batch, text }, &catalog.0[format].definition, source, sink);
         let skips = &records.skips[..batch.count];
         let of_requests = skips
             .iter()
@@ -164,7 +165,7 @@ impl<'a> Parser<'a> {
         let line = self.reader.scan_layers(&mut self.scratch, layout, text, line).ok()?;
         let LayerReader { batch, copied, .. } = &mut self.reader;
         batch.push(&line, 0, copied);
-        let duration = duration_text(&Lines { batch, text: copied }.line(0)).0.to_vec();
+        let duration = duration_text(&BatchLines { batch, text: copied }.line(0)).0.to_vec();
         batch.clear();
         copied.clear();
         Some(duration).filter(|duration| !duration.is_empty())
@@ -209,7 +210,7 @@ impl LayerReader<'_> {
         text: &'l [u8],
         line: Range<usize>,
         scratch: &'l mut LayerScratch,
-    ) -> Result<Scanned<'l>, Skip> {
+    ) -> Result<ScannedLine<'l>, Skip> {
         let format = &self.catalog.0[layer.format];
         let LayerScratch { values, unescaped } = scratch;
         let whole = &text[line.clone()];
@@ -229,13 +230,13 @@ impl LayerReader<'_> {
             return Err(Skip::Malformed);
         }
         let text = values.resolve(text, escaping, unescaped);
-        Ok(Scanned { values, text, whole, start })
+        Ok(ScannedLine { values, text, whole, start })
     }
 
     /// When the line's request ended, or why the line is no request. It borrows the batch, so no line may be queued.
-    fn check(&mut self, line: &Scanned<'_>, format: usize) -> Result<Micros, Skip> {
+    fn check(&mut self, line: &ScannedLine<'_>, format: usize) -> Result<Micros, Skip> {
         self.batch.push(line, 0, &mut self.copied);
-        self.records.check(Lines { batch: &self.batch, text: &self.copied }, &self.catalog.0[format].definition);
+        self.records.check(BatchLines { batch: &self.batch, text: &self.copied }, &self.catalog.0[format].definition);
         self.batch.clear();
         self.copied.clear();
         self.records.skips[0].map_or(Ok(self.records.timings[0].ended_at), Err)
@@ -249,7 +250,7 @@ impl LayerReader<'_> {
         layout: &[Layer],
         mut text: &'l [u8],
         mut span: Range<usize>,
-    ) -> Result<Scanned<'l>, Skip> {
+    ) -> Result<ScannedLine<'l>, Skip> {
         for (depth, (layer, scratch)) in layout.iter().zip(scratch).enumerate() {
             let line = self.scan(layer, text, span, scratch)?;
             if depth + 1 == layout.len() {

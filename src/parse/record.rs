@@ -1,4 +1,7 @@
-//! Turns a batch of scanned lines into requests. This is the one place where fields are read, whatever the format.
+//! Turns a batch of scanned lines into requests. This is the one place where fields are decoded, whatever the format.
+//!
+//! Each stage fills one column for the whole batch. The stages are not inlined, so that each loop is compiled by itself
+//! and has a name in a profile.
 
 use enumset::enum_set;
 use xxhash_rust::xxh3::xxh3_64;
@@ -7,9 +10,9 @@ use super::decode::time::Clock;
 use super::decode::wait::WAIT_FIELDS;
 use super::decode::{number, outcome, url, wait};
 use super::options::Options;
-use super::request_line::Targets;
+use super::request_line::RequestLines;
 use super::routes::Routes;
-use super::scan::batch::{Line, Lines, ROWS, part, pick};
+use super::scan::batch::{BatchLine, BatchLines, ROWS, partition, select};
 use super::sender::Senders;
 use super::sink::Sink;
 use super::texts;
@@ -25,20 +28,21 @@ pub const UPSTREAM_FIELDS: FieldSet =
     enum_set!(Field::UpstreamList | Field::UpstreamAttempts | Field::UpstreamRetries | Field::UpstreamTry);
 const ID_FIELDS: FieldSet =
     enum_set!(Field::RequestId | Field::OperationId | Field::IdempotencyKey | Field::Attempt | Field::RetryCount);
-/// Fields that say more of a failure, or make one of any status.
+/// Fields that describe a failure, or that can show one where the status says success.
 const FAILURE_FIELDS: FieldSet =
     enum_set!(Field::GrpcStatus | Field::Flags | Field::ErrorCode | Field::RatelimitRemaining | WAIT_FIELDS);
-/// xxh3 reads longer texts in another way.
+/// xxh3 branches on whether a text is longer than this. Hashing short and long paths apart makes the branch predictable.
 const SHORT_PATH: usize = 16;
 
 pub struct RecordReader {
     pub timing_reader: TimingReader,
     pub timings: [Timing; ROWS],
-    /// Why each line is no request, if it is none.
+    /// For each line that gives no request, the reason.
     pub skips: [Option<Skip>; ROWS],
     statuses: [u16; ROWS],
-    targets: Targets,
+    request_lines: RequestLines,
     routes: Routes,
+    /// Each holds the hash of the query string first, and then the whole fingerprint.
     fingerprints: [u64; ROWS],
     senders: Senders,
     callers: [CallerRef; ROWS],
@@ -53,7 +57,7 @@ impl RecordReader {
             timings: [Timing::default(); ROWS],
             skips: [None; ROWS],
             statuses: [0; ROWS],
-            targets: Targets::EMPTY,
+            request_lines: RequestLines::EMPTY,
             routes: Routes::default(),
             fingerprints: [0; ROWS],
             senders: Senders::default(),
@@ -65,11 +69,11 @@ impl RecordReader {
 
     /// Checks which lines are requests, and stores nothing.
     #[inline(never)]
-    pub fn check(&mut self, lines: Lines<'_>, format: &Definition) {
+    pub fn check(&mut self, lines: BatchLines<'_>, format: &Definition) {
         let statuses = lines.column(Field::Status);
         // The usual line of a batch whose stamps are all the same differs from the first only in its status.
-        let common = self.timing_reader.of_all(lines, format);
-        let unusual = pick(lines.rows(), |row| match (common, lines.text.get(statuses.get(row))) {
+        let common = self.timing_reader.shared_timing(lines, format);
+        let unusual = select(lines.rows(), |row| match (common, lines.text.get(statuses.get(row))) {
             (Some(timing), Some(&[a, b, c])) if let Some(status) = outcome::three_digits([a, b, c]) => {
                 self.statuses[row] = status;
                 self.timings[row] = timing;
@@ -90,16 +94,16 @@ impl RecordReader {
     }
 
     /// Gives `sink` the lines that are requests.
-    pub fn read(&mut self, lines: Lines<'_>, format: &Definition, source: u32, sink: &mut Sink<'_>) {
+    pub fn read(&mut self, lines: BatchLines<'_>, format: &Definition, source: u32, sink: &mut Sink<'_>) {
         self.check(lines, format);
-        self.targets.read(lines);
+        self.request_lines.read(lines);
         self.senders.read(lines, format.client_side, sink.collector.options);
         self.read_queries(lines);
-        self.senders.expect(lines, sink);
-        self.routes.read(lines, &self.targets, &self.skips, sink);
+        self.senders.prefetch_callers(lines, sink);
+        self.routes.read(lines, &self.request_lines, &self.skips, sink);
         self.read_fingerprints(lines);
         self.senders.find_callers(lines, &self.skips, sink, &mut self.callers);
-        self.file(lines, format, source, sink);
+        self.store(lines, format, source, sink);
         if sink.collector.compares_formats() && !format.client_side {
             self.sample(lines, format, source, sink);
         }
@@ -107,12 +111,12 @@ impl RecordReader {
 
     /// Offers each request to the sample that shows whether two formats record the same traffic.
     #[inline(never)]
-    fn sample(&self, lines: Lines<'_>, format: &Definition, source: u32, sink: &mut Sink<'_>) {
+    fn sample(&self, lines: BatchLines<'_>, format: &Definition, source: u32, sink: &mut Sink<'_>) {
         let recording = Recording::of_lines(&format.name, lines.batch.logged[0]);
         for row in lines.rows().filter(|&row| self.skips[row].is_none()) {
             let sighting = Sighting {
                 address: &lines.text[self.senders.peers.get(row)],
-                path: &lines.text[self.targets.paths.get(row)],
+                path: &lines.text[self.request_lines.paths.get(row)],
                 status: self.statuses[row],
                 ended_at: self.timings[row].ended_at,
             };
@@ -121,21 +125,21 @@ impl RecordReader {
     }
 
     #[inline(never)]
-    fn read_queries(&mut self, lines: Lines<'_>) {
+    fn read_queries(&mut self, lines: BatchLines<'_>) {
         self.fingerprints = [0; ROWS];
-        for row in pick(lines.rows(), |row| self.targets.queries.length(row) > 0).iter() {
-            let query = url::Query::read(lines.text, self.targets.queries.get(row));
+        for row in select(lines.rows(), |row| self.request_lines.queries.length(row) > 0).iter() {
+            let query = url::QueryString::read(lines.text, self.request_lines.queries.get(row));
             self.fingerprints[row] = query.hash;
             if let Some(key) = query.api_key {
-                self.senders.fall_back_on(lines, row, key);
+                self.senders.use_query_key(lines, row, key);
             }
         }
     }
 
     #[inline(never)]
-    fn read_fingerprints(&mut self, lines: Lines<'_>) {
-        let paths = &self.targets.paths;
-        let (short, long) = part(lines.rows(), |row| paths.length(row) <= SHORT_PATH);
+    fn read_fingerprints(&mut self, lines: BatchLines<'_>) {
+        let paths = &self.request_lines.paths;
+        let (short, long) = partition(lines.rows(), |row| paths.length(row) <= SHORT_PATH);
         for rows in [short, long] {
             for row in rows.iter() {
                 let origin = self.routes.of_row[row].origin;
@@ -145,20 +149,14 @@ impl RecordReader {
         }
     }
 
-    /// The request as far as every log has it.
+    /// The request with the facts that every log gives.
     #[inline(always)]
-    fn request(
-        &self,
-        lines: Lines<'_>,
-        row: usize,
-        source: u32,
-        (shown, wait_signal): (Traits, WaitSignal),
-    ) -> Request {
+    fn request(&self, lines: BatchLines<'_>, row: usize, source: u32, visibility: Visibility) -> Request {
         let Timing { started_at, ended_at, traits } = self.timings[row];
         let route = &self.routes.of_row[row];
         let traits = traits
-            | shown
-            | Traits::TEMPLATE_ONLY.when(self.targets.is_template[row])
+            | visibility.traits
+            | Traits::TEMPLATE_ONLY.when(self.request_lines.is_template[row])
             | Traits::UNSAFE_METHOD.when(route.is_unsafe);
         Request {
             started_at,
@@ -169,14 +167,15 @@ impl RecordReader {
             line: lines.batch.numbers[row],
             status: self.statuses[row],
             outcome: outcome::of_status(self.statuses[row]),
-            wait_signal,
+            wait_signal: visibility.wait_signal,
             traits,
             ..Request::BLANK
         }
     }
 
+    /// Gives the sink each request: first those with only the basic facts, in a tight loop, and then those with details.
     #[inline(never)]
-    fn file(&mut self, lines: Lines<'_>, format: &Definition, source: u32, sink: &mut Sink<'_>) {
+    fn store(&mut self, lines: BatchLines<'_>, format: &Definition, source: u32, sink: &mut Sink<'_>) {
         let logged = &lines.batch.logged;
         let is_request = |row: &usize| self.skips[*row].is_none();
         sink.count(lines.rows().filter(is_request).map(|row| self.timings[row]), format.client_side);
@@ -184,26 +183,28 @@ impl RecordReader {
         sink.watch_order(source, lines.batch.numbers[0], ends);
         let keeps_text = sink.collector.options.keep_text || format.client_side;
         let all_have_details = keeps_text || lines.may_have_any(ID_FIELDS | UPSTREAM_FIELDS | Field::RequestLength);
-        let may_fail = lines.may_have_any(FAILURE_FIELDS);
-        let shown = what_is_shown(logged[0], format);
+        let has_failure_fields = lines.may_have_any(FAILURE_FIELDS);
+        let first_visibility = visibility_of(logged[0], format);
         let signs = [Field::GrpcStatus, Field::Flags, Field::ErrorCode].map(|field| lines.column(field));
-        let is_troubled = |row: usize| {
+        let may_have_failed = |row: usize| {
             let has_failed = outcome::of_status(self.statuses[row]) != Outcome::Success;
             signs.iter().fold(has_failed, |any, column| any | (column.length(row) > 0))
         };
         let mut is_detailed = [all_have_details; ROWS];
-        if may_fail && !all_have_details {
-            lines.rows().for_each(|row| is_detailed[row] = is_troubled(row));
+        if has_failure_fields && !all_have_details {
+            for row in lines.rows() {
+                is_detailed[row] = may_have_failed(row);
+            }
         }
-        let is_plain = |row: usize| !is_detailed[row] & (logged[row] == logged[0]) & is_request(&row);
-        let (plain, others) = part(lines.rows(), is_plain);
-        for row in plain.iter() {
-            sink.file(&self.request(lines, row, source, shown), self.callers[row], &[]);
+        let is_basic = |row: usize| !is_detailed[row] & (logged[row] == logged[0]) & is_request(&row);
+        let (basic, others) = partition(lines.rows(), is_basic);
+        for row in basic.iter() {
+            sink.file(&self.request(lines, row, source, first_visibility), self.callers[row], &[]);
         }
         for row in others.iter().filter(is_request) {
             let line = lines.line(row);
-            let mut request = self.request(lines, row, source, what_is_shown(logged[row], format));
-            if may_fail && is_troubled(row) {
+            let mut request = self.request(lines, row, source, visibility_of(logged[row], format));
+            if has_failure_fields && may_have_failed(row) {
                 read_failure(&line, format, &mut request, sink);
             }
             request.length = line.value(Field::RequestLength).and_then(number::count).unwrap_or(0);
@@ -212,7 +213,7 @@ impl RecordReader {
             }
             self.text.clear();
             if keeps_text {
-                let path = &lines.text[self.targets.paths.get(row)];
+                let path = &lines.text[self.request_lines.paths.get(row)];
                 texts::write(&line, path, format.client_side, &mut self.clock, &mut self.text);
             }
             sink.file(&request, self.callers[row], &self.text);
@@ -220,17 +221,26 @@ impl RecordReader {
     }
 }
 
-/// What a line with a place for the fields in `logged` would show, if it had been sent.
+/// What a log would show if it were sent. Without that, a header that is absent proves nothing.
+#[derive(Clone, Copy)]
+struct Visibility {
+    traits: Traits,
+    /// The signal of a request whose line gives no wait.
+    wait_signal: WaitSignal,
+}
+
+/// The visibility of a line that has a place for the fields in `logged`.
 #[inline(always)]
-fn what_is_shown(logged: FieldSet, format: &Definition) -> (Traits, WaitSignal) {
+fn visibility_of(logged: FieldSet, format: &Definition) -> Visibility {
     let logs_key = logged.contains(Field::IdempotencyKey) || format.logs_all_headers;
     let logs_wait = !logged.is_disjoint(WAIT_FIELDS) || format.logs_all_headers;
     let logs_upstream = !logged.is_disjoint(UPSTREAM_FIELDS);
     let traits = Traits::LOGS_IDEMPOTENCY_KEY.when(logs_key) | Traits::LOGS_UPSTREAM_RETRIES.when(logs_upstream);
-    (traits, if logs_wait { WaitSignal::NotSent } else { WaitSignal::NotLogged })
+    let wait_signal = if logs_wait { WaitSignal::NotSent } else { WaitSignal::NotLogged };
+    Visibility { traits, wait_signal }
 }
 
-fn read_failure(line: &Line<'_>, format: &Definition, request: &mut Request, sink: &mut Sink<'_>) {
+fn read_failure(line: &BatchLine<'_>, format: &Definition, request: &mut Request, sink: &mut Sink<'_>) {
     let mut by_code = None;
     if let Some(code) = line.value(Field::ErrorCode) {
         (request.error_code, by_code) = sink.error_code(code);
@@ -241,11 +251,12 @@ fn read_failure(line: &Line<'_>, format: &Definition, request: &mut Request, sin
     }
 }
 
-fn read_ids(line: &Line<'_>, request: &mut Request) {
+fn read_ids(line: &BatchLine<'_>, request: &mut Request) {
     let hash = |field| line.value(field).map(xxh3_64);
     let count = |field| line.value(field).and_then(number::count);
     request.traits |= Traits::HAS_IDEMPOTENCY_KEY.when(line.has(Field::IdempotencyKey));
     request.operation_id = hash(Field::OperationId).or_else(|| hash(Field::IdempotencyKey)).unwrap_or(0);
+    // The id's hash finds the lines of one call, and the record's hash tells a second delivery from a second hop.
     request.request_id =
         hash(Field::RequestId).map_or(0, |id| id << RECORD_BITS | xxh3_64(line.whole()) >> (64 - RECORD_BITS));
 

@@ -3,22 +3,24 @@
 use std::ops::Range;
 
 use super::decode::url;
-use super::scan::batch::{Lines, ROWS, Spans, pick, seek_all};
+use super::scan::batch::{BatchLines, ROWS, Spans, seek_all, select};
 use crate::input::bytes::{find, first_of};
 use crate::model::field::Field;
 
-/// What is not HTTP may be anything, a password included.
+/// A longer first word is dropped. Such a line is not HTTP, and may hold anything, a password included.
 const LONGEST_METHOD: usize = 16;
 
-pub struct Targets {
+/// The parts of what each line of a batch asked for.
+pub struct RequestLines {
     pub methods: Spans,
     pub hosts: Spans,
     pub paths: Spans,
     pub queries: Spans,
+    /// The path is a route template, since the line has no URL.
     pub is_template: [bool; ROWS],
 }
 
-impl Targets {
+impl RequestLines {
     pub const EMPTY: Self = Self {
         methods: Spans::EMPTY,
         hosts: Spans::EMPTY,
@@ -27,18 +29,19 @@ impl Targets {
         is_template: [false; ROWS],
     };
 
+    /// Splits every line as if it were `METHOD /path?query` or a bare path, and then corrects those that are neither.
     #[inline(never)]
-    pub fn read(&mut self, lines: Lines<'_>) {
+    pub fn read(&mut self, lines: BatchLines<'_>) {
         self.hosts = *lines.column(Field::Host);
         self.queries = Spans::EMPTY;
         self.is_template = [false; ROWS];
-        // nginx's `$uri` lacks the query string that its `$request` has.
         let text = lines.text;
+        // The request line is preferred, since nginx's `$uri` lacks the query string that its `$request` has.
         let has_requests = lines.may_have(Field::Request);
         let wholes = lines.column(if has_requests { Field::Request } else { Field::Url });
         let unusual = if has_requests {
             self.methods.starts = wholes.starts;
-            pick(lines.rows(), |row| {
+            select(lines.rows(), |row| {
                 let space =
                     wholes.starts[row] + first_of::<LONGEST_METHOD, 2>(text, wholes.starts[row], [b' ', b'/']).0;
                 self.methods.ends[row] = space;
@@ -48,31 +51,34 @@ impl Targets {
         } else {
             self.methods = *lines.column(Field::Method);
             self.paths.starts = wholes.starts;
-            pick(lines.rows(), |row| !starts_as_path(text, wholes.get(row)))
+            select(lines.rows(), |row| !starts_as_path(text, wholes.get(row)))
         };
-        let marks = &mut self.paths.ends;
+        let path_ends = &mut self.paths.ends;
         let url_end = if has_requests { b' ' } else { b'?' };
-        *marks = self.paths.starts;
-        seek_all::<32, 3>(text, lines.rows(), marks, &wholes.ends, [url_end, b'?', b'#']);
-        let with_query = pick(lines.rows(), |row| {
-            marks[row] = marks[row].min(wholes.ends[row]);
-            (marks[row] < wholes.ends[row]) & (text.get(marks[row] as usize) != Some(&b' '))
+        *path_ends = self.paths.starts;
+        seek_all::<32, 3>(text, lines.rows(), path_ends, &wholes.ends, [url_end, b'?', b'#']);
+        let with_query = select(lines.rows(), |row| {
+            path_ends[row] = path_ends[row].min(wholes.ends[row]);
+            (path_ends[row] < wholes.ends[row]) & (text.get(path_ends[row] as usize) != Some(&b' '))
         });
         for row in with_query.iter() {
-            let start = marks[row] as usize + 1;
+            let start = path_ends[row] as usize + 1;
             let end = wholes.ends[row] as usize;
             self.queries.set(row, start..if has_requests { find(text, start, end, [b' ']) } else { end });
         }
-        unusual.iter().for_each(|row| self.read_unusual(lines, row));
+        for row in unusual.iter() {
+            self.read_unusual(lines, row);
+        }
         if lines.may_have(Field::Query) {
-            for row in pick(lines.rows(), |row| self.queries.ends[row] == 0).iter() {
+            for row in select(lines.rows(), |row| self.queries.ends[row] == 0).iter() {
                 self.queries.set(row, lines.column(Field::Query).get(row));
             }
         }
     }
 
+    /// Splits an absolute URL, a route template, or a request line that is not HTTP.
     #[inline(never)]
-    fn read_unusual(&mut self, lines: Lines<'_>, row: usize) {
+    fn read_unusual(&mut self, lines: BatchLines<'_>, row: usize) {
         let text = lines.text;
         let line = lines.line(row);
         let mut method = line.span(Field::Method);
@@ -102,9 +108,9 @@ impl Targets {
             url.start += path;
         }
         self.methods.set(row, method);
-        let mark = find(text, url.start, url.end, [b'?', b'#']);
-        self.paths.set(row, url.start..mark);
-        self.queries.set(row, if mark < url.end { mark + 1..url.end } else { 0..0 });
+        let path_end = find(text, url.start, url.end, [b'?', b'#']);
+        self.paths.set(row, url.start..path_end);
+        self.queries.set(row, if path_end < url.end { path_end + 1..url.end } else { 0..0 });
         self.is_template[row] = is_template;
     }
 }

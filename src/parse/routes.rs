@@ -1,9 +1,12 @@
-//! Gives each line of a batch its endpoint. Most paths are a known text, perhaps followed by a number.
+//! Gives each line of a batch its endpoint.
+//!
+//! Folding the ids in a path is slow, but most paths are a known stem, perhaps followed by a number. So routes are
+//! cached by stem, and only a path with a new stem is folded.
 
 use super::cache::Cache;
 use super::decode::url;
-use super::request_line::Targets;
-use super::scan::batch::{Lines, ROWS, Spans, hash_column, pick};
+use super::request_line::RequestLines;
+use super::scan::batch::{BatchLines, ROWS, Spans, hash_column, select};
 use super::sink::{Origin, Sink};
 use crate::input::bytes::{mix, trailing_digits, word_of};
 use crate::model::tally::Skip;
@@ -19,8 +22,9 @@ pub struct Route {
 
 pub struct Routes {
     pub of_row: [Route; ROWS],
-    /// Each path less the number that it ends in, and a hash of that with the method and host.
+    /// Each path less the number that it ends in.
     stems: Spans,
+    /// The hash of each stem with its method and host.
     keys: [u64; ROWS],
     known: Cache<Route>,
 }
@@ -33,23 +37,29 @@ impl Default for Routes {
 
 impl Routes {
     #[inline(never)]
-    pub fn read(&mut self, lines: Lines<'_>, targets: &Targets, skips: &[Option<Skip>; ROWS], sink: &mut Sink<'_>) {
-        self.make_keys(lines, targets);
-        let displaced = pick(lines.rows(), |row| {
-            let is_right;
-            (self.of_row[row], is_right) = self.known.guess(self.keys[row]);
-            !is_right
+    pub fn read(
+        &mut self,
+        lines: BatchLines<'_>,
+        request_lines: &RequestLines,
+        skips: &[Option<Skip>; ROWS],
+        sink: &mut Sink<'_>,
+    ) {
+        self.make_keys(lines, request_lines);
+        let missed = select(lines.rows(), |row| {
+            let (route, is_hit) = self.known.guess(self.keys[row]);
+            self.of_row[row] = route;
+            !is_hit
         });
-        for row in displaced.iter().filter(|&row| skips[row].is_none()) {
+        for row in missed.iter().filter(|&row| skips[row].is_none()) {
             self.of_row[row] =
-                self.known.get(self.keys[row]).unwrap_or_else(|| self.learn(lines.text, targets, row, sink));
+                self.known.get(self.keys[row]).unwrap_or_else(|| self.learn(lines.text, request_lines, row, sink));
         }
     }
 
     #[inline(never)]
-    fn make_keys(&mut self, lines: Lines<'_>, targets: &Targets) {
+    fn make_keys(&mut self, lines: BatchLines<'_>, request_lines: &RequestLines) {
         let text = lines.text;
-        let paths = &targets.paths;
+        let paths = &request_lines.paths;
         self.stems.starts = paths.starts;
         for row in lines.rows() {
             let (digits, follows_slash) = trailing_digits(text, paths.ends[row], b'/');
@@ -58,22 +68,25 @@ impl Routes {
         }
         hash_column::<32>(lines, &self.stems, &mut self.keys);
         for row in lines.rows() {
-            let method = word_of(text, targets.methods.starts[row], targets.methods.length(row));
+            let method = word_of(text, request_lines.methods.starts[row], request_lines.methods.length(row));
             self.keys[row] = mix(self.keys[row] ^ u64::from(self.stems.ends[row] < paths.ends[row]), method);
         }
-        if targets.hosts.starts[lines.rows()] != targets.hosts.ends[lines.rows()] {
+        if request_lines.hosts.starts[lines.rows()] != request_lines.hosts.ends[lines.rows()] {
             let mut hosts = [0; ROWS];
-            hash_column::<32>(lines, &targets.hosts, &mut hosts);
-            lines.rows().for_each(|row| self.keys[row] = mix(self.keys[row], hosts[row]));
+            hash_column::<32>(lines, &request_lines.hosts, &mut hosts);
+            for row in lines.rows() {
+                self.keys[row] = mix(self.keys[row], hosts[row]);
+            }
         }
     }
 
     #[inline(never)]
-    fn learn(&mut self, text: &[u8], targets: &Targets, row: usize, sink: &mut Sink<'_>) -> Route {
-        let origin = Origin::new(&text[targets.methods.get(row)], &text[targets.hosts.get(row)]);
-        let endpoint = sink.endpoint(origin, text, targets.paths.get(row));
+    fn learn(&mut self, text: &[u8], request_lines: &RequestLines, row: usize, sink: &mut Sink<'_>) -> Route {
+        let origin = Origin::new(&text[request_lines.methods.get(row)], &text[request_lines.hosts.get(row)]);
+        let endpoint = sink.endpoint(origin, text, request_lines.paths.get(row));
         let route = Route { origin: origin.hash, endpoint, is_unsafe: origin.is_unsafe() };
-        // A stem with an id in it would not come again, and a user's pattern may tell one number from another.
+        // A stem with an id in it would not come again, so it is not worth caching. And nothing may be cached if a user's
+        // pattern ends in a number, since the stem would not say whether that pattern fits.
         let names_a_number = |pattern: &String| pattern.ends_with(|last: char| last.is_ascii_digit());
         if url::has_id(text, self.stems.get(row)) || sink.collector.options.routes.iter().any(names_a_number) {
             return route;

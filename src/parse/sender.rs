@@ -8,7 +8,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::decode::address;
 use super::options::Options;
-use super::scan::batch::{Line, Lines, Picks, ROWS, Spans, hash_column, pick};
+use super::scan::batch::{BatchLine, BatchLines, ROWS, Selection, Spans, hash_column, select};
 use super::sink::Sink;
 use crate::input::bytes::{first_of, mix};
 use crate::model::field::{Field, FieldSet};
@@ -46,23 +46,27 @@ impl Default for Senders {
     }
 }
 
-fn credential<'a>(line: &Line<'a>) -> Option<&'a [u8]> {
+fn credential<'a>(line: &BatchLine<'a>) -> Option<&'a [u8]> {
     line.value(Field::ChosenSecret).or(line.value(Field::Secret)).and_then(redact::credential)
 }
 
-fn forwarded<'a>(line: &Line<'a>, options: &Options) -> &'a [u8] {
+/// The forwarded list. Anyone can send one, so it counts only behind trusted proxies or where no peer is logged.
+fn forwarded<'a>(line: &BatchLine<'a>, options: &Options) -> &'a [u8] {
     if options.trusted_proxies.is_empty() && line.has(Field::Ip) { &[] } else { line.get(Field::ForwardedFor) }
 }
 
 impl Senders {
+    /// Hashes all that identifies each line's sender.
     #[inline(never)]
-    pub fn read(&mut self, lines: Lines<'_>, client_side: bool, options: &Options) {
+    pub fn read(&mut self, lines: BatchLines<'_>, client_side: bool, options: &Options) {
         self.query_keys = Spans::EMPTY;
         self.client_side = client_side;
         self.read_peers(lines);
         hash_column::<16>(lines, &self.peers, &mut self.hashes);
         hash_column::<32>(lines, lines.column(Field::UserAgent), &mut self.agent_hashes);
-        lines.rows().for_each(|row| self.hashes[row] = mix(self.hashes[row], self.agent_hashes[row]));
+        for row in lines.rows() {
+            self.hashes[row] = mix(self.hashes[row], self.agent_hashes[row]);
+        }
         for field in [Field::Client, Field::Org].into_iter().filter(|&field| lines.may_have(field)) {
             let column = lines.column(field);
             let mut more = [0; ROWS];
@@ -83,13 +87,13 @@ impl Senders {
         }
     }
 
-    /// The port changes with every connection, and is left out.
-    fn read_peers(&mut self, lines: Lines<'_>) {
+    /// Finds each peer's address without its port, which changes with every connection.
+    fn read_peers(&mut self, lines: BatchLines<'_>) {
         let text = lines.text;
         let peers = &mut self.peers;
         *peers = *lines.column(Field::Ip);
         let may_have_port = |row| (first_of::<16, 1>(text, peers.starts[row], [b':']).0 as usize) < peers.length(row);
-        for row in pick(lines.rows(), may_have_port).iter() {
+        for row in select(lines.rows(), may_have_port).iter() {
             let peer = &text[peers.get(row)];
             if !peer.contains(&b',') {
                 let start = peers.starts[row] as usize + usize::from(peer[0] == b'[');
@@ -99,68 +103,85 @@ impl Senders {
     }
 
     /// Takes a key from the query string, if the line has no other credential.
-    pub fn fall_back_on(&mut self, lines: Lines<'_>, row: usize, key: Range<usize>) {
+    pub fn use_query_key(&mut self, lines: BatchLines<'_>, row: usize, key: Range<usize>) {
         if credential(&lines.line(row)).is_none() {
             self.hashes[row] = mix(self.hashes[row], xxh3_64(&lines.text[key.clone()]));
             self.query_keys.set(row, key);
         }
     }
 
-    /// Has the callers fetched from memory while other work goes on.
-    pub fn expect(&self, lines: Lines<'_>, sink: &Sink<'_>) {
-        lines.rows().for_each(|row| sink.callers.prefetch(self.hashes[row]));
+    /// Starts to load each caller's entry into the processor's cache, so that it is there after the stages in between.
+    pub fn prefetch_callers(&self, lines: BatchLines<'_>, sink: &Sink<'_>) {
+        for row in lines.rows() {
+            sink.callers.prefetch(self.hashes[row]);
+        }
     }
 
     #[inline(never)]
     pub fn find_callers(
         &mut self,
-        lines: Lines<'_>,
+        lines: BatchLines<'_>,
         skips: &[Option<Skip>; ROWS],
         sink: &mut Sink<'_>,
         callers: &mut [CallerRef; ROWS],
     ) {
-        let displaced = pick(lines.rows(), |row| {
-            let is_right;
-            (callers[row], is_right) = sink.callers.guess(self.hashes[row]);
-            !is_right
+        let missed = select(lines.rows(), |row| {
+            let (caller, is_hit) = sink.callers.guess(self.hashes[row]);
+            callers[row] = caller;
+            !is_hit
         });
-        let new = pick(displaced.iter(), |row| {
-            sink.callers.get(self.hashes[row]).map(|caller| callers[row] = caller).is_none() && skips[row].is_none()
+        let new = select(missed.iter(), |row| match sink.callers.get(self.hashes[row]) {
+            Some(caller) => {
+                callers[row] = caller;
+                false
+            }
+            None => skips[row].is_none(),
         });
         if !new.is_empty() {
-            self.introduce(lines, &new, sink, callers);
+            self.intern_callers(lines, &new, sink, callers);
         }
     }
 
     #[inline(never)]
-    fn introduce(&mut self, lines: Lines<'_>, rows: &Picks, sink: &mut Sink<'_>, callers: &mut [CallerRef; ROWS]) {
+    fn intern_callers(
+        &mut self,
+        lines: BatchLines<'_>,
+        rows: &Selection,
+        sink: &mut Sink<'_>,
+        callers: &mut [CallerRef; ROWS],
+    ) {
         let options = sink.collector.options;
         if self.agents.len() > MAX_CACHED_AGENTS {
             self.agents.clear();
         }
-        let derived: Vec<Derived<'_>> = rows.iter().map(|row| self.derive(lines, row, options)).collect();
-        // All that can be is done before the other threads are made to wait.
-        let mut new = Vec::with_capacity(derived.len());
-        for (row, derived) in rows.iter().zip(&derived) {
-            let identity = derived.identity(&self.agents[&self.agent_hashes[row]]);
+        let identities: Vec<RedactedIdentity<'_>> =
+            rows.iter().map(|row| self.redact_identity(lines, row, options)).collect();
+        // Everything is prepared first, so that the lock on the interner is held briefly.
+        let mut new = Vec::with_capacity(identities.len());
+        for (row, redacted) in rows.iter().zip(&identities) {
+            let identity = redacted.identity(&self.agents[&self.agent_hashes[row]]);
             new.push(NewCaller::new(self.hashes[row], identity, options.client_key, self.client_side));
         }
-        sink.with_names(|names| rows.iter().zip(&new).for_each(|(row, new)| callers[row] = names.caller(new)));
+        sink.with_names(|names| {
+            for (row, new) in rows.iter().zip(&new) {
+                callers[row] = names.caller(new);
+            }
+        });
     }
 
-    fn derive<'a>(&mut self, lines: Lines<'a>, row: usize, options: &Options) -> Derived<'a> {
+    fn redact_identity<'a>(&mut self, lines: BatchLines<'a>, row: usize, options: &Options) -> RedactedIdentity<'a> {
         let line = lines.line(row);
         let redacted = || address::user_agent(line.str(Field::UserAgent).unwrap_or_default());
         self.agents.entry(self.agent_hashes[row]).or_insert_with(redacted);
-        let [peer, forwarded] = [&lines.text[self.peers.get(row)], forwarded(&line, options)]
-            .map(|text| str::from_utf8(text).unwrap_or("?"));
+        let peer = str::from_utf8(&lines.text[self.peers.get(row)]).unwrap_or("?");
+        let forwarded = str::from_utf8(forwarded(&line, options)).unwrap_or("?");
         let secret = credential(&line).unwrap_or(&lines.text[self.query_keys.get(row)]);
         let service = line.str(Field::Service).filter(|_| self.client_side).map(redact::name);
         let deployment = line.str(Field::Deployment).filter(|_| self.client_side).map(redact::deployment);
         // A deployment is to telemetry what a User-Agent's version is to a gateway log.
         let deployed = deployment.map(|version| format!("{}/{version}", service.as_deref().unwrap_or("client")));
         let client_id = line.str(Field::ChosenClient).or_else(|| line.str(Field::Client)).filter(|id| !id.is_empty());
-        Derived {
+        RedactedIdentity {
             client_id: client_id.map(redact::name).or(service),
             org: line.str(Field::Org).map(redact::name),
             ip: address::address(peer, forwarded, &options.trusted_proxies),
@@ -171,7 +192,7 @@ impl Senders {
 }
 
 /// The parts of an identity, with no credential left in them.
-struct Derived<'a> {
+struct RedactedIdentity<'a> {
     client_id: Option<Cow<'a, str>>,
     org: Option<Cow<'a, str>>,
     ip: Option<Cow<'a, str>>,
@@ -179,7 +200,7 @@ struct Derived<'a> {
     deployed: Option<String>,
 }
 
-impl Derived<'_> {
+impl RedactedIdentity<'_> {
     fn identity<'a>(&'a self, agent: &'a str) -> Identity<'a> {
         Identity {
             client_id: self.client_id.as_deref(),

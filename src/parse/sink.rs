@@ -56,7 +56,6 @@ impl<'a> Sink<'a> {
         Self {
             collector,
             tally: Tally::default(),
-            /// The open page of each shard.
             pages: Box::new(std::array::from_fn(|_| BytesMut::new())),
             callers: collector.names.lock().caller_index.clone(),
             endpoints: Cache::default(),
@@ -222,7 +221,9 @@ fn append(request: &Request, caller: CallerRef, has_extra: bool, text: &[u8], pa
 
 impl Drop for Sink<'_> {
     fn drop(&mut self) {
-        (0..SHARDS).for_each(|shard| self.seal(shard));
+        for shard in 0..SHARDS {
+            self.seal(shard);
+        }
         self.tally.span = Some(self.span).filter(|(first, last)| first <= last);
         self.tally.subsecond |= !self.common_traits.has(Traits::WHOLE_SECONDS);
         self.collector.tally.lock().merge(&self.tally);

@@ -6,7 +6,7 @@ use super::decode::number::{DecimalMark, NANOS_PER_MICRO};
 use super::decode::time::{Clock, Instant, Sequence};
 use super::decode::{number, outcome};
 use super::options::Options;
-use super::scan::batch::{Line, Lines};
+use super::scan::batch::{BatchLine, BatchLines};
 use crate::format::definition::{Definition, Stamp};
 use crate::model::field::{Field, FieldSet};
 use crate::model::request::Traits;
@@ -17,7 +17,7 @@ const TIME_FIELDS: FieldSet = enum_set!(Field::Time | Field::Start | Field::End 
 const URL_FIELDS: FieldSet = enum_set!(Field::Request | Field::Url | Field::Method | Field::RouteTemplate);
 const DURATION_FIELDS: FieldSet =
     enum_set!(Field::Duration | Field::DurationMs | Field::DurationUs | Field::DurationNs);
-/// Longer than any real request, and what a page can hold.
+/// This is longer than any real request, and fits the 48 bits that a packed request has for its duration.
 const MAX_DURATION: Micros = 1 << 47;
 
 #[derive(Clone, Copy, Default)]
@@ -30,8 +30,9 @@ pub struct Timing {
 pub struct TimingReader {
     /// For stamps in the user's zone and in UTC, each with one clock for starts and one for ends.
     clocks: [[Clock; 2]; 2],
+    /// Working space for a stamp whose date and time are in separate fields.
     joined_stamp: Vec<u8>,
-    /// That of the file at hand, if it is known.
+    /// The decimal mark of the file at hand, if it is known.
     pub decimal_mark: Option<DecimalMark>,
 }
 
@@ -50,15 +51,19 @@ impl TimingReader {
     }
 
     /// The timing of every line of the batch that has a status, if that is known to be the same.
-    pub fn of_all(&mut self, lines: Lines<'_>, format: &Definition) -> Option<Timing> {
+    pub fn shared_timing(&mut self, lines: BatchLines<'_>, format: &Definition) -> Option<Timing> {
         let deciding = TIME_FIELDS | DURATION_FIELDS | Field::Kind;
-        let is_alike = !lines.batch.uniform.is_empty() && !lines.may_have_any(deciding - lines.batch.uniform);
-        is_alike.then(|| self.read(&lines.line(0), format).ok()).flatten().map(|(_, timing)| timing)
+        let uniform = lines.batch.uniform;
+        if uniform.is_empty() || lines.may_have_any(deciding - uniform) {
+            return None;
+        }
+        let (_, timing) = self.read(&lines.line(0), format).ok()?;
+        Some(timing)
     }
 
     /// The status and the timing of a line of the batch.
     #[inline(always)]
-    pub fn read(&mut self, line: &Line<'_>, format: &Definition) -> Result<(u16, Timing), Skip> {
+    pub fn read(&mut self, line: &BatchLine<'_>, format: &Definition) -> Result<(u16, Timing), Skip> {
         if !format.only.is_empty() || line.has(Field::Kind) {
             format.check_kind(line.get(Field::Kind))?;
         }
@@ -68,6 +73,7 @@ impl TimingReader {
             return Err(Skip::MissingField);
         }
         let status = outcome::status(line.get(Field::Status))?;
+        // With neither a status nor a request, the line records a connection that never sent one.
         if status == 0
             && (line.get(Field::Request) == b"- - -" || !line.has_any(URL_FIELDS) && !line.logs(Field::Request))
         {
@@ -78,7 +84,7 @@ impl TimingReader {
     }
 
     #[inline(always)]
-    fn timing(&mut self, line: &Line<'_>, format: &Definition) -> Result<Timing, Skip> {
+    fn timing(&mut self, line: &BatchLine<'_>, format: &Definition) -> Result<Timing, Skip> {
         let has_duration = line.has_any(DURATION_FIELDS);
         let duration = if has_duration { duration(line, self.decimal_mark)? } else { None };
         let (start, end) = self.stamps(line, format, has_duration)?;
@@ -100,7 +106,7 @@ impl TimingReader {
     #[inline(always)]
     fn stamps(
         &mut self,
-        line: &Line<'_>,
+        line: &BatchLine<'_>,
         format: &Definition,
         has_duration: bool,
     ) -> Result<(Option<Instant>, Option<Instant>), Skip> {
@@ -110,7 +116,9 @@ impl TimingReader {
         let time = match (line.value(Field::Date), line.value(Field::Time)) {
             (Some(date), Some(time)) if time.iter().take(3).any(|&byte| byte == b':') => {
                 self.joined_stamp.clear();
-                [date, b" ", time].iter().for_each(|part| self.joined_stamp.extend_from_slice(part));
+                for part in [date, b" ", time] {
+                    self.joined_stamp.extend_from_slice(part);
+                }
                 Some(&self.joined_stamp[..])
             }
             (date, time) => time.or(date),
@@ -122,13 +130,14 @@ impl TimingReader {
             Stamp::End => end = end.or(time),
         }
         let start = if let Some(text) = start { Some(start_clock.read(text)?) } else { None };
-        Ok((start, if let Some(text) = end { Some(end_clock.read(text)?) } else { None }))
+        let end = if let Some(text) = end { Some(end_clock.read(text)?) } else { None };
+        Ok((start, end))
     }
 }
 
 /// The line's duration as it is written, and its unit in nanoseconds.
 #[inline(always)]
-pub fn duration_text<'a>(line: &Line<'a>) -> (&'a [u8], i64) {
+pub fn duration_text<'a>(line: &BatchLine<'a>) -> (&'a [u8], i64) {
     match (line.value(Field::Duration), line.value(Field::DurationMs)) {
         (Some(text), _) => (text, SECOND * NANOS_PER_MICRO),
         (_, Some(text)) => (text, MILLISECOND * NANOS_PER_MICRO),
@@ -137,7 +146,7 @@ pub fn duration_text<'a>(line: &Line<'a>) -> (&'a [u8], i64) {
 }
 
 #[inline(always)]
-fn duration(line: &Line<'_>, mark: Option<DecimalMark>) -> Result<Option<Micros>, Skip> {
+fn duration(line: &BatchLine<'_>, mark: Option<DecimalMark>) -> Result<Option<Micros>, Skip> {
     let (text, unit) = duration_text(line);
     // A mark that groups thousands stands among a number's first four characters.
     let may_be_grouped = mark == Some(DecimalMark::Comma) || text.iter().take(4).any(|&byte| byte == b',');

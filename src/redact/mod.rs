@@ -35,7 +35,7 @@ pub fn credential(value: &[u8]) -> Option<&[u8]> {
     (!is_masked).then(|| signed_key.unwrap_or(token))
 }
 
-/// Names a credential without revealing it, alike on every machine.
+/// Names a credential without revealing it, in the same way on every machine.
 pub fn fingerprint(credential: &[u8]) -> String {
     let hash = blake3::Hash::from(blake3::derive_key("retryscope key fingerprint 1", credential));
     format!("{FINGERPRINT_PREFIX}{}", &hash.to_hex()[..12])
@@ -68,7 +68,7 @@ fn fingerprinted(value: &str) -> Cow<'_, str> {
 
 /// A host with no user or password before it. It must be given as logged, since a token is known partly by its case.
 pub fn host(host: &str) -> &str {
-    let host = host.rsplit('@').next().unwrap_or_default();
+    let host = host.rsplit_once('@').map_or(host, |(_, host)| host);
     if is_credential(host) { MASK } else { host }
 }
 
@@ -121,11 +121,11 @@ fn mask_segments(path: &str) -> String {
         let name = &segment[..value.unwrap_or(segment.len())];
         let is_announced = name.len() >= 12 && HOLDS_A_SECRET.iter().any(|word| previous.eq_ignore_ascii_case(word));
         let is_secret = is_token(name) || (is_announced && !name.starts_with('{')) || has_password(segment);
-        masked.extend([
-            if is_secret { MASK } else { name },
-            if value.is_some() && !is_secret { MASK } else { "" },
-            "/",
-        ]);
+        masked.push_str(if is_secret { MASK } else { name });
+        if value.is_some() && !is_secret {
+            masked.push_str(MASK);
+        }
+        masked.push('/');
         // A query string's values may hold slashes.
         if segment.contains("%3F") || segment.contains("%3f") || (segment.contains('&') && segment.contains('=')) {
             break;

@@ -13,7 +13,7 @@ const POWERS_OF_TEN: [i64; 10] =
 pub fn leading_digits(text: &[u8], limit: usize) -> (i64, usize) {
     let mut number = 0i64;
     let mut used = 0;
-    // An epoch's first eight digits are read as one word.
+    // Where the text begins with eight digits, as an epoch does, they are checked and summed within one 64-bit word.
     if let Some(word) = text.first_chunk().map(|word| u64::from_le_bytes(*word) ^ 0x3030_3030_3030_3030)
         && (word | word.wrapping_add(0x0606_0606_0606_0606)) & 0xf0f0_f0f0_f0f0_f0f0 == 0
         && limit >= 8

@@ -1,12 +1,12 @@
 //! What a response meant, from its status, its body code and the gateway's own signs.
 
 use super::number;
-use crate::format::definition::{Definition, Meaning};
+use crate::format::definition::{Definition, SignMeaning};
 use crate::format::keys::normalise;
 use crate::model::field::Field;
 use crate::model::request::Outcome;
 use crate::model::tally::Skip;
-use crate::parse::scan::batch::Line;
+use crate::parse::scan::batch::BatchLine;
 
 const GRPC_RESOURCE_EXHAUSTED: u32 = 8;
 const GRPC_UNAVAILABLE: u32 = 14;
@@ -69,16 +69,16 @@ pub fn of_error_code(code: &str) -> Option<Outcome> {
 }
 
 /// Corrects the status's plain meaning by whatever else the line says.
-pub fn refine(line: &Line<'_>, definition: &Definition, status: u16, by_code: Option<Outcome>) -> Outcome {
+pub fn refine(line: &BatchLine<'_>, definition: &Definition, status: u16, by_code: Option<Outcome>) -> Outcome {
     let flags = line.str(Field::Flags).unwrap_or_default();
     let sign = definition.signs.iter().find(|sign| {
         sign.status.is_none_or(|wanted| wanted == status)
             && flags.split(',').any(|flag| flag.trim().starts_with(&sign.flag))
     });
     let by_sign = sign.map(|sign| match sign.means {
-        Meaning::Throttled => Outcome::Throttled,
-        Meaning::Overloaded => Outcome::Overloaded,
-        Meaning::Aborted => Outcome::Aborted,
+        SignMeaning::Throttled => Outcome::Throttled,
+        SignMeaning::Overloaded => Outcome::Overloaded,
+        SignMeaning::Aborted => Outcome::Aborted,
     });
     let by_grpc = match line.str(Field::GrpcStatus).filter(|_| status == 200) {
         Some(code) => match (code.parse().ok(), normalise(code).as_str()) {

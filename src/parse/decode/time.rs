@@ -61,13 +61,15 @@ pub fn is_near_clock_change(zone: &TimeZone, one: Micros, other: Micros) -> bool
     change.is_some_and(|change| change.timestamp().as_microsecond() <= one.max(other) + MARGIN)
 }
 
-/// Reads stamps. It remembers the text around the last one's minutes and seconds, which seldom changes.
+/// Reads stamps. Parsing a date and a zone is slow, so it remembers the text on either side of the last stamp's minutes
+/// and seconds. While that text stays the same, a stamp is only an offset into the known hour.
 #[derive(Clone, Debug)]
 pub struct Clock {
     zone: TimeZone,
     order: Option<DateOrder>,
     before_minutes: Vec<u8>,
     after_seconds: Vec<u8>,
+    /// The start of the known hour.
     hour: Micros,
     last_text: Vec<u8>,
     last: Option<Instant>,
@@ -105,7 +107,8 @@ impl Clock {
 
     #[inline(never)]
     fn read_another(&mut self, text: &[u8]) -> Result<Instant, Skip> {
-        let instant = match if self.before_minutes.is_empty() { epoch(text) } else { self.within_known_hour(text) } {
+        let like_the_last = if self.before_minutes.is_empty() { epoch(text) } else { self.within_known_hour(text) };
+        let instant = match like_the_last {
             Some(instant) => instant,
             None => epoch(text).map_or_else(|| self.learn_hour(text), Ok)?,
         };
@@ -131,9 +134,12 @@ impl Clock {
         };
         let (nanos, length) = fraction(rest);
         let pair = |tens: u8, ones: u8| Micros::from((tens - b'0') * 10 + (ones - b'0'));
-        (is_same(&text[..self.before_minutes.len()], &self.before_minutes)
-            && is_same(&rest[length..], &self.after_seconds))
-        .then(|| Instant {
+        let is_known_hour = is_same(&text[..self.before_minutes.len()], &self.before_minutes)
+            && is_same(&rest[length..], &self.after_seconds);
+        if !is_known_hour {
+            return None;
+        }
+        Some(Instant {
             micros: self.hour + pair(m1, m2) * MINUTE + pair(s1, s2) * SECOND + nanos / NANOS_PER_MICRO,
             whole_seconds: length == 0,
         })
@@ -179,7 +185,7 @@ impl Clock {
     }
 
     fn date(&self, text: &str) -> Result<Date, Skip> {
-        const PLAIN: [&str; 15] = [
+        const UNAMBIGUOUS: [&str; 15] = [
             "%Y-%m-%d",
             "%d/%b/%Y",
             "%Y/%m/%d",
@@ -199,7 +205,7 @@ impl Clock {
         let parse = |format: &str, text: &str| {
             Date::strptime(format, text).ok().filter(|date| (1971..2100).contains(&date.year()))
         };
-        if let Some(date) = PLAIN.iter().find_map(|format| parse(format, text)) {
+        if let Some(date) = UNAMBIGUOUS.iter().find_map(|format| parse(format, text)) {
             return Ok(date);
         }
         let slashed = text.replace('-', "/");

@@ -18,13 +18,13 @@ pub fn split_absolute(url: &[u8]) -> Option<(usize, usize)> {
 
 /// What a query string says about which request this is, and about who sent it.
 #[derive(Default)]
-pub struct Query {
+pub struct QueryString {
     /// Hash of the parameters in any order, less those that change when a request is sent again.
     pub hash: u64,
     pub api_key: Option<Range<usize>>,
 }
 
-impl Query {
+impl QueryString {
     pub fn read(text: &[u8], span: Range<usize>) -> Self {
         let mut query = Self::default();
         let mut at = span.start + usize::from(text[span.clone()].starts_with(b"?"));
@@ -81,7 +81,10 @@ fn is_id(length: usize, digits: usize) -> bool {
     digits > 0 && (digits == length || length >= 16 || (digits >= 3 && length >= 6))
 }
 
-/// Calls `keep` with each stretch of the path between its ids. Only segments with a digit are looked at.
+/// Calls `keep` with each stretch of the path between its ids.
+///
+/// The path is read in windows, each as one bit mask of its slashes and one of its digits. The masks lead straight to
+/// the segments that have a digit, and no other segment is looked at.
 #[inline(always)]
 fn around_ids(text: &[u8], path: Range<usize>, mut keep: impl FnMut(Range<usize>)) {
     let mut kept_from = path.start;
@@ -96,23 +99,28 @@ fn around_ids(text: &[u8], path: Range<usize>, mut keep: impl FnMut(Range<usize>
             if after != 0 || next == path.end {
                 let start = 64 - before.leading_zeros();
                 let end = (first + after.trailing_zeros()).min(length as u32);
-                let own = digits & ((1 << end) - 1);
-                digits ^= own;
-                let is_number = own + (1 << start) == 1 << end;
-                if is_number || (end - start >= 6 && is_id((end - start) as usize, own.count_ones() as usize)) {
-                    keep(std::mem::replace(&mut kept_from, from + end as usize)..from + start as usize);
+                let segment_digits = digits & ((1 << end) - 1);
+                digits ^= segment_digits;
+                let is_number = segment_digits + (1 << start) == 1 << end;
+                if is_number
+                    || (end - start >= 6 && is_id((end - start) as usize, segment_digits.count_ones() as usize))
+                {
+                    keep(kept_from..from + start as usize);
+                    kept_from = from + end as usize;
                 }
             } else {
                 break;
             }
         }
-        // The next window begins with the segment that this one cut. One that fills a window is long enough for any digit to make it an id.
+        // The next window begins with the segment that this one cut. A segment that fills a whole window is so long that
+        // any digit makes it an id.
         if next < path.end && slashes != 0 {
             next = from + 64 - slashes.leading_zeros() as usize;
         } else if next < path.end {
             next = find(text, next, path.end, [b'/']);
             if text[from..next].iter().any(u8::is_ascii_digit) {
-                keep(std::mem::replace(&mut kept_from, next)..from);
+                keep(kept_from..from);
+                kept_from = next;
             }
         }
         from = next;
@@ -191,7 +199,7 @@ mod tests {
 
     #[test]
     fn a_cache_buster_does_not_make_a_new_request() {
-        let hash = |query: &str| Query::read(query.as_bytes(), 0..query.len()).hash;
+        let hash = |query: &str| QueryString::read(query.as_bytes(), 0..query.len()).hash;
         assert_eq!(hash("a=1&b=2&_=1700"), hash("b=2&a=1&_=1800"));
         assert_ne!(hash("a=1&b=2"), hash("a=2&b=1"));
     }

@@ -10,7 +10,7 @@ use super::number::{DecimalMark, NANOS_PER_MICRO};
 use crate::model::field::{Field, FieldSet};
 use crate::model::request::{NO_WAIT, Outcome, Request, WaitSignal};
 use crate::model::time::{MILLISECOND, Micros, SECOND};
-use crate::parse::scan::batch::Line;
+use crate::parse::scan::batch::BatchLine;
 
 pub const WAIT_FIELDS: FieldSet =
     enum_set!(Field::RetryAfter | Field::RetryAfterMs | Field::Ratelimit | Field::RatelimitReset);
@@ -20,7 +20,7 @@ const EPOCH_SECONDS: f64 = 1e9;
 const EPOCH_MILLISECONDS: f64 = 1e12;
 
 /// Fills in the wait of a failed request, whose outcome and end are known.
-pub fn read(line: &Line<'_>, request: &mut Request) {
+pub fn read(line: &BatchLine<'_>, request: &mut Request) {
     let now = request.ended_at;
     // A reset time is an order to wait only once the quota has run out.
     let is_spent =

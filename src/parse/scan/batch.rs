@@ -1,19 +1,25 @@
-//! Where the fields of many lines lie, a column for each field.
+//! Where the fields of many lines lie, with a column for each field.
 //!
-//! Work on one line is a chain of steps that each wait for the last. A loop that does one step for every line has no
-//! such waits, and can set the odd lines aside without a branch that the processor would have to guess.
+//! The steps of reading one line each wait for the one before. A loop that does one step for every line has no such
+//! waits, so the processor overlaps its turns. Lines that need more work are gathered in a selection vector, which takes
+//! no branch that could be mispredicted, and get that work in a loop of their own.
+//!
+//! Rows are often indexed as `row % ROWS`. That never changes the index, and lets the compiler drop the bounds check.
 
 use std::ops::Range;
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::values::Scanned;
+use super::values::ScannedLine;
 use crate::input::bytes::{first_of, hash_of_short};
 use crate::model::field::{FIELD_SLOTS, Field, FieldSet, indexes_of};
 
-/// A row's number fits a byte.
+/// The most lines in a batch.
 pub const ROWS: usize = 256;
+// A selection vector stores each row's number in a byte.
+const _: () = assert!(ROWS <= 1 << u8::BITS);
 
+/// A range of the text for each row.
 #[derive(Clone, Copy, bytemuck::Zeroable)]
 pub struct Spans {
     pub starts: [u32; ROWS],
@@ -40,27 +46,27 @@ impl Spans {
     }
 }
 
-/// Some of a batch's rows.
-pub struct Picks {
+/// A selection vector: the numbers of some of a batch's rows, in order.
+pub struct Selection {
     rows: [u8; ROWS],
     count: usize,
 }
 
 /// The rows that pass `test`, found without a branch on its result.
 #[inline(always)]
-pub fn pick(rows: impl Iterator<Item = usize>, mut test: impl FnMut(usize) -> bool) -> Picks {
-    let mut picked = [0; ROWS];
+pub fn select(rows: impl Iterator<Item = usize>, mut test: impl FnMut(usize) -> bool) -> Selection {
+    let mut selected = [0; ROWS];
     let mut count = 0;
     for row in rows {
-        picked[count % ROWS] = row as u8;
+        selected[count % ROWS] = row as u8;
         count += usize::from(test(row));
     }
-    Picks { rows: picked, count }
+    Selection { rows: selected, count }
 }
 
 /// The rows that pass `test`, and those that do not.
 #[inline(always)]
-pub fn part(rows: Range<usize>, test: impl Fn(usize) -> bool) -> (Picks, Picks) {
+pub fn partition(rows: Range<usize>, test: impl Fn(usize) -> bool) -> (Selection, Selection) {
     let mut passing = [0; ROWS];
     let mut failing = [0; ROWS];
     let mut count = 0;
@@ -70,10 +76,10 @@ pub fn part(rows: Range<usize>, test: impl Fn(usize) -> bool) -> (Picks, Picks) 
         failing[(seen - count) % ROWS] = row as u8;
         count += usize::from(test(row));
     }
-    (Picks { rows: passing, count }, Picks { rows: failing, count: all - count })
+    (Selection { rows: passing, count }, Selection { rows: failing, count: all - count })
 }
 
-impl Picks {
+impl Selection {
     #[inline(always)]
     pub fn iter(&self) -> impl Iterator<Item = usize> {
         self.rows[..self.count].iter().map(|&row| usize::from(row) % ROWS)
@@ -84,7 +90,9 @@ impl Picks {
     }
 }
 
-/// Moves each row's `at` to the first of `needles`, or past its end if it has none. `WIDTH` is how far most have to go.
+/// Moves each row's `at` to the first of `needles`, or past its end if it has none.
+///
+/// The first pass looks `WIDTH` bytes ahead, which should be enough for most rows.
 #[inline(always)]
 pub fn seek_all<const WIDTH: usize, const N: usize>(
     text: &[u8],
@@ -93,13 +101,13 @@ pub fn seek_all<const WIDTH: usize, const N: usize>(
     ends: &[u32; ROWS],
     needles: [u8; N],
 ) {
-    let mut open = pick(rows, |row| {
+    let mut searching = select(rows, |row| {
         let (length, is_found) = first_of::<WIDTH, N>(text, at[row], needles);
         at[row] += length;
         !is_found
     });
-    while !open.is_empty() {
-        open = pick(open.iter(), |row| {
+    while !searching.is_empty() {
+        searching = select(searching.iter(), |row| {
             let (length, is_found) = first_of::<48, N>(text, at[row], needles);
             at[row] += length;
             !is_found & (at[row] < ends[row])
@@ -109,31 +117,34 @@ pub fn seek_all<const WIDTH: usize, const N: usize>(
 
 /// Hashes a column whose values are mostly of at most `WIDTH` bytes.
 #[inline(never)]
-pub fn hash_column<const WIDTH: usize>(lines: Lines<'_>, column: &Spans, hashes: &mut [u64; ROWS]) {
-    let long = pick(lines.rows(), |row| {
+pub fn hash_column<const WIDTH: usize>(lines: BatchLines<'_>, column: &Spans, hashes: &mut [u64; ROWS]) {
+    let long = select(lines.rows(), |row| {
         hashes[row] = hash_of_short::<WIDTH>(lines.text, column.starts[row] as usize, column.length(row).min(WIDTH));
         column.length(row) > WIDTH
     });
-    long.iter().for_each(|row| hashes[row] = xxh3_64(&lines.text[column.get(row)]));
+    for row in long.iter() {
+        hashes[row] = xxh3_64(&lines.text[column.get(row)]);
+    }
 }
 
-pub struct Batch {
+pub struct LineBatch {
     pub count: usize,
     /// The fields that have a column. A line with no value has an empty span in it.
     pub filled: FieldSet,
-    /// Those that are known to have one value throughout.
+    /// The fields that are known to have the same value in every line.
     pub uniform: FieldSet,
     pub columns: Box<[Spans; FIELD_SLOTS]>,
     /// Each record as it was written.
     pub wholes: Spans,
     /// The fields that each line has a place for, with or without a value.
     pub logged: [FieldSet; ROWS],
+    /// How many values each line has for [`Field::UpstreamTry`] after the first.
     pub upstream_tries: [u8; ROWS],
     /// Each line's number in its file.
     pub numbers: [u32; ROWS],
 }
 
-impl Default for Batch {
+impl Default for LineBatch {
     fn default() -> Self {
         Self {
             count: 0,
@@ -148,7 +159,7 @@ impl Default for Batch {
     }
 }
 
-impl Batch {
+impl LineBatch {
     pub fn clear(&mut self) {
         self.count = 0;
         self.filled.clear();
@@ -156,7 +167,7 @@ impl Batch {
     }
 
     /// Adds a line that was scanned by itself, and appends its bytes to the batch's `text`.
-    pub fn push(&mut self, line: &Scanned<'_>, number: u32, text: &mut Vec<u8>) {
+    pub fn push(&mut self, line: &ScannedLine<'_>, number: u32, text: &mut Vec<u8>) {
         let row = self.count % ROWS;
         let present = line.values.present;
         let mut start = text.len();
@@ -185,20 +196,20 @@ impl Batch {
 
 /// A batch, and the text that its spans point into.
 #[derive(Clone, Copy)]
-pub struct Lines<'a> {
-    pub batch: &'a Batch,
+pub struct BatchLines<'a> {
+    pub batch: &'a LineBatch,
     pub text: &'a [u8],
 }
 
-impl<'a> Lines<'a> {
+impl<'a> BatchLines<'a> {
     #[inline(always)]
     pub fn rows(&self) -> Range<usize> {
         0..self.batch.count.min(ROWS)
     }
 
     #[inline(always)]
-    pub fn line(&self, row: usize) -> Line<'a> {
-        Line { batch: self.batch, text: self.text, row: row % ROWS }
+    pub fn line(&self, row: usize) -> BatchLine<'a> {
+        BatchLine { batch: self.batch, text: self.text, row: row % ROWS }
     }
 
     /// Whether some line may have a value for one of `fields`.
@@ -218,14 +229,15 @@ impl<'a> Lines<'a> {
     }
 }
 
+/// One row of a batch.
 #[derive(Clone, Copy)]
-pub struct Line<'a> {
-    batch: &'a Batch,
+pub struct BatchLine<'a> {
+    batch: &'a LineBatch,
     pub text: &'a [u8],
     row: usize,
 }
 
-impl<'a> Line<'a> {
+impl<'a> BatchLine<'a> {
     /// The field's place in the text; empty when it has no value.
     #[inline(always)]
     pub fn span(&self, field: Field) -> Range<usize> {

@@ -27,19 +27,18 @@ pub fn scan(pattern: &Pattern, text: &[u8], line: Range<usize>, values: &mut Val
             Some((stop, first))
                 if stop < end
                     && step.then.is_plainly_at(text, stop)
-                    && (step.kind < ValueKind::List || is_surely_its_value(step, text, at, stop)) =>
+                    && (step.kind < ValueKind::List || passes_quick_check(step, text, at, stop)) =>
             {
                 values.set(step.slot, at..stop, is_missing(stop - at, first));
                 stop
             }
-            _ => match scan_carefully(step, text, at.min(end), end, values) {
+            _ => match scan_field_slowly(step, text, at.min(end), end, values) {
                 Ok(stop) => stop,
                 // Syslog cuts long lines, and what is left of the last field is still good.
-                Err(is_cut_off) => {
-                    return is_cut_off
-                        && at <= end
-                        && pattern.steps.last().is_some_and(|last| std::ptr::eq(last, step));
+                Err(Misfit::CutOff) => {
+                    return at <= end && pattern.steps.last().is_some_and(|last| std::ptr::eq(last, step));
                 }
+                Err(Misfit::Other) => return false,
             },
         };
         at = stop + step.then.bytes.len();
@@ -55,7 +54,7 @@ pub fn scan_all(pattern: &Pattern, mut lines: Lockstep<'_>) {
     lines.expect(&pattern.prefix.bytes);
     for step in &pattern.steps {
         let then = &step.then.bytes[..];
-        let has_doubt = matches!(step.kind, ValueKind::Quoted | ValueKind::List);
+        let has_second_needle = matches!(step.kind, ValueKind::Quoted | ValueKind::List);
         match step.kind {
             ValueKind::Text if then.is_empty() => lines.take_rest(),
             ValueKind::Quoted => lines.seek([step.stop, b'\\']),
@@ -72,14 +71,15 @@ pub fn scan_all(pattern: &Pattern, mut lines: Lockstep<'_>) {
             _ => {}
         }
         lines.store(step.slot, DASH);
-        if then.len() == 1 && !has_doubt { lines.pass(1) } else { lines.expect(then) }
+        // With one needle, the search itself has shown that the stop byte is there.
+        if then.len() == 1 && !has_second_needle { lines.pass(1) } else { lines.expect(then) }
     }
     // After a list with nothing behind it, a comma means more of the list.
     let ends_in_list = pattern.steps.last().is_some_and(|step| step.kind == ValueKind::List);
     lines.finish(if ends_in_list { &[] } else { BEFORE_MORE });
 }
 
-/// Takes a cell as quoted if the first line's is.
+/// Scans CSV rows in lockstep. A row diverges unless it quotes the same cells as the first.
 fn scan_all_cells(pattern: &Pattern, mut lines: Lockstep<'_>) {
     for (index, step) in pattern.steps.iter().enumerate() {
         let is_quoted = lines.ahead().starts_with(b"\"");
@@ -134,9 +134,9 @@ fn scan_cells(pattern: &Pattern, text: &[u8], line: Range<usize>, values: &mut V
     text[at..end].iter().all(|&byte| byte == separator || byte == b' ')
 }
 
-/// A quick test for the kinds that ask more of a value than where it stops. It may say no wrongly.
+/// Checks a list or a number quickly. It may refuse a good value, which [`scan_field_slowly`] then accepts.
 #[inline(always)]
-fn is_surely_its_value(step: &PatternStep, text: &[u8], start: usize, stop: usize) -> bool {
+fn passes_quick_check(step: &PatternStep, text: &[u8], start: usize, stop: usize) -> bool {
     match step.kind {
         ValueKind::List => surely_ends_list(step, text, stop),
         ValueKind::Number => is_short_number(text, start, stop, 0),
@@ -149,33 +149,43 @@ fn surely_ends_list(step: &PatternStep, text: &[u8], stop: usize) -> bool {
     (text.get(stop + 1) != Some(&b':')) & (step.stop != b',')
 }
 
-/// Sets the field and gives its end. An error says whether the line is cut off inside quotes.
+/// Why a field does not fit its step.
+#[derive(PartialEq)]
+enum Misfit {
+    /// The line ends inside the field's quotes.
+    CutOff,
+    Other,
+}
+
+/// Sets the field and gives its end, in the cases that the shortcut in [`scan`] leaves.
 #[inline(never)]
-fn scan_carefully(
+fn scan_field_slowly(
     step: &PatternStep,
     text: &[u8],
     start: usize,
     end: usize,
     values: &mut Values,
-) -> Result<usize, bool> {
+) -> Result<usize, Misfit> {
     let (stop, escaped) = match step.kind {
         ValueKind::Quoted => closing_quote(text, start, end),
-        _ => (find_end(step, text, start..find(text, start, end, [step.stop]), end).ok_or(false)?, false),
+        _ => (find_end(step, text, start, end).ok_or(Misfit::Other)?, false),
     };
     values.set_with_escapes(step.slot, text, start..stop, escaped);
-    if step.then.is_at(text, stop, end) { Ok(stop) } else { Err(stop == end && step.kind == ValueKind::Quoted) }
+    if step.then.is_at(text, stop, end) {
+        Ok(stop)
+    } else if stop == end && step.kind == ValueKind::Quoted {
+        Err(Misfit::CutOff)
+    } else {
+        Err(Misfit::Other)
+    }
 }
 
-/// Where the field ends, given where its stop byte first occurs.
-fn find_end(
-    step: &PatternStep,
-    text: &[u8],
-    Range { start, end: mut stop }: Range<usize>,
-    end: usize,
-) -> Option<usize> {
+/// Where an unquoted field ends, or `None` if its value is not of the step's kind.
+fn find_end(step: &PatternStep, text: &[u8], start: usize, end: usize) -> Option<usize> {
     if step.kind == ValueKind::Text && step.then.bytes.is_empty() {
         return Some(end);
     }
+    let mut stop = find(text, start, end, [step.stop]);
     match step.kind {
         ValueKind::Word => {}
         ValueKind::Text => {

@@ -12,7 +12,7 @@
 
 use std::ops::Range;
 
-use super::batch::{Batch, ROWS, Spans, pick, seek_all};
+use super::batch::{LineBatch, ROWS, Spans, seek_all, select};
 use crate::format::binding::FieldSlot;
 use crate::input::bytes::{Piece, find};
 use crate::model::field::{FIELD_SLOTS, Field, FieldSet, indexes_of};
@@ -33,7 +33,7 @@ const MOST_SHARED_BYTES: usize = 96;
 
 pub struct Lockstep<'a> {
     text: &'a [u8],
-    batch: &'a mut Batch,
+    batch: &'a mut LineBatch,
     /// The last field that was found. Its end is each line's cursor, and never moves back.
     field: Spans,
     /// That field is the same in every line.
@@ -48,7 +48,7 @@ pub struct Lockstep<'a> {
 
 impl<'a> Lockstep<'a> {
     /// Puts a cursor at the start of each of the batch's lines.
-    pub fn new(text: &'a [u8], batch: &'a mut Batch, ranks: &'a mut [[u8; ROWS]; FIELD_SLOTS]) -> Self {
+    pub fn new(text: &'a [u8], batch: &'a mut LineBatch, ranks: &'a mut [[u8; ROWS]; FIELD_SLOTS]) -> Self {
         batch.filled.clear();
         batch.uniform.clear();
         batch.upstream_tries = [0; ROWS];
@@ -126,7 +126,9 @@ impl<'a> Lockstep<'a> {
 
     /// Passes over bytes that are known to be there.
     pub fn pass(&mut self, bytes: usize) {
-        self.field.ends.iter_mut().for_each(|at| *at = at.wrapping_add(bytes as u32));
+        for at in &mut self.field.ends {
+            *at = at.wrapping_add(bytes as u32);
+        }
         self.shared = self.shared.saturating_sub(bytes);
     }
 
@@ -154,7 +156,9 @@ impl<'a> Lockstep<'a> {
         self.field.starts = self.field.ends;
         self.is_uniform = false;
         self.shared = 0;
-        self.field.ends.iter_mut().zip(&self.batch.wholes.ends).for_each(|(at, &end)| *at = end.max(*at));
+        for (at, &end) in self.field.ends.iter_mut().zip(&self.batch.wholes.ends) {
+            *at = end.max(*at);
+        }
     }
 
     /// Ends the field at the end of its line, if it ran past.
@@ -174,7 +178,9 @@ impl<'a> Lockstep<'a> {
         let rows = self.rows();
         let passes = |row: usize| test(text, field.starts[row] as usize, field.ends[row] as usize);
         if !(self.is_uniform && self.shared >= 2 && passes(0)) {
-            rows.for_each(|row| self.has_diverged[row] |= !passes(row));
+            for row in rows {
+                self.has_diverged[row] |= !passes(row);
+            }
         }
     }
 
@@ -202,7 +208,9 @@ impl<'a> Lockstep<'a> {
             self.ranks[index] = [slot.rank; ROWS];
             let count_short = || rows.clone().map(|row| u32::from(is_short(row))).sum::<u32>();
             if !self.is_uniform && count_short() > 0 {
-                rows.clone().for_each(|row| column.ends[row] = end_of(row));
+                for row in rows.clone() {
+                    column.ends[row] = end_of(row);
+                }
             }
             if column.starts[rows.clone()] != column.ends[rows] {
                 self.batch.filled |= slot.field;
@@ -235,9 +243,11 @@ impl<'a> Lockstep<'a> {
         if self.has_diverged == [false; ROWS] && at[rows.clone()] == ends[rows.clone()] {
             return;
         }
-        for row in pick(rows, |row| self.has_diverged[row] | (at[row] != ends[row])).iter() {
+        for row in select(rows, |row| self.has_diverged[row] | (at[row] != ends[row])).iter() {
             if self.has_diverged[row] || at[row] > ends[row] || !more.contains(&self.text[at[row] as usize]) {
-                indexes_of(self.batch.filled).for_each(|field| self.batch.columns[field].set(row, 0..0));
+                for field in indexes_of(self.batch.filled) {
+                    self.batch.columns[field].set(row, 0..0);
+                }
                 self.batch.logged[row].clear();
             }
         }

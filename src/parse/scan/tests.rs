@@ -4,7 +4,7 @@ use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 
-use super::batch::{Batch, Lines, ROWS};
+use super::batch::{BatchLines, LineBatch, ROWS};
 use super::delimited;
 use super::json::JsonScanner;
 use super::lockstep::Lockstep;
@@ -43,16 +43,18 @@ fn compare(
     mut alone: impl FnMut(&[u8], std::ops::Range<usize>, &mut Values) -> bool,
 ) -> usize {
     let mut starts = Vec::new();
-    let mut batch = Batch::default();
+    let mut batch = LineBatch::default();
     let mut values = Values::default();
     split_lines(&text, &mut starts);
     text.extend([0; PADDING]);
     batch.count = starts.len() - 1;
-    (0..batch.count).for_each(|row| batch.wholes.set(row, starts[row] as usize..starts[row + 1] as usize - 1));
+    for row in 0..batch.count {
+        batch.wholes.set(row, starts[row] as usize..starts[row + 1] as usize - 1);
+    }
     if !together(&text, Lockstep::new(&text, &mut batch, &mut [[0; ROWS]; FIELD_SLOTS])) {
         return 0;
     }
-    let lines = Lines { batch: &batch, text: &text };
+    let lines = BatchLines { batch: &batch, text: &text };
     let check = |row: usize| {
         let line = lines.line(row);
         let shown = String::from_utf8_lossy(lines.line(row).whole());

@@ -1,4 +1,4 @@
-//! Where each field of one line lies.
+//! Where each field of one line lies. The scalar path scans a line into this, and undoes its escapes here.
 
 use std::ops::Range;
 
@@ -15,6 +15,7 @@ pub struct Values {
     pub present: FieldSet,
     /// Fields that the line has a place for, with or without a value.
     pub logged: FieldSet,
+    /// Fields whose values have escapes in them.
     escaped: FieldSet,
     /// The format's marks that were seen, a bit each.
     pub marks: u32,
@@ -93,14 +94,15 @@ impl Values {
         if self.present.contains(field) { self.span_at(field as usize) } else { 0..0 }
     }
 
-    /// The same by the field's number, for one that has a value.
+    /// The place in the text of a field that has a value, by the field's index.
     #[inline(always)]
     pub fn span_at(&self, field: usize) -> Range<usize> {
         let (start, end) = self.spans[field];
         start as usize..end as usize
     }
 
-    /// Ends a scan, and gives the text that the spans point into: the line itself, or `scratch` once escapes had to be undone.
+    /// Ends a scan, and gives the text that the spans point into: the line itself, or `scratch` if escapes
+    /// had to be undone.
     #[inline(always)]
     pub fn resolve<'a>(&mut self, text: &'a [u8], escaping: Escaping, scratch: &'a mut Vec<u8>) -> &'a [u8] {
         if self.escaped.is_empty() {
@@ -168,7 +170,7 @@ pub fn undo_backslashes(mut value: &[u8], out: &mut Vec<u8>) {
 
 /// A line that was scanned by itself: its values and the text that they point into.
 #[derive(Clone, Copy)]
-pub struct Scanned<'a> {
+pub struct ScannedLine<'a> {
     pub values: &'a Values,
     pub text: &'a [u8],
     /// The record as it was written, and where it starts in the text unless escapes were undone.
@@ -176,7 +178,7 @@ pub struct Scanned<'a> {
     pub start: usize,
 }
 
-impl<'a> Scanned<'a> {
+impl<'a> ScannedLine<'a> {
     /// The field's value; empty when it has none.
     pub fn get(&self, field: Field) -> &'a [u8] {
         &self.text[self.values.span(field)]
