@@ -5,7 +5,9 @@ use super::time::{MILLISECOND, Micros, SECOND};
 /// Stands for "no value" in [`Request::wait_ms`] and [`Request::reset_ms`].
 pub const NO_WAIT: u32 = u32::MAX;
 
+/// How many of the low bits of [`Request::request_id`] are a hash of the whole record.
 pub const RECORD_BITS: u32 = 20;
+const _: () = assert!(0 < RECORD_BITS && RECORD_BITS < u64::BITS);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Request {
@@ -24,18 +26,18 @@ pub struct Request {
     pub wait_ms: u32,
     /// When the quota resets, from `ended_at`, where a refusal said so beside its wait.
     pub reset_ms: u32,
-    /// Index of the client, address, org and User-Agent in the name tables.
+    /// Index of the client, address, org and User-Agent in the interner.
     pub caller: u32,
-    /// Index of the method, host and route in the name tables.
+    /// Index of the method, host and route in the interner.
     pub endpoint: u32,
-    /// Index of the file in the name tables.
+    /// Index of the file in the interner.
     pub source: u32,
     pub line: u32,
-    /// Where it is packed among its shard's pages, with its own strings, such as its path.
+    /// Where it is packed among its shard's pages. Strings such as its path are read from there when they are needed.
     pub place: u32,
     /// 0 when no response was sent.
     pub status: u16,
-    /// Index of the body's error code in the name tables; 0 for none.
+    /// Index of the body's error code in the interner; 0 for none.
     pub error_code: u16,
     /// The attempt number that the client stated, from 1; 0 when it stated none.
     pub stated_attempt: u16,
@@ -67,7 +69,7 @@ impl Request {
         upstream_retries: 0,
         outcome: Outcome::Success,
         wait_signal: WaitSignal::NotLogged,
-        traits: Traits(0),
+        traits: Traits::empty(),
     };
 
     /// How far each stamp may be from the truth.
@@ -85,7 +87,7 @@ impl Request {
         (self.reset_ms != NO_WAIT).then(|| Micros::from(self.reset_ms) * MILLISECOND)
     }
 
-    /// Names the operation that this request begins, alike in every run over the same log.
+    /// Names the operation that this request begins. Every run over the same log gives the same name.
     pub fn identity(&self) -> u64 {
         let mixed = self.fingerprint ^ (self.started_at as u64).rotate_left(17) ^ u64::from(self.line) << 32;
         // 53 bits, so that JSON readers keep every digit.
@@ -94,7 +96,8 @@ impl Request {
 }
 
 /// What a response meant. The body code and the gateway's own signs outrank the status.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, bytemuck::Contiguous)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, bytemuck::Contiguous, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 #[repr(u8)]
 pub enum Outcome {
     /// 1xx to 3xx.
@@ -126,12 +129,13 @@ impl Outcome {
     }
 
     pub fn name(self) -> &'static str {
-        ["success", "throttled", "overloaded", "server_error", "aborted", "permanent", "other_error"][self as usize]
+        self.into()
     }
 }
 
 /// Where a response's wait came from, or why it has none.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, bytemuck::Contiguous)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, bytemuck::Contiguous, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 #[repr(u8)]
 pub enum WaitSignal {
     #[default]
@@ -145,6 +149,7 @@ pub enum WaitSignal {
     /// `Retry-After` as an HTTP-date, which is only good to a second.
     Date,
     /// The `RateLimit` field.
+    #[strum(serialize = "ratelimit")]
     RateLimit,
     /// A reset header.
     Reset,
@@ -154,47 +159,51 @@ pub enum WaitSignal {
 
 impl WaitSignal {
     pub fn name(self) -> &'static str {
-        ["not_logged", "not_sent", "unparsable", "epoch", "seconds", "date", "ratelimit", "reset", "stated"]
-            [self as usize]
+        self.into()
     }
 }
 
-/// Yes-or-no facts about a request and the log that it came from.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Traits(pub u16);
+bitflags::bitflags! {
+    /// Yes-or-no facts about a request and the log that it came from. Datasets store these bits, so none may move.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    pub struct Traits: u16 {
+        /// The stamp has no fraction of a second.
+        const WHOLE_SECONDS = 1;
+        /// The log gives both the start and the end.
+        const HAS_DURATION = 1 << 1;
+        /// The log has only a route template, so different resources share one fingerprint.
+        const TEMPLATE_ONLY = 1 << 2;
+        /// The client is known only by its address, which many users may share.
+        const BY_ADDRESS = 1 << 3;
+        /// Another proxy logged this same call, and its line stands for both.
+        const SECOND_HOP = 1 << 4;
+        /// A POST or PATCH.
+        const UNSAFE_METHOD = 1 << 5;
+        const HAS_IDEMPOTENCY_KEY = 1 << 6;
+        /// The log would show an idempotency key if one were sent.
+        const LOGS_IDEMPOTENCY_KEY = 1 << 7;
+        /// The log would show the gateway's own retries.
+        const LOGS_UPSTREAM_RETRIES = 1 << 8;
+        /// The client's own telemetry recorded this attempt, so its id and attempt number are exact.
+        const CLIENT_SIDE = 1 << 9;
+        /// The log names no client and no address.
+        const ANONYMOUS = 1 << 10;
+    }
+}
 
 impl Traits {
-    /// The stamp has no fraction of a second.
-    pub const WHOLE_SECONDS: Self = Self(1);
-    /// The log gives both the start and the end.
-    pub const HAS_DURATION: Self = Self(1 << 1);
-    /// The log has only a route template, so different resources share one fingerprint.
-    pub const TEMPLATE_ONLY: Self = Self(1 << 2);
-    /// The client is known only by its address, which many users may share.
-    pub const BY_ADDRESS: Self = Self(1 << 3);
-    /// Another proxy logged this same call, and its line stands for both.
-    pub const SECOND_HOP: Self = Self(1 << 4);
-    /// A POST or PATCH.
-    pub const UNSAFE_METHOD: Self = Self(1 << 5);
-    pub const HAS_IDEMPOTENCY_KEY: Self = Self(1 << 6);
-    /// The log would show an idempotency key if one were sent.
-    pub const LOGS_IDEMPOTENCY_KEY: Self = Self(1 << 7);
-    /// The log would show the gateway's own retries.
-    pub const LOGS_UPSTREAM_RETRIES: Self = Self(1 << 8);
-    /// The client's own telemetry recorded this attempt, so its id and attempt number are exact.
-    pub const CLIENT_SIDE: Self = Self(1 << 9);
-    /// The log names no client and no address.
-    pub const ANONYMOUS: Self = Self(1 << 10);
+    /// The traits that are worked out on every reading, and so are not stored.
+    pub const DERIVED: Self = Self::BY_ADDRESS.union(Self::SECOND_HOP).union(Self::ANONYMOUS);
 
-    /// Those that are worked out on every reading, and so are not stored.
-    pub const DERIVED: Self = Self(Self::BY_ADDRESS.0 | Self::SECOND_HOP.0 | Self::ANONYMOUS.0);
-
+    /// Whether any of `other` is set.
+    #[inline(always)]
     pub fn has(self, other: Self) -> bool {
-        self.0 & other.0 != 0
+        self.intersects(other)
     }
 
-    /// Adds `other` when `condition` holds.
-    pub fn set(&mut self, other: Self, condition: bool) {
-        self.0 |= other.0 * u16::from(condition);
+    /// These traits if `condition` holds, and otherwise none. It takes no branch, which a hot loop would mispredict.
+    #[inline(always)]
+    pub fn when(self, condition: bool) -> Self {
+        Self::from_bits_retain(self.bits() * u16::from(condition))
     }
 }

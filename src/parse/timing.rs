@@ -1,20 +1,23 @@
 //! Decides whether a line is a request at all, by its status and its stamps.
 
-use super::Options;
+use enumset::enum_set;
+
 use super::decode::number::{DecimalMark, NANOS_PER_MICRO};
 use super::decode::time::{Clock, Instant, Sequence};
 use super::decode::{number, outcome};
-use super::scan::batch::{Line, Lines};
+use super::options::Options;
+use super::scan::batch::{BatchLine, BatchLines};
 use crate::format::definition::{Definition, Stamp};
-use crate::model::field::Field;
+use crate::model::field::{Field, FieldSet};
 use crate::model::request::Traits;
 use crate::model::tally::Skip;
 use crate::model::time::{MILLISECOND, Micros, SECOND};
 
-const TIME_FIELDS: u64 = Field::bits(&[Field::Time, Field::Start, Field::End, Field::Date]);
-const URL_FIELDS: u64 = Field::bits(&[Field::Request, Field::Url, Field::Method, Field::RouteTemplate]);
-const DURATION_FIELDS: u64 = Field::bits(&[Field::Duration, Field::DurationMs, Field::DurationUs, Field::DurationNs]);
-/// Longer than any real request, and what a page can hold.
+const TIME_FIELDS: FieldSet = enum_set!(Field::Time | Field::Start | Field::End | Field::Date);
+const URL_FIELDS: FieldSet = enum_set!(Field::Request | Field::Url | Field::Method | Field::RouteTemplate);
+const DURATION_FIELDS: FieldSet =
+    enum_set!(Field::Duration | Field::DurationMs | Field::DurationUs | Field::DurationNs);
+/// This is longer than any real request, and fits the 48 bits that a packed request has for its duration.
 const MAX_DURATION: Micros = 1 << 47;
 
 #[derive(Clone, Copy, Default)]
@@ -27,8 +30,9 @@ pub struct Timing {
 pub struct TimingReader {
     /// For stamps in the user's zone and in UTC, each with one clock for starts and one for ends.
     clocks: [[Clock; 2]; 2],
+    /// Working space for a stamp whose date and time are in separate fields.
     joined_stamp: Vec<u8>,
-    /// That of the file at hand, if it is known.
+    /// The decimal mark of the file at hand, if it is known.
     pub decimal_mark: Option<DecimalMark>,
 }
 
@@ -47,26 +51,31 @@ impl TimingReader {
     }
 
     /// The timing of every line of the batch that has a status, if that is known to be the same.
-    pub fn of_all(&mut self, lines: Lines<'_>, format: &Definition) -> Option<Timing> {
-        let deciding = TIME_FIELDS | DURATION_FIELDS | Field::Kind.bit();
-        let is_alike = lines.batch.uniform != 0 && !lines.may_have(deciding & !lines.batch.uniform);
-        is_alike.then(|| self.read(&lines.line(0), format).ok()).flatten().map(|(_, timing)| timing)
+    pub fn shared_timing(&mut self, lines: BatchLines<'_>, format: &Definition) -> Option<Timing> {
+        let deciding = TIME_FIELDS | DURATION_FIELDS | Field::Kind;
+        let uniform = lines.batch.uniform;
+        if uniform.is_empty() || lines.may_have_any(deciding - uniform) {
+            return None;
+        }
+        let (_, timing) = self.read(&lines.line(0), format).ok()?;
+        Some(timing)
     }
 
     /// The status and the timing of a line of the batch.
     #[inline(always)]
-    pub fn read(&mut self, line: &Line<'_>, format: &Definition) -> Result<(u16, Timing), Skip> {
+    pub fn read(&mut self, line: &BatchLine<'_>, format: &Definition) -> Result<(u16, Timing), Skip> {
         if !format.only.is_empty() || line.has(Field::Kind) {
             format.check_kind(line.get(Field::Kind))?;
         }
         // A gateway that we know by its marks may leave the status out when the client left first.
-        let has_status = line.logs(Field::Status.bit()) || !format.marks.is_empty();
-        if !has_status || !line.logs(URL_FIELDS) || !(line.has(Field::Time) || line.has_any(TIME_FIELDS)) {
+        let has_status = line.logs(Field::Status) || !format.marks.is_empty();
+        if !has_status || !line.logs_any(URL_FIELDS) || !(line.has(Field::Time) || line.has_any(TIME_FIELDS)) {
             return Err(Skip::MissingField);
         }
         let status = outcome::status(line.get(Field::Status))?;
+        // With neither a status nor a request, the line records a connection that never sent one.
         if status == 0
-            && (line.get(Field::Request) == b"- - -" || !line.has_any(URL_FIELDS) && !line.logs(Field::Request.bit()))
+            && (line.get(Field::Request) == b"- - -" || !line.has_any(URL_FIELDS) && !line.logs(Field::Request))
         {
             return Err(Skip::NotARequest);
         }
@@ -75,7 +84,7 @@ impl TimingReader {
     }
 
     #[inline(always)]
-    fn timing(&mut self, line: &Line<'_>, format: &Definition) -> Result<Timing, Skip> {
+    fn timing(&mut self, line: &BatchLine<'_>, format: &Definition) -> Result<Timing, Skip> {
         let has_duration = line.has_any(DURATION_FIELDS);
         let duration = if has_duration { duration(line, self.decimal_mark)? } else { None };
         let (start, end) = self.stamps(line, format, has_duration)?;
@@ -88,19 +97,16 @@ impl TimingReader {
         if ended_at - started_at >= MAX_DURATION {
             return Err(Skip::BadDuration);
         }
-        let mut traits = Traits::default();
-        traits.set(
-            Traits::WHOLE_SECONDS,
-            start.is_none_or(|at| at.whole_seconds) && end.is_none_or(|at| at.whole_seconds),
-        );
-        traits.set(Traits::HAS_DURATION, duration.is_some() || (start.is_some() && end.is_some()));
+        let is_whole_seconds = start.is_none_or(|at| at.whole_seconds) && end.is_none_or(|at| at.whole_seconds);
+        let has_both_ends = duration.is_some() || (start.is_some() && end.is_some());
+        let traits = Traits::WHOLE_SECONDS.when(is_whole_seconds) | Traits::HAS_DURATION.when(has_both_ends);
         Ok(Timing { started_at, ended_at, traits })
     }
 
     #[inline(always)]
     fn stamps(
         &mut self,
-        line: &Line<'_>,
+        line: &BatchLine<'_>,
         format: &Definition,
         has_duration: bool,
     ) -> Result<(Option<Instant>, Option<Instant>), Skip> {
@@ -110,7 +116,9 @@ impl TimingReader {
         let time = match (line.value(Field::Date), line.value(Field::Time)) {
             (Some(date), Some(time)) if time.iter().take(3).any(|&byte| byte == b':') => {
                 self.joined_stamp.clear();
-                [date, b" ", time].iter().for_each(|part| self.joined_stamp.extend_from_slice(part));
+                for part in [date, b" ", time] {
+                    self.joined_stamp.extend_from_slice(part);
+                }
                 Some(&self.joined_stamp[..])
             }
             (date, time) => time.or(date),
@@ -122,13 +130,14 @@ impl TimingReader {
             Stamp::End => end = end.or(time),
         }
         let start = if let Some(text) = start { Some(start_clock.read(text)?) } else { None };
-        Ok((start, if let Some(text) = end { Some(end_clock.read(text)?) } else { None }))
+        let end = if let Some(text) = end { Some(end_clock.read(text)?) } else { None };
+        Ok((start, end))
     }
 }
 
 /// The line's duration as it is written, and its unit in nanoseconds.
 #[inline(always)]
-pub fn duration_text<'a>(line: &Line<'a>) -> (&'a [u8], i64) {
+pub fn duration_text<'a>(line: &BatchLine<'a>) -> (&'a [u8], i64) {
     match (line.value(Field::Duration), line.value(Field::DurationMs)) {
         (Some(text), _) => (text, SECOND * NANOS_PER_MICRO),
         (_, Some(text)) => (text, MILLISECOND * NANOS_PER_MICRO),
@@ -137,7 +146,7 @@ pub fn duration_text<'a>(line: &Line<'a>) -> (&'a [u8], i64) {
 }
 
 #[inline(always)]
-fn duration(line: &Line<'_>, mark: Option<DecimalMark>) -> Result<Option<Micros>, Skip> {
+fn duration(line: &BatchLine<'_>, mark: Option<DecimalMark>) -> Result<Option<Micros>, Skip> {
     let (text, unit) = duration_text(line);
     // A mark that groups thousands stands among a number's first four characters.
     let may_be_grouped = mark == Some(DecimalMark::Comma) || text.iter().take(4).any(|&byte| byte == b',');

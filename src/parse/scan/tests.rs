@@ -4,15 +4,17 @@ use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 
-use super::batch::{Batch, Lines, ROWS};
+use super::batch::{BatchLines, LineBatch, ROWS};
+use super::delimited;
 use super::json::JsonScanner;
 use super::lockstep::Lockstep;
-use super::text::Pattern;
-use super::values::{Target, Values};
+use super::values::Values;
+use crate::format::binding::Binding;
 use crate::format::catalog::{Catalog, built_in_file};
 use crate::format::definition::Definition;
+use crate::format::pattern::Pattern;
 use crate::input::bytes::{PADDING, split_lines};
-use crate::model::field::Field;
+use crate::model::field::{FIELD_SLOTS, Field, FieldSet};
 
 /// Copies of `sample`, some of them with a few bytes changed to ones that mean something to a scanner.
 fn variants(sample: &str, random: &mut StdRng) -> Vec<u8> {
@@ -41,39 +43,41 @@ fn compare(
     mut alone: impl FnMut(&[u8], std::ops::Range<usize>, &mut Values) -> bool,
 ) -> usize {
     let mut starts = Vec::new();
-    let mut batch = Batch::default();
+    let mut batch = LineBatch::default();
     let mut values = Values::default();
     split_lines(&text, &mut starts);
     text.extend([0; PADDING]);
     batch.count = starts.len() - 1;
-    (0..batch.count).for_each(|row| batch.wholes.set(row, starts[row] as usize..starts[row + 1] as usize - 1));
-    if !together(&text, Lockstep::new(&text, &mut batch, &mut [[0; ROWS]; 64])) {
+    for row in 0..batch.count {
+        batch.wholes.set(row, starts[row] as usize..starts[row + 1] as usize - 1);
+    }
+    if !together(&text, Lockstep::new(&text, &mut batch, &mut [[0; ROWS]; FIELD_SLOTS])) {
         return 0;
     }
-    let lines = Lines { batch: &batch, text: &text };
+    let lines = BatchLines { batch: &batch, text: &text };
     let check = |row: usize| {
         let line = lines.line(row);
         let shown = String::from_utf8_lossy(lines.line(row).whole());
         assert!(alone(&text, batch.wholes.get(row), &mut values), "{shown}");
         assert_eq!((batch.logged[row], line.upstream_tries()), (values.logged, values.upstream_tries), "{shown}");
         assert!(!values.has_escapes(), "{shown}");
-        for field in Field::in_mask(u64::MAX) {
+        for field in FieldSet::all() {
             assert_eq!(line.get(field), &text[values.span(field)], "{field:?} of {shown}");
         }
     };
-    lines.rows().filter(|&row| batch.logged[row] != 0).map(check).map(|()| 1).sum()
+    lines.rows().filter(|&row| !batch.logged[row].is_empty()).map(check).map(|()| 1).sum()
 }
 
 fn compare_pattern(pattern: &Pattern, text: Vec<u8>) -> usize {
     let together = |_: &[u8], lines: Lockstep<'_>| {
-        pattern.scan_all(lines);
+        delimited::scan_all(pattern, lines);
         true
     };
-    compare(text, together, |text, line, values| pattern.scan(text, line, values))
+    compare(text, together, |text, line, values| delimited::scan(pattern, text, line, values))
 }
 
 #[test]
-fn every_format_scans_alike_in_lockstep() {
+fn every_format_scans_the_same_in_lockstep() {
     let mut random = StdRng::seed_from_u64(1);
     let mut compared = [0, 0];
     for format in &Catalog::new(&[], None).unwrap().0 {
@@ -98,15 +102,15 @@ fn every_format_scans_alike_in_lockstep() {
 }
 
 #[test]
-fn rows_of_cells_scan_alike_in_lockstep() {
+fn rows_of_cells_scan_the_same_in_lockstep() {
     let mut random = StdRng::seed_from_u64(2);
     let mut compared = 0;
     let fields = [(Field::Time, 1), (Field::Time, 0), (Field::Url, 0), (Field::Client, 0), (Field::UserAgent, 0)];
-    let targets = fields.map(|(field, rank)| Some(Target { field, rank }));
+    let bindings = fields.map(|(field, rank)| Some(Binding { field, rank }));
     for row in ["10:00|-|/a|\"b c\"|d", "\"10:00\"|11:00|/a||\"d, e\"", "10:00|11:00|/a|b|"].iter().cycle().take(300) {
         let separator = *b",\t ".choose(&mut random).unwrap();
         let sample = row.replace('|', &char::from(separator).to_string());
-        compared += compare_pattern(&Pattern::columns(&targets, separator), variants(&sample, &mut random));
+        compared += compare_pattern(&Pattern::columns(&bindings, separator), variants(&sample, &mut random));
     }
     assert!(compared > 3000, "{compared}");
 }
