@@ -8,98 +8,135 @@ use indicatif::ProgressBar;
 use super::{Daemon, Part, wall_clock};
 use crate::dataset::commit::{Commit, FileEntry};
 use crate::dataset::read::Selection;
-use crate::dataset::write::ROWS_WORTH_SPLITTING;
 use crate::dataset::{read, write};
 use crate::model::failure::{FailureKind, ReadFailure};
-use crate::model::time::ALWAYS;
+use crate::model::time::{ALWAYS, MINUTE, Micros};
 use crate::parse::Options;
 use crate::parse::sink::Collector;
 
 /// So many files of about one size are merged into one.
 const FAN_IN: usize = 16;
-/// Once a day's unsplit files hold this many rows, they are merged and split by client.
-const ROWS_PER_MERGE: u64 = 2 * ROWS_WORTH_SPLITTING;
+const DAY: Micros = 24 * 60 * MINUTE;
 /// How long a replaced file stays, for queries that began before.
 const GRACE: Duration = Duration::from_secs(120);
+const IDLE_PAUSE: Duration = Duration::from_millis(500);
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(5);
 
+/// Runs until the daemon stops.
 pub fn run(daemon: &Daemon) {
-    let mut retired = VecDeque::<(Instant, Vec<FileEntry>)>::new();
-    let mut damaged = HashSet::new();
+    let mut compactor = Compactor { daemon, retired: VecDeque::new(), damaged: HashSet::new() };
     while !daemon.is_stopping() {
-        let expired = expired(&daemon.store.dataset().contents.files, daemon);
-        let group = daemon.store.inspect(|commit| next_group(&commit.files, &damaged));
-        let outcome = match (expired.is_empty(), group) {
-            (false, _) => {
-                // Room is needed now, perhaps even to write the commit, so these get no grace.
-                retired.drain(..).for_each(|(_, files)| Commit::abandon(&daemon.store.place, &files));
-                replace(daemon, &expired, &[], 0).map(|()| Commit::abandon(&daemon.store.place, &expired))
-            }
-            (true, Some(group)) => merge(daemon, &group, &mut damaged)
-                .map(|is_merged| retired.extend(is_merged.then(|| (Instant::now(), group)))),
-            (true, None) => {
-                std::thread::sleep(Duration::from_millis(500));
-                Ok(())
-            }
-        };
+        let outcome = compactor.step(write::DEFAULT_SPLIT_ROWS);
         if outcome.is_err() {
-            std::thread::sleep(Duration::from_secs(5));
+            std::thread::sleep(PAUSE_AFTER_FAILURE);
         }
         daemon.set_problem(Part::Compaction, outcome.err().map(|error| format!("compaction failed: {error:#}")));
-        while let Some((_, files)) = retired.pop_front_if(|(since, _)| since.elapsed() > GRACE) {
+        while let Some((_, files)) = compactor.retired.pop_front_if(|(since, _)| since.elapsed() > GRACE) {
             Commit::abandon(&daemon.store.place, &files);
         }
     }
 }
 
-/// Files stored longer ago than the retention, the oldest beyond the size cap, and damaged ones that the user has deleted.
-fn expired(files: &[FileEntry], daemon: &Daemon) -> Vec<FileEntry> {
-    let limits = daemon.settings().job.config.daemon.clone();
-    let oldest_kept = wall_clock() - limits.retention.micros();
-    let mut size = 0;
-    let mut newest_first: Vec<&FileEntry> = files.iter().collect();
-    newest_first.sort_by_key(|file| std::cmp::Reverse(file.last.min(file.stored_at)));
-    let unreadable = daemon.views.recent().map(|view| view.engine.input.failures.clone()).unwrap_or_default();
-    let is_deleted = |file: &FileEntry| {
-        let is_missing = |failure: &ReadFailure| {
-            failure.kind == FailureKind::Missing && failure.source == daemon.store.place.locate(&file.path)
-        };
-        unreadable.iter().any(is_missing)
-            && read::fetch(&daemon.store.place, &file.path)
-                .is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound)
-    };
-    let is_expired = |file: &&FileEntry| {
-        size += file.bytes;
-        size > limits.max_size.0 || file.stored_at < oldest_kept || is_deleted(file)
-    };
-    newest_first.into_iter().filter(is_expired).cloned().collect()
+struct Compactor<'a> {
+    daemon: &'a Daemon,
+    /// Files that have been replaced, and since when.
+    retired: VecDeque<(Instant, Vec<FileEntry>)>,
+    /// The paths of files that cannot be read, and so are never merged.
+    damaged: HashSet<String>,
 }
 
-fn next_group(files: &[FileEntry], damaged: &HashSet<String>) -> Option<Vec<FileEntry>> {
-    const DAY: i64 = 86_400_000_000;
-    let mut days = BTreeMap::<_, Vec<&FileEntry>>::new();
-    for file in files
-        .iter()
-        .filter(|file| file.bucket.is_none() && file.rows < ROWS_WORTH_SPLITTING && !damaged.contains(&file.path))
-    {
-        days.entry((file.metrics, file.track, file.first / DAY)).or_default().push(file);
+impl Compactor<'_> {
+    /// Drops what has expired, or else merges one group, or else pauses.
+    fn step(&mut self, split_rows: usize) -> anyhow::Result<()> {
+        let daemon = self.daemon;
+        let expired = expired(&daemon.store.dataset().contents.files, daemon);
+        if !expired.is_empty() {
+            // Room is needed now, perhaps even to write the commit, so retired files lose their grace.
+            for (_, files) in self.retired.drain(..) {
+                Commit::abandon(&daemon.store.place, &files);
+            }
+            replace(daemon, &expired, &[], 0)?;
+            Commit::abandon(&daemon.store.place, &expired);
+            return Ok(());
+        }
+        let group = daemon.store.inspect(|commit| next_group(&commit.files, &self.damaged, split_rows as u64));
+        let Some(group) = group else {
+            std::thread::sleep(IDLE_PAUSE);
+            return Ok(());
+        };
+        if merge(daemon, &group, split_rows, &mut self.damaged)? {
+            self.retired.push_back((Instant::now(), group));
+        }
+        Ok(())
     }
-    days.values().find_map(|files| {
-        let mut rows = 0;
-        let enough = files.iter().position(|file| {
-            rows += file.rows;
-            rows >= ROWS_PER_MERGE
-        });
-        let mut tiers = BTreeMap::<u32, Vec<&FileEntry>>::new();
-        files.iter().for_each(|file| tiers.entry(file.rows.max(1).ilog(FAN_IN as u64)).or_default().push(file));
-        let group = enough
-            .map(|last| files[..=last].to_vec())
-            .or_else(|| tiers.into_values().find(|tier| tier.len() >= FAN_IN))?;
-        Some(group.into_iter().cloned().collect())
-    })
+}
+
+/// Files stored longer ago than the retention, the oldest beyond the size cap, and damaged ones that the user has deleted.
+fn expired(files: &[FileEntry], daemon: &Daemon) -> Vec<FileEntry> {
+    let place = &daemon.store.place;
+    let limits = daemon.settings().job.config.daemon.clone();
+    let oldest_kept = wall_clock() - limits.retention.micros();
+    let unreadable = daemon.views.recent().map(|view| view.engine.input.failures.clone()).unwrap_or_default();
+    let is_deleted = |file: &FileEntry| {
+        let is_missing =
+            |failure: &ReadFailure| failure.kind == FailureKind::Missing && failure.source == place.locate(&file.path);
+        unreadable.iter().any(is_missing)
+            && read::fetch(place, &file.path).is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound)
+    };
+    let mut newest_first: Vec<&FileEntry> = files.iter().collect();
+    newest_first.sort_by_key(|file| std::cmp::Reverse(file.last.min(file.stored_at)));
+    let mut size = 0;
+    let mut expired = Vec::new();
+    for file in newest_first {
+        size += file.bytes;
+        if size > limits.max_size.0 || file.stored_at < oldest_kept || is_deleted(file) {
+            expired.push(file.clone());
+        }
+    }
+    expired
+}
+
+/// Small files of one kind, one track and one day that are worth merging.
+fn next_group(files: &[FileEntry], damaged: &HashSet<String>, split_rows: u64) -> Option<Vec<FileEntry>> {
+    let mut days = BTreeMap::<_, Vec<&FileEntry>>::new();
+    for file in files {
+        if file.bucket.is_none() && file.rows < split_rows && !damaged.contains(&file.path) {
+            days.entry((file.metrics, file.track, file.first / DAY)).or_default().push(file);
+        }
+    }
+    let group = days.values().find_map(|files| enough_to_split(files, split_rows).or_else(|| full_tier(files)))?;
+    Some(group.into_iter().cloned().collect())
+}
+
+/// The first files that hold twice `split_rows` together. Merging them splits their rows by client.
+fn enough_to_split<'a>(files: &[&'a FileEntry], split_rows: u64) -> Option<Vec<&'a FileEntry>> {
+    let mut rows = 0;
+    for (index, file) in files.iter().enumerate() {
+        rows += file.rows;
+        if rows >= split_rows.saturating_mul(2) {
+            return Some(files[..=index].to_vec());
+        }
+    }
+    None
+}
+
+/// At least [`FAN_IN`] files of about one size, the smallest that there are so many of.
+fn full_tier<'a>(files: &[&'a FileEntry]) -> Option<Vec<&'a FileEntry>> {
+    let mut tiers = BTreeMap::<u32, Vec<&FileEntry>>::new();
+    for file in files {
+        tiers.entry(file.rows.max(1).ilog(FAN_IN as u64)).or_default().push(file);
+    }
+    tiers.into_values().find(|tier| tier.len() >= FAN_IN)
 }
 
 /// Says whether the group was replaced. A damaged file is left as it is, and each reading of it reports it.
-fn merge(daemon: &Daemon, group: &[FileEntry], damaged: &mut HashSet<String>) -> anyhow::Result<bool> {
+fn merge(
+    daemon: &Daemon,
+    group: &[FileEntry],
+    split_rows: usize,
+    damaged: &mut HashSet<String>,
+) -> anyhow::Result<bool> {
+    let Some(newest) = group.iter().max_by_key(|file| file.stored_at) else { return Ok(false) };
     let place = &daemon.store.place;
     let options = Options { keep_text: true, ..daemon.settings().job.options.clone() };
     let collector = Collector::new(&options);
@@ -112,15 +149,18 @@ fn merge(daemon: &Daemon, group: &[FileEntry], damaged: &mut HashSet<String>) ->
         damaged.extend(group.iter().filter(is_named).map(|file| file.path.clone()));
         return Ok(false);
     }
-    let mut written = write::write(&log, place, options.client_key, &|_| group[0].track)?;
-    let stored_at = group.iter().map(|file| file.stored_at).max().unwrap_or_default();
-    written.files.iter_mut().for_each(|file| file.stored_at = stored_at);
+    let mut written = write::write(&log, place, options.client_key, split_rows, &|_| newest.track)?;
+    // Merging must not extend the rows' retention.
+    for file in &mut written.files {
+        file.stored_at = newest.stored_at;
+    }
     replace(daemon, group, &written.files, written.duplicates).inspect_err(|_| daemon.store.abandon(&written.files))?;
     Ok(true)
 }
 
 fn replace(daemon: &Daemon, old: &[FileEntry], new: &[FileEntry], duplicates: u64) -> anyhow::Result<()> {
-    let dropped = old.iter().filter(|_| new.is_empty()).map(|file| file.first..file.last + 1).collect();
+    // A merge keeps every row, so only files that nothing replaces change what a query sees.
+    let dropped = if new.is_empty() { old.iter().map(FileEntry::span).collect() } else { Vec::new() };
     let paths: HashSet<&str> = old.iter().map(|file| file.path.as_str()).collect();
     daemon.store.commit(dropped, |commit| {
         commit.files.retain(|file| !paths.contains(file.path.as_str()));

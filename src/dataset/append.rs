@@ -7,8 +7,8 @@ use anyhow::{Context, ensure};
 use indicatif::ProgressBar;
 
 use super::commit::{Commit, DAEMON_COMMIT, Dataset, FileEntry, SourceEntry};
-use super::identity::unstored;
 use super::place::{IfExists, Place};
+use super::unstored::{Unstored, unstored};
 use super::{layout, read, write};
 use crate::input::source::Source;
 use crate::model::failure::{FailureKind, ReadFailure};
@@ -33,25 +33,20 @@ pub fn append(
     sources: Vec<Source>,
     place: &Place,
     options: &Options,
+    split_rows: usize,
     progress: &ProgressBar,
 ) -> anyhow::Result<Appended> {
-    let open = || -> anyhow::Result<Dataset> {
-        Ok(Dataset::open(place)?.unwrap_or_else(|| Dataset {
-            place: place.clone(),
-            contents: Commit::default(),
-            commits: 0,
-        }))
-    };
     ensure!(
         place.get(DAEMON_COMMIT).is_err(),
         "{} belongs to a daemon; send it the lines, or choose another folder",
         place.locate("")
     );
-    let before = open()?;
+    let before = open_or_empty(place)?;
     before.tidy(false)?;
     let count = sources.len();
     let collector = Collector::new(options);
-    let (sources, entries) = unstored(sources, &before.contents.sources, &mut collector.tally.lock().failures);
+    let Unstored { sources, entries } =
+        unstored(sources, &before.contents.sources, &mut collector.tally.lock().failures);
     let files_already_stored = count - sources.len() - collector.tally.lock().failures.len();
     collector.compare_formats();
     parse::read_all(sources, &collector, progress);
@@ -64,41 +59,13 @@ pub fn append(
     if tally.used == 0 {
         return Ok(Appended::Done { tally: tally.into(), files_already_stored, bytes: 0 });
     }
-    let write::Written { files, duplicates } = write::write(&log, place, options.client_key, &|_| 0)?;
+    let write::Written { files, duplicates } = write::write(&log, place, options.client_key, split_rows, &|_| 0)?;
     tally.discard_duplicates(duplicates);
     let sources = entries.into_iter().filter_map(|entry| as_far_as_read(entry, &tally.failures)).collect();
     let commit = Commit { files, sources, tally: Tally { failures: Vec::new(), ..tally.clone() }, ..Commit::default() };
-
-    let mut current = before.clone();
-    loop {
-        let newer = &current.contents.sources[before.contents.sources.len()..];
-        let is_same_log = |theirs: &SourceEntry, ours: &SourceEntry| {
-            theirs.head == ours.head && theirs.prefixes.iter().zip(&ours.prefixes).all(|(a, b)| a == b)
-        };
-        // Rows of the same time may be copies of ours, which only another reading can tell.
-        let newer_files = &current.contents.files[before.contents.files.len()..];
-        let is_same_time =
-            |theirs: &FileEntry| commit.files.iter().any(|ours| theirs.overlaps(&(ours.first..ours.last + 1)));
-        if newer.iter().any(|theirs| commit.sources.iter().any(|ours| is_same_log(theirs, ours)))
-            || newer_files.iter().any(is_same_time)
-        {
-            Commit::abandon(place, &commit.files);
-            return Ok(Appended::Overtaken);
-        }
-        // Only one writer can create each number, so each has seen every commit before its own.
-        let path = layout::commit(current.commits);
-        let failed = || format!("cannot commit to {}", place.locate(""));
-        let Err(error) = commit.write(place, &path, IfExists::Fail) else { break };
-        // If the answer to a write is lost, the write is sent again and finds its own commit in the way.
-        let may_have_landed = error.kind() == io::ErrorKind::AlreadyExists || matches!(place, Place::S3 { .. });
-        if may_have_landed && commit.is_written(place, &path).with_context(failed)? {
-            break;
-        }
-        if error.kind() != io::ErrorKind::AlreadyExists {
-            return Err(error).with_context(failed);
-        }
-        let known = std::mem::replace(&mut current, open()?).commits;
-        ensure!(current.commits > known, "{} lacks one of its numbered commits", place.locate(layout::COMMITS));
+    if !try_commit(&commit, &before)? {
+        Commit::abandon(place, &commit.files);
+        return Ok(Appended::Overtaken);
     }
     Commit::reveal(place, &commit.files)?;
     Ok(Appended::Done {
@@ -108,7 +75,48 @@ pub fn append(
     })
 }
 
-/// The entry of a source as far as it was read, so that the next run stores the rest. `None` has it read afresh.
+fn open_or_empty(place: &Place) -> anyhow::Result<Dataset> {
+    let empty = || Dataset { place: place.clone(), contents: Commit::default(), commits: 0 };
+    Ok(Dataset::open(place)?.unwrap_or_else(empty))
+}
+
+/// Writes the commit under the next free number. Returns false if it conflicts with one made since `before`.
+fn try_commit(commit: &Commit, before: &Dataset) -> anyhow::Result<bool> {
+    let place = &before.place;
+    let failed = || format!("cannot commit to {}", place.locate(""));
+    let mut current = before.clone();
+    while !conflicts(commit, &before.contents, &current.contents) {
+        // Only one writer can create each number, so each has seen every commit before its own.
+        let path = layout::commit(current.commits);
+        let Err(error) = commit.write(place, &path, IfExists::Fail) else { return Ok(true) };
+        // If the answer to a write is lost, the write is sent again and finds its own commit in the way.
+        let may_have_landed = error.kind() == io::ErrorKind::AlreadyExists || matches!(place, Place::S3 { .. });
+        if may_have_landed && commit.is_written(place, &path).with_context(failed)? {
+            return Ok(true);
+        }
+        if error.kind() != io::ErrorKind::AlreadyExists {
+            return Err(error).with_context(failed);
+        }
+        let known = current.commits;
+        current = open_or_empty(place)?;
+        ensure!(current.commits > known, "{} lacks one of its numbered commits", place.locate(layout::COMMITS));
+    }
+    Ok(false)
+}
+
+/// Whether what was added between `before` and `current` may hold some of the commit's lines.
+fn conflicts(commit: &Commit, before: &Commit, current: &Commit) -> bool {
+    let is_same_log = |theirs: &SourceEntry| {
+        commit.sources.iter().any(|ours| theirs.head == ours.head && theirs.prefixes.agrees_with(&ours.prefixes))
+    };
+    // Rows of the same time may be copies of ours, which only another reading can tell.
+    let is_same_time = |theirs: &FileEntry| commit.files.iter().any(|ours| theirs.overlaps(&ours.span()));
+    let mut newer_sources = current.sources.iter().skip(before.sources.len());
+    let mut newer_files = current.files.iter().skip(before.files.len());
+    newer_sources.any(is_same_log) || newer_files.any(is_same_time)
+}
+
+/// The entry of a source as far as it was read, so that the next run stores the rest. With `None` it is read afresh.
 fn as_far_as_read(mut entry: SourceEntry, failures: &[ReadFailure]) -> Option<SourceEntry> {
     // An archive's members are named like the files of a folder.
     for failure in failures.iter().filter(|failure| Path::new(&failure.source).starts_with(&entry.name)) {

@@ -11,6 +11,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::layout;
 use super::place::{IfExists, Place};
+use crate::input::identity::PrefixHashes;
 use crate::model::identity::ClientKey;
 use crate::model::tally::Tally;
 use crate::model::time::Micros;
@@ -75,7 +76,7 @@ pub struct SourceEntry {
     pub length: u64,
     pub hash: String,
     /// Hashes of ever longer prefixes, to know a shorter copy by.
-    pub prefixes: Vec<u32>,
+    pub prefixes: PrefixHashes,
     /// Set if reading was interrupted: only so many of its first lines are stored.
     #[serde(default)]
     pub stored_lines: Option<u64>,
@@ -129,6 +130,11 @@ impl FileEntry {
     /// The one bucket that its clients fall in when they are named by `key`. Masking can rename a client too.
     pub fn bucket_under(&self, key: ClientKey) -> Option<usize> {
         self.bucket.filter(|_| self.client_key == key && self.redaction == REDACTION)
+    }
+
+    /// The times at which its rows start.
+    pub fn span(&self) -> Range<Micros> {
+        self.first..self.last + 1
     }
 
     pub fn overlaps(&self, span: &Range<Micros>) -> bool {

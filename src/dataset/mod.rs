@@ -4,10 +4,13 @@
 
 pub mod append;
 pub mod commit;
-pub mod identity;
+mod dictionary;
 mod layout;
 pub mod place;
 pub mod read;
+mod samples;
+mod schema;
+pub mod unstored;
 pub mod write;
 
 pub use layout::{BUCKETS, bucket_of};

@@ -8,12 +8,12 @@ use bytes::Bytes;
 use object_store::{ObjectStoreExt, PutMode};
 
 use crate::input::s3;
-use crate::input::s3::{Bucket, to_io};
+use crate::input::s3::{S3Bucket, to_io};
 
 #[derive(Clone)]
 pub enum Place {
     Folder(PathBuf),
-    S3 { bucket: Bucket, prefix: String },
+    S3 { bucket: S3Bucket, prefix: String },
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -32,7 +32,7 @@ impl Place {
         if !location.starts_with(s3::SCHEME) {
             return Ok(Self::Folder(location.into()));
         }
-        let (bucket, prefix) = Bucket::open(location)?;
+        let (bucket, prefix) = S3Bucket::open(location)?;
         Ok(Self::S3 { prefix: prefix.trim_end_matches('/').to_owned(), bucket })
     }
 

@@ -6,38 +6,34 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use anyhow::Context;
-use arrow::array::{Array, AsArray, DictionaryArray, RecordBatch, StringArray};
-use arrow::datatypes::{
-    ArrowPrimitiveType, DataType, Int32Type, Int64Type, Schema, TimestampMicrosecondType, UInt64Type,
-};
-use bytemuck::Contiguous;
+use arrow::array::{Array, AsArray, RecordBatch, StringArray};
+use arrow::datatypes::{DataType, Schema};
 use bytes::Bytes;
 use indicatif::ProgressBar;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
+use parquet::file::metadata::RowGroupMetaData;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::commit::{Dataset, FileEntry, REDACTION};
-use super::layout;
+use super::dictionary::DictionaryColumn;
 use super::layout::{BUCKETS, SHARDS_PER_BUCKET};
 use super::place::Place;
+use super::schema::{ColumnEncoding, ReadAs};
+use super::{layout, samples, schema};
 use crate::input::container::unless_damaged;
 use crate::model::failure::ReadFailure;
 use crate::model::identity::Identity;
-use crate::model::request::{Outcome, Request, Traits, WaitSignal};
+use crate::model::request::{Request, Traits};
 use crate::model::time::{Micros, SECOND};
 use crate::parse::Options;
 use crate::parse::sink::{Collector, Log, Origin, Sink, Timing};
 use crate::redact;
-use crate::sql::to_json;
 use crate::table::caller_index::CallerRef;
 use crate::table::copies::{Recording, Sighting};
 use crate::table::interner::ByHash;
-use crate::telemetry::Sample;
 
 const BATCH_ROWS: usize = 8192;
-/// Strings that differ from row to row. The others are read as dictionaries.
-const OWN_STRINGS: [&str; 2] = ["path", "details"];
 
 /// Which of the files' rows are wanted.
 pub struct Selection {
@@ -97,26 +93,66 @@ pub fn read_all(
         };
         while let Some((place, file)) = files.get(next.fetch_add(1, Relaxed)) {
             reader.dataset = places.iter().take_while(|&&other| !std::ptr::eq(other, *place)).count();
-            if let Err(error) =
-                unless_damaged(|| reader.read(fetch(place, &file.path)?, file).map_err(io::Error::other))
-            {
+            let outcome = unless_damaged(|| {
+                let bytes = fetch(place, &file.path)?;
+                reader.read(bytes, file).map_err(io::Error::other)
+            });
+            if let Err(error) = outcome {
                 reader.sink.tally.failures.push(ReadFailure::of_io(place.locate(&file.path), &error));
             }
             progress.inc(file.bytes);
         }
     };
     std::thread::scope(|scope| {
-        (1..rayon::current_num_threads().min(files.len())).for_each(|_| drop(scope.spawn(work)));
+        for _ in 1..rayon::current_num_threads().min(files.len()) {
+            scope.spawn(work);
+        }
         work();
     });
 }
 
+/// A committed file's bytes, under its final name or its pending one.
 pub fn fetch(place: &Place, path: &str) -> io::Result<Bytes> {
     // The second try of the final name covers a rename between the first two.
-    let mut found = [path, &layout::pending(path), path].map(str::to_owned).into_iter().map(|path| place.get(&path));
-    found
-        .find(|bytes| !matches!(bytes, Err(error) if error.kind() == io::ErrorKind::NotFound))
-        .unwrap_or_else(|| Err(io::Error::new(io::ErrorKind::NotFound, "the file is missing")))
+    for name in [path, &layout::pending(path), path] {
+        match place.get(name) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+            outcome => return outcome,
+        }
+    }
+    Err(io::Error::new(io::ErrorKind::NotFound, "the file is missing"))
+}
+
+/// The file's metadata, set to read strings that repeat as dictionaries.
+fn load_metadata(file: &Bytes) -> anyhow::Result<ArrowReaderMetadata> {
+    let stored = ArrowReaderMetadata::load(file, ArrowReaderOptions::new().with_skip_arrow_metadata(true))?;
+    schema::check(stored.schema())?;
+    let dictionary = DataType::Dictionary(Box::new(DataType::Int32), Box::new(DataType::Utf8));
+    let mut fields = Vec::new();
+    for field in stored.schema().fields() {
+        let repeats = schema::column(field.name()).is_some_and(|column| column.encoding == ColumnEncoding::Dictionary);
+        let data_type = if repeats && *field.data_type() == DataType::Utf8 { &dictionary } else { field.data_type() };
+        fields.push(field.as_ref().clone().with_data_type(data_type.clone()));
+    }
+    let options = ArrowReaderOptions::new().with_schema(Arc::new(Schema::new(fields)));
+    Ok(ArrowReaderMetadata::try_new(stored.metadata().clone(), options)?)
+}
+
+/// The indexes of the row group's columns that are wanted and hold more than nulls.
+fn projection(group: &RowGroupMetaData, needs_text: bool) -> Vec<usize> {
+    let mut indexes = Vec::new();
+    for (index, chunk) in group.columns().iter().enumerate() {
+        let is_wanted = match schema::column(chunk.column_descr().name()).map(|column| column.read) {
+            Some(ReadAs::Field(_) | ReadAs::Name) => true,
+            Some(ReadAs::Text) => needs_text,
+            Some(ReadAs::Unread) | None => false,
+        };
+        let nulls = chunk.statistics().and_then(|statistics| statistics.null_count_opt());
+        if is_wanted && nulls != Some(group.num_rows() as u64) {
+            indexes.push(index);
+        }
+    }
+    indexes
 }
 
 struct FileReader<'a> {
@@ -124,46 +160,32 @@ struct FileReader<'a> {
     selection: &'a Selection,
     /// Which of the datasets the file at hand is in.
     dataset: usize,
+    /// By a hash of its dataset and its name, each source's delivery.
     sources: ByHash<u32>,
+    /// The own strings of the row at hand.
     text: Vec<u8>,
 }
 
 impl FileReader<'_> {
     fn read(&mut self, bytes: Bytes, file: &FileEntry) -> anyhow::Result<()> {
         if file.metrics {
-            let batches = ParquetRecordBatchReaderBuilder::try_new(bytes)?.build()?.collect::<Result<Vec<_>, _>>()?;
-            let samples: Vec<Sample> = serde_json::from_slice(&to_json(&batches)?)?;
+            let samples = samples::decode(bytes)?;
             self.sink.collector.samples.lock().extend(samples);
             return Ok(());
         }
-        let stored = ArrowReaderMetadata::load(&bytes, ArrowReaderOptions::new().with_skip_arrow_metadata(true))?;
-        let fields = stored.schema().fields().iter().map(|field| match field.data_type() {
-            DataType::Utf8 if !OWN_STRINGS.contains(&field.name().as_str()) => field
-                .as_ref()
-                .clone()
-                .with_data_type(DataType::Dictionary(Box::new(DataType::Int32), Box::new(DataType::Utf8))),
-            _ => field.as_ref().clone(),
-        });
-        let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
-        let metadata =
-            ArrowReaderMetadata::try_new(stored.metadata().clone(), ArrowReaderOptions::new().with_schema(schema))?;
+        let metadata = load_metadata(&bytes)?;
         let options = self.sink.collector.options;
         let needs_text = options.keep_text
             || !options.routes.is_empty()
             || file.events > 0
             || self.sink.collector.compares_formats();
         for (index, group) in metadata.metadata().row_groups().iter().enumerate() {
-            let wanted = group.columns().iter().enumerate().filter(|(_, column)| {
-                let name = column.column_descr().name();
-                let is_all_null =
-                    column.statistics().and_then(|it| it.null_count_opt()) == Some(group.num_rows() as u64);
-                !is_all_null && name != "client" && (needs_text || !OWN_STRINGS.contains(&name))
-            });
-            let projection = ProjectionMask::leaves(metadata.parquet_schema(), wanted.map(|(index, _)| index));
-            let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(bytes.clone(), metadata.clone());
-            for batch in
-                builder.with_row_groups(vec![index]).with_projection(projection).with_batch_size(BATCH_ROWS).build()?
-            {
+            let batches = ParquetRecordBatchReaderBuilder::new_with_metadata(bytes.clone(), metadata.clone())
+                .with_row_groups(vec![index])
+                .with_projection(ProjectionMask::leaves(metadata.parquet_schema(), projection(group, needs_text)))
+                .with_batch_size(BATCH_ROWS)
+                .build()?;
+            for batch in batches {
                 self.read_batch(&batch?, file)?;
             }
         }
@@ -172,25 +194,10 @@ impl FileReader<'_> {
 
     fn read_batch(&mut self, batch: &RecordBatch, file: &FileEntry) -> anyhow::Result<()> {
         let is_masked = file.redaction >= REDACTION;
-        let starts =
-            batch.column_by_name("started_at").and_then(|array| array.as_primitive_opt::<TimestampMicrosecondType>());
-        let starts = starts.context("it has no started_at column")?.values().iter();
-        let mut requests: Vec<Request> =
-            starts.map(|&started_at| Request { started_at, ended_at: started_at, ..Request::BLANK }).collect();
-        fill_numbers(batch, &mut requests);
-        let words = |name| Words::new(batch, name);
-        words("outcome").fill(
-            &mut requests,
-            |name| named(name, Outcome::name),
-            |request, outcome| request.outcome = outcome,
-        );
-        words("wait_signal").fill(
-            &mut requests,
-            |name| named(name, WaitSignal::name),
-            |request, signal| request.wait_signal = signal,
-        );
+        let mut requests = schema::requests(batch)?;
+        let column = |name| DictionaryColumn::of(batch, name);
         let sink = &mut self.sink;
-        words("error_code").fill(
+        column(schema::ERROR_CODE)?.fill(
             &mut requests,
             |code| sink.error_code(code.as_bytes()).0,
             |request, code| request.error_code = code,
@@ -201,14 +208,21 @@ impl FileReader<'_> {
                 .entry(xxh3_64_with_seed(name.as_bytes(), self.dataset as u64))
                 .or_insert_with(|| sink.collector.names.lock().stored_delivery(name, self.dataset))
         };
-        words("source").fill(&mut requests, &mut source, |request, source| request.source = source);
+        column(schema::SOURCE)?.fill(&mut requests, &mut source, |request, source| request.source = source);
         let without = self.selection.without.iter().filter(|(_, track)| *track == file.track);
         let left_out: Vec<u32> = without.map(|(name, _)| source(name)).collect();
 
-        let identity = ["client_id", "key", "ip", "org", "user_agent"].map(words);
-        let [method, host, route] = ["method", "host", "route"].map(words);
-        let [path, details] =
-            OWN_STRINGS.map(|name| batch.column_by_name(name).and_then(|array| array.as_string_opt::<i32>()));
+        let client_id = column(schema::CLIENT_ID)?;
+        let key = column(schema::KEY)?;
+        let ip = column(schema::IP)?;
+        let org = column(schema::ORG)?;
+        let user_agent = column(schema::USER_AGENT)?;
+        let identity = [&client_id, &key, &ip, &org, &user_agent];
+        let method = column(schema::METHOD)?;
+        let host = column(schema::HOST)?;
+        let route = column(schema::ROUTE)?;
+        let path = text_column(batch, schema::PATH)?;
+        let details = text_column(batch, schema::DETAILS)?;
         let mut caller = CallerRef::default();
         let mut last_keys = None;
         let mut endpoints = hashbrown::HashMap::new();
@@ -216,9 +230,9 @@ impl FileReader<'_> {
         for (row, request) in requests.iter_mut().enumerate() {
             let client_side = request.traits.has(Traits::CLIENT_SIDE);
             // Rows are stored by client, so the caller seldom changes.
-            let keys = Some((identity.each_ref().map(|column| column.keys[row]), client_side));
+            let keys = Some((identity.map(|column| column.keys[row]), client_side));
             if std::mem::replace(&mut last_keys, keys) != keys {
-                let parts = identity.each_ref().map(|column| column.get(row));
+                let parts = identity.map(|column| column.get(row));
                 let hash = parts.iter().fold(u64::from(client_side), |hash, part| {
                     xxh3_64_with_seed(part.unwrap_or_default().as_bytes(), hash)
                 });
@@ -236,36 +250,30 @@ impl FileReader<'_> {
             {
                 continue;
             }
-            let origin = || {
-                Origin::new(
-                    method.get(row).unwrap_or_default().as_bytes(),
-                    host.get(row).unwrap_or_default().as_bytes(),
-                )
-            };
+            let origin = || Origin::new(method.bytes(row), host.bytes(row));
             let mut endpoint = |path: &[u8]| sink.endpoint(origin(), path, 0..path.len());
             request.endpoint = if options.routes.is_empty() {
                 let key = (u128::from(method.keys[row]) << 64)
                     | u128::from(host.keys[row]) << 32
                     | u128::from(route.keys[row]);
-                *endpoints.entry(key).or_insert_with(|| endpoint(route.get(row).unwrap_or_default().as_bytes()))
+                *endpoints.entry(key).or_insert_with(|| endpoint(route.bytes(row)))
             } else {
-                endpoint(own_string(path, row))
+                endpoint(text_at(path, row))
             };
             self.text.clear();
             if options.keep_text || client_side {
-                let path = own_string(path, row);
+                let path = text_at(path, row);
                 match str::from_utf8(path) {
                     Ok(path) if !is_masked => self.text.extend_from_slice(redact::path(path).as_bytes()),
                     _ => self.text.extend_from_slice(path),
                 }
                 self.text.push(0);
-                self.text.extend_from_slice(own_string(details, row));
+                self.text.extend_from_slice(text_at(details, row));
             }
             if sink.collector.compares_formats() && !client_side && request.request_id == 0 {
-                let [_, _, ip, ..] = &identity;
-                let address = ip.get(row).unwrap_or_default().as_bytes();
+                let address = ip.bytes(row);
                 let Request { status, ended_at, source, line, .. } = *request;
-                let sighting = Sighting { address, path: own_string(path, row), status, ended_at };
+                let sighting = Sighting { address, path: text_at(path, row), status, ended_at };
                 sink.traffic.offer(&sighting, Recording::STORED, source, line);
             }
             let Request { started_at, ended_at, traits, .. } = *request;
@@ -287,73 +295,14 @@ fn mask_caller(sink: &mut Sink<'_>, hash: u64, stored: Identity<'_>, client_side
     sink.caller(hash, masked, client_side)
 }
 
-fn own_string(column: Option<&StringArray>, row: usize) -> &[u8] {
+/// `None` if the column is not in the batch, because it is all nulls or is not wanted.
+fn text_column<'a>(batch: &'a RecordBatch, name: &str) -> anyhow::Result<Option<&'a StringArray>> {
+    let Some(array) = batch.column_by_name(name) else { return Ok(None) };
+    let wrong_type = || format!("cannot read its {name} column: it holds {}", array.data_type());
+    array.as_string_opt().with_context(wrong_type).map(Some)
+}
+
+/// Empty for null.
+fn text_at(column: Option<&StringArray>, row: usize) -> &[u8] {
     column.filter(|column| column.is_valid(row)).map_or(&[], |column| column.value(row).as_bytes())
-}
-
-fn named<T: Contiguous<Int = u8> + Default>(name: &str, name_of: fn(T) -> &'static str) -> T {
-    (0..=T::MAX_VALUE).filter_map(T::from_integer).find(|value| name_of(*value) == name).unwrap_or_default()
-}
-
-fn fill_numbers(batch: &RecordBatch, requests: &mut [Request]) {
-    fill::<Int64Type>(batch, "duration_us", requests, |request, value| {
-        request.ended_at = request.ended_at.saturating_add(value.max(0))
-    });
-    fill::<Int32Type>(batch, "status", requests, |request, value| request.status = value as u16 % 1000);
-    fill::<Int64Type>(batch, "line", requests, |request, value| request.line = value as u32);
-    fill::<Int64Type>(batch, "request_length", requests, |request, value| request.length = value as u32);
-    fill::<Int64Type>(batch, "wait_ms", requests, |request, value| request.wait_ms = value as u32);
-    fill::<Int64Type>(batch, "reset_ms", requests, |request, value| request.reset_ms = value as u32);
-    fill::<Int64Type>(batch, "stated_attempt", requests, |request, value| request.stated_attempt = value as u16);
-    fill::<Int64Type>(batch, "upstream_retries", requests, |request, value| request.upstream_retries = value as u8);
-    fill::<Int64Type>(batch, "traits", requests, |request, value| request.traits = Traits(value as u16));
-    fill::<UInt64Type>(batch, "fingerprint", requests, |request, value| request.fingerprint = value);
-    fill::<UInt64Type>(batch, "operation_hash", requests, |request, value| request.operation_id = value);
-    fill::<UInt64Type>(batch, "request_id_hash", requests, |request, value| request.request_id = value);
-}
-
-/// Sets a field of each request whose value in the column is not null.
-fn fill<T: ArrowPrimitiveType>(
-    batch: &RecordBatch,
-    name: &str,
-    requests: &mut [Request],
-    set: impl Fn(&mut Request, T::Native),
-) {
-    let Some(column) = batch.column_by_name(name).and_then(|array| array.as_primitive_opt::<T>()) else { return };
-    match column.nulls().filter(|nulls| nulls.null_count() > 0) {
-        Some(nulls) => nulls.valid_indices().for_each(|row| set(&mut requests[row], column.value(row))),
-        None => requests.iter_mut().zip(column.values()).for_each(|(request, &value)| set(request, value)),
-    }
-}
-
-/// A dictionary column, which may be missing. A key is an index into the words plus one, and 0 for null.
-struct Words<'a> {
-    keys: Vec<u32>,
-    words: Option<&'a StringArray>,
-}
-
-impl<'a> Words<'a> {
-    fn new(batch: &'a RecordBatch, name: &str) -> Self {
-        let column: Option<&DictionaryArray<Int32Type>> =
-            batch.column_by_name(name).and_then(|array| array.as_dictionary_opt());
-        let Some(column) = column else { return Self { keys: vec![0; batch.num_rows()], words: None } };
-        let keys = match column.null_count() {
-            0 => column.keys().values().iter().map(|&key| key as u32 + 1).collect(),
-            _ => column.keys().iter().map(|key| key.map_or(0, |key| key as u32 + 1)).collect(),
-        };
-        Self { keys, words: column.values().as_string_opt() }
-    }
-
-    fn get(&self, row: usize) -> Option<&'a str> {
-        Some(self.words?.value(self.keys[row].checked_sub(1)? as usize))
-    }
-
-    /// Sets a field of each request from its word, which is translated once.
-    fn fill<T: Copy>(&self, requests: &mut [Request], translate: impl FnMut(&str) -> T, set: impl Fn(&mut Request, T)) {
-        let Some(words) = self.words else { return };
-        let translated: Vec<T> = words.iter().map(Option::unwrap_or_default).map(translate).collect();
-        for (request, &key) in requests.iter_mut().zip(&self.keys).filter(|(_, key)| **key != 0) {
-            set(request, translated[key as usize - 1]);
-        }
-    }
 }

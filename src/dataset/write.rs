@@ -1,54 +1,34 @@
 //! Writes a parsed log as Parquet files, split by time and by client. They stay hidden until they are committed.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::collections::btree_map::Entry;
 
-use arrow::array::{ArrayRef, RecordBatch, StringViewArray};
-use arrow::datatypes::{DataType, Field, Int64Type, Schema, UInt64Type};
 use parquet::arrow::ArrowWriter;
 use parquet::basic::{Compression, Encoding, ZstdLevel};
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use rayon::prelude::*;
 
 use super::commit::{Commit, FileEntry, REDACTION};
-use super::layout;
 use super::layout::{BUCKETS, SHARDS_PER_BUCKET};
 use super::place::{IfExists, Place};
-use crate::link::driver::Row;
+use super::schema::{COLUMNS, ColumnEncoding, StoredRows};
+use super::{layout, samples};
 use crate::model::identity::ClientKey;
-use crate::model::request::{NO_WAIT, Request, Traits};
+use crate::model::request::{Request, Traits};
 use crate::model::time::{ALWAYS, MINUTE, Micros};
 use crate::parse::sink::Log;
-use crate::sql::columns::{COMMON, Column, Rows};
 use crate::table::loads::for_each_run;
 use crate::table::shards::SHARDS;
 use crate::table::sort::SortedRequests;
 use crate::telemetry::Sample;
 
+/// The usual `split_rows` of [`write()`].
+pub const DEFAULT_SPLIT_ROWS: usize = 500_000;
 const HOUR: Micros = 60 * MINUTE;
-/// Fewer rows than this are not worth splitting by client, nor by hour.
-pub const ROWS_WORTH_SPLITTING: u64 = 500_000;
 const BATCH_ROWS: usize = 8192;
 const MAX_FILE_ROWS: u64 = 2_000_000;
-/// The columns that are stored as `requests` has them.
-const AS_IN_REQUESTS: [&str; 16] = [
-    "started_at",
-    "client",
-    "key",
-    "ip",
-    "org",
-    "user_agent",
-    "method",
-    "host",
-    "route",
-    "path",
-    "status",
-    "outcome",
-    "error_code",
-    "wait_signal",
-    "source",
-    "line",
-];
+/// Many periods may be open at once. Past this many bytes their rows are encoded, after which they take far less room.
+const MAX_BUFFERED_BYTES: usize = 64 << 20;
 
 #[derive(Default)]
 pub struct Written {
@@ -64,12 +44,22 @@ pub type TrackOf<'a> = &'a (dyn Fn(&Request) -> u8 + Sync);
 type FileKey = (Micros, u8);
 
 /// Writes the log's requests and samples.
-pub fn write(log: &Log, place: &Place, client_key: ClientKey, track_of: TrackOf<'_>) -> anyhow::Result<Written> {
+///
+/// A log of `split_rows` rows or more is split by client. One with a tenth as many to the hour is split by hour.
+pub fn write(
+    log: &Log,
+    place: &Place,
+    client_key: ClientKey,
+    split_rows: usize,
+    track_of: TrackOf<'_>,
+) -> anyhow::Result<Written> {
     let rows = log.tally.requests + log.tally.events;
     let hours = log.tally.span.map_or(1, |(first, last)| (last - first) / HOUR + 1) as u64;
-    let period = if rows / hours.min(24 * 31) * 10 >= ROWS_WORTH_SPLITTING { HOUR } else { 24 * HOUR };
+    // At most a month counts, so that one stray date does not make a busy log look quiet.
+    let rows_per_hour = rows / hours.min(24 * 31);
+    let period = if rows_per_hour * 10 >= split_rows as u64 { HOUR } else { 24 * HOUR };
     let buckets: Vec<Option<usize>> =
-        if rows >= ROWS_WORTH_SPLITTING { (0..BUCKETS).map(Some).collect() } else { vec![None] };
+        if rows >= split_rows as u64 { (0..BUCKETS).map(Some).collect() } else { vec![None] };
     let mut writers: Vec<_> = buckets
         .into_iter()
         .map(|bucket| BucketWriter {
@@ -98,14 +88,21 @@ pub fn write(log: &Log, place: &Place, client_key: ClientKey, track_of: TrackOf<
     Ok(all)
 }
 
+/// Writes the files of one bucket of clients, or of all clients.
 struct BucketWriter<'a> {
     place: &'a Place,
     bucket: Option<usize>,
     period: Micros,
     client_key: ClientKey,
     track_of: TrackOf<'a>,
-    open: BTreeMap<FileKey, (ArrowWriter<Vec<u8>>, FileEntry)>,
+    open: BTreeMap<FileKey, OpenParquet>,
     written: Written,
+}
+
+/// A file that is still in memory, with its entry so far.
+struct OpenParquet {
+    writer: ArrowWriter<Vec<u8>>,
+    entry: FileEntry,
 }
 
 impl BucketWriter<'_> {
@@ -123,127 +120,88 @@ impl BucketWriter<'_> {
                 Ok(())
             })?;
         }
-        while let Some(period) = self.open.keys().next().copied() {
-            self.close(period)?;
+        while let Some(key) = self.open.keys().next().copied() {
+            self.close(key)?;
         }
         Ok(())
     }
 
     fn write_piece(&mut self, piece: &SortedRequests, log: &Log) -> anyhow::Result<()> {
         self.written.duplicates += piece.duplicates;
-        let mut periods = BTreeMap::<FileKey, Vec<Row<'_>>>::new();
+        let mut by_file = BTreeMap::<FileKey, Vec<&Request>>::new();
         for request in piece.requests.iter().filter(|request| piece.run.contains(&request.started_at)) {
-            periods
-                .entry((request.started_at / self.period * self.period, (self.track_of)(request)))
-                .or_default()
-                .push(Row { request, linked: None });
+            let period = request.started_at / self.period * self.period;
+            let track = (self.track_of)(request);
+            by_file.entry((period, track)).or_default().push(request);
         }
-        for (&period, rows) in &periods {
-            rows.chunks(2 * BATCH_ROWS).try_for_each(|rows| {
-                self.append(period, &Rows { rows, names: &log.table.names, pages: &piece.pages })
-            })?;
+        for (&key, requests) in &by_file {
+            for requests in requests.chunks(2 * BATCH_ROWS) {
+                self.append(key, &StoredRows { requests, names: &log.table.names, pages: &piece.pages })?;
+            }
         }
         Ok(())
     }
 
-    fn append(&mut self, key: FileKey, rows: &Rows<'_>) -> anyhow::Result<()> {
-        let batch = facts(rows)?;
-        let (writer, entry) = match self.open.get_mut(&key) {
-            Some(open) => open,
-            None => {
+    fn append(&mut self, key: FileKey, rows: &StoredRows<'_>) -> anyhow::Result<()> {
+        let batch = rows.batch()?;
+        let OpenParquet { writer, entry } = match self.open.entry(key) {
+            Entry::Occupied(open) => open.into_mut(),
+            Entry::Vacant(slot) => {
                 let (period, track) = key;
                 let path = layout::requests(period, self.bucket, rand::random());
                 let entry = FileEntry { bucket: self.bucket, client_key: self.client_key, track, ..empty_entry(path) };
-                self.open
-                    .entry(key)
-                    .or_insert((ArrowWriter::try_new(Vec::new(), batch.schema(), Some(properties()))?, entry))
+                let writer = ArrowWriter::try_new(Vec::new(), batch.schema(), Some(properties()))?;
+                slot.insert(OpenParquet { writer, entry })
             }
         };
         writer.write(&batch)?;
-        for Row { request, .. } in rows.rows {
+        for request in rows.requests {
             entry.rows += 1;
             entry.events += u64::from(request.traits.has(Traits::CLIENT_SIDE));
-            (entry.first, entry.last) = (entry.first.min(request.started_at), entry.last.max(request.started_at));
+            entry.first = entry.first.min(request.started_at);
+            entry.last = entry.last.max(request.started_at);
         }
         if entry.rows >= MAX_FILE_ROWS {
             return self.close(key);
         }
-        // Many periods may be open at once, and rows take far less room once encoded.
-        const MOST_BUFFERED: usize = 64 << 20;
-        if self.open.values().map(|(writer, _)| writer.memory_size()).sum::<usize>() > MOST_BUFFERED {
-            self.open.values_mut().try_for_each(|(writer, _)| writer.flush())?;
+        let buffered: usize = self.open.values().map(|open| open.writer.memory_size()).sum();
+        if buffered > MAX_BUFFERED_BYTES {
+            for open in self.open.values_mut() {
+                open.writer.flush()?;
+            }
         }
         Ok(())
     }
 
     fn close(&mut self, key: FileKey) -> anyhow::Result<()> {
-        if let Some((writer, entry)) = self.open.remove(&key) {
-            self.written.files.push(put(self.place, writer, entry)?);
+        if let Some(OpenParquet { writer, entry }) = self.open.remove(&key) {
+            self.written.files.push(put(self.place, writer.into_inner()?, entry)?);
         }
         Ok(())
     }
 }
 
 fn empty_entry(path: String) -> FileEntry {
-    let first = Micros::MAX;
-    let last = Micros::MIN;
-    let client_key = ClientKey::default();
     FileEntry {
         path,
         metrics: false,
         rows: 0,
         events: 0,
         bytes: 0,
-        first,
-        last,
+        first: Micros::MAX,
+        last: Micros::MIN,
         bucket: None,
-        client_key,
+        client_key: ClientKey::default(),
         stored_at: jiff::Timestamp::now().as_microsecond(),
         redaction: REDACTION,
         track: 0,
     }
 }
 
-fn put(place: &Place, writer: ArrowWriter<Vec<u8>>, entry: FileEntry) -> anyhow::Result<FileEntry> {
-    let bytes = writer.into_inner()?;
+fn put(place: &Place, bytes: Vec<u8>, entry: FileEntry) -> anyhow::Result<FileEntry> {
     let entry = FileEntry { bytes: bytes.len() as u64, ..entry };
     place.put(&layout::pending(&entry.path), bytes, IfExists::Replace)?;
     Ok(entry)
-}
-
-/// The stored columns. What a request lacks is null, so that a reader can skip a column that is all nulls.
-fn facts(rows: &Rows<'_>) -> anyhow::Result<RecordBatch> {
-    let shared: Vec<&Column> = COMMON.iter().filter(|column| AS_IN_REQUESTS.contains(&column.name)).collect();
-    let shared = rows.batch(&shared)?;
-    let requests = || rows.rows.iter().map(|row| row.request);
-    let number = |absent: i64, value: fn(&Request) -> i64| {
-        rows.numbers::<Int64Type>(|row| Some(value(row.request)).filter(|&value| value != absent))
-    };
-    let hash = |value: fn(&Request) -> u64| {
-        rows.numbers::<UInt64Type>(|row| Some(value(row.request)).filter(|&value| value != 0))
-    };
-    let details = rows.texts().map(|joined| {
-        let after_path = &joined[memchr::memchr(0, joined)? + 1..];
-        Some(str::from_utf8(after_path).ok()?.trim_end_matches('\0')).filter(|details| !details.is_empty())
-    });
-    let client_ids = requests().map(|request| rows.names.callers[request.caller as usize].client_id);
-    let mut all: Vec<(&str, ArrayRef)> =
-        shared.schema_ref().fields().iter().map(|field| field.name().as_str()).zip(shared.columns().to_vec()).collect();
-    all.extend([
-        ("client_id", crate::table::arrays::pick(&rows.names.strings, client_ids)),
-        ("duration_us", number(0, |request| request.ended_at - request.started_at)),
-        ("fingerprint", hash(|request| request.fingerprint)),
-        ("operation_hash", hash(|request| request.operation_id)),
-        ("request_id_hash", hash(|request| request.request_id)),
-        ("request_length", number(0, |request| request.length.into())),
-        ("wait_ms", number(NO_WAIT.into(), |request| request.wait_ms.into())),
-        ("reset_ms", number(NO_WAIT.into(), |request| request.reset_ms.into())),
-        ("stated_attempt", number(0, |request| request.stated_attempt.into())),
-        ("upstream_retries", number(0, |request| request.upstream_retries.into())),
-        ("traits", number(0, |request| (request.traits.0 & !Traits::DERIVED.0).into())),
-        ("details", Arc::new(details.collect::<StringViewArray>())),
-    ]);
-    Ok(crate::table::arrays::batch(all, rows.rows.len())?)
 }
 
 fn properties() -> WriterProperties {
@@ -252,13 +210,13 @@ fn properties() -> WriterProperties {
         .set_statistics_enabled(EnabledStatistics::Chunk)
         .set_write_batch_size(8192)
         .set_max_row_group_row_count(Some(256 << 10));
-    for hashed in ["fingerprint", "operation_hash", "request_id_hash", "path", "details"] {
-        properties = properties.set_column_dictionary_enabled(hashed.into(), false);
-    }
-    for rising in ["started_at", "line"] {
-        properties = properties
-            .set_column_dictionary_enabled(rising.into(), false)
-            .set_column_encoding(rising.into(), Encoding::DELTA_BINARY_PACKED);
+    for column in COLUMNS {
+        if column.encoding != ColumnEncoding::Dictionary {
+            properties = properties.set_column_dictionary_enabled(column.name.into(), false);
+        }
+        if column.encoding == ColumnEncoding::Delta {
+            properties = properties.set_column_encoding(column.name.into(), Encoding::DELTA_BINARY_PACKED);
+        }
     }
     properties.build()
 }
@@ -266,21 +224,7 @@ fn properties() -> WriterProperties {
 fn write_samples(samples: &[Sample], place: &Place) -> anyhow::Result<Option<FileEntry>> {
     let times = || samples.iter().map(|sample| sample.at);
     let Some((first, last)) = times().min().zip(times().max()) else { return Ok(None) };
-    let text = |name: &str| Field::new(name, DataType::Utf8, false);
-    let schema = Arc::new(Schema::new(vec![
-        Field::new("at", DataType::Int64, false),
-        text("name"),
-        Field::new_map("labels", "entries", text("key"), text("value"), false, false),
-        Field::new("value", DataType::Float64, false),
-        Field::new("cumulative", DataType::Boolean, false),
-        Field::new("started_at", DataType::Int64, true),
-        text("source"),
-        Field::new("line", DataType::Int64, false),
-    ]));
-    let mut decoder = arrow::json::ReaderBuilder::new(schema.clone()).build_decoder()?;
-    let mut writer = ArrowWriter::try_new(Vec::new(), schema, Some(properties()))?;
-    decoder.serialize(samples)?;
-    decoder.flush()?.iter().try_for_each(|batch| writer.write(batch))?;
+    let bytes = samples::encode(samples, properties())?;
     let entry = FileEntry {
         metrics: true,
         rows: samples.len() as u64,
@@ -288,5 +232,5 @@ fn write_samples(samples: &[Sample], place: &Place) -> anyhow::Result<Option<Fil
         last,
         ..empty_entry(layout::metrics(rand::random()))
     };
-    put(place, writer, entry).map(Some)
+    put(place, bytes, entry).map(Some)
 }

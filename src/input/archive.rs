@@ -3,17 +3,12 @@
 use std::io::{self, Read};
 use std::sync::mpsc::{SyncSender, sync_channel};
 
-use super::container;
-use super::source::{Body, Reader, Source};
+use super::paths::is_hidden;
+use super::reader::{Reader, refilled};
+use super::source::{Body, Source};
 
 /// A member is handed over in pieces of this size.
 const PIECE_BYTES: u64 = 256 << 10;
-
-/// Whether a file that starts like this is a tar archive.
-pub fn is_tar(head: &[u8]) -> bool {
-    const MAGIC: std::ops::Range<usize> = 257..262;
-    head.get(MAGIC) == Some(b"ustar") && head[..MAGIC.start].contains(&0)
-}
 
 /// The archive's files in order, named `ARCHIVE/MEMBER`. Each must be read or dropped before the next comes.
 pub fn members(name: String, archive: Reader) -> impl Iterator<Item = io::Result<Source>> {
@@ -31,13 +26,12 @@ fn unpack(name: &str, archive: Reader, members: &SyncSender<io::Result<Source>>)
     for entry in tar::Archive::new(archive).entries()? {
         let mut entry = entry?;
         let path = entry.path()?.display().to_string();
-        // As in a folder, hidden files are no logs. macOS adds one for each file.
-        let is_hidden = path.split('/').any(|part| part.starts_with('.') && part != "." && part != "..");
-        if is_hidden || !entry.header().entry_type().is_file() {
+        // macOS adds a hidden file for each file that it archives.
+        if path.split('/').any(|part| is_hidden(part.as_bytes())) || !entry.header().entry_type().is_file() {
             continue;
         }
         let (pieces, received) = sync_channel::<io::Result<Vec<u8>>>(2);
-        let reader = container::refilled(move |out| match received.recv() {
+        let reader = refilled(move |out| match received.recv() {
             Ok(piece) => {
                 *out = piece?;
                 Ok(true)

@@ -4,30 +4,32 @@ use std::io::{self, Read};
 
 use super::bytes::PADDING;
 use super::limits::{MAX_LINE, SHORTEST_PIECE};
+use super::reader::Reader;
 
 /// Small enough to stay in the processor's cache between reading and parsing.
 const BLOCK_BYTES: usize = 256 << 10;
 /// CRI-O cuts lines at 8 KiB, and other container runtimes at 16 KiB.
 const SHORTEST_CUT_LINE: usize = 8_000;
 
-pub struct Stream {
-    reader: Box<dyn Read + Send>,
+pub struct LineBlocks {
+    reader: Reader,
     /// What was read past the last block's end.
     carried: Vec<u8>,
     /// Why the stream ended early, if it did.
     pub failure: Option<io::Error>,
     /// The part of a line that it ended in.
     pub unfinished: Vec<u8>,
-    is_spent: bool,
+    /// The reader has nothing more to give.
+    is_at_end: bool,
 }
 
-impl Stream {
-    pub fn new(reader: Box<dyn Read + Send>) -> Self {
-        Self { reader, carried: Vec::new(), failure: None, unfinished: Vec::new(), is_spent: false }
+impl LineBlocks {
+    pub fn new(reader: Reader) -> Self {
+        Self { reader, carried: Vec::new(), failure: None, unfinished: Vec::new(), is_at_end: false }
     }
 
     pub fn is_finished(&self) -> bool {
-        self.is_spent && self.carried.is_empty()
+        self.is_at_end && self.carried.is_empty()
     }
 
     /// Puts a block back, to be returned again.
@@ -48,10 +50,10 @@ impl Stream {
             buffer.resize(buffer.len().max(wanted + PADDING), 0);
             filled = self.fill(&mut buffer[..wanted], filled);
             if let Some(separator) = csv_separator {
-                join_quoted_lines(&mut buffer[..filled], separator, self.is_spent);
+                join_quoted_lines(&mut buffer[..filled], separator, self.is_at_end);
             }
             let cut = memchr::memrchr(b'\n', &buffer[..filled]).map_or(0, |at| at + 1);
-            if self.is_spent {
+            if self.is_at_end {
                 return self.finish(buffer, cut, filled);
             }
             // The pieces of a line that a container runtime split must stay in one block.
@@ -65,6 +67,7 @@ impl Stream {
         }
     }
 
+    /// The length of the last block, whose whole lines end at `cut`.
     fn finish(&mut self, buffer: &mut [u8], cut: usize, filled: usize) -> usize {
         let last = &buffer[cut..filled];
         // A last line needs no newline, but one that ends inside quotes or braces is still being written.
@@ -82,26 +85,30 @@ impl Stream {
     }
 
     fn fill(&mut self, buffer: &mut [u8], mut filled: usize) -> usize {
-        while filled < buffer.len() && !self.is_spent {
+        while filled < buffer.len() && !self.is_at_end {
             match self.reader.read(&mut buffer[filled..]) {
-                Ok(0) => self.is_spent = true,
+                Ok(0) => self.is_at_end = true,
                 Ok(length) => filled += length,
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-                Err(error) => (self.failure, self.is_spent) = (Some(error), true),
+                Err(error) => {
+                    self.failure = Some(error);
+                    self.is_at_end = true;
+                }
             }
         }
         filled
     }
 }
 
-/// Whether the lines on either side of a newline have as many cells, which the lines of one cell seldom do.
-fn parts_whole_rows(text: &[u8], newline: usize, separator: u8) -> bool {
+/// Whether the lines on either side of a newline have equally many cells. Two rows do, and two lines of a quoted cell seldom do.
+fn separates_whole_rows(text: &[u8], newline: usize, separator: u8) -> bool {
     let is_in_line = |byte: &&u8| **byte != b'\n';
     let before = text[..newline].iter().rev().take_while(is_in_line).filter(|&&byte| byte == separator).count();
     let after = text[newline + 1..].iter().take_while(is_in_line).filter(|&&byte| byte == separator).count();
     before >= 2 && before == after
 }
 
+/// Replaces the line breaks inside quoted cells with spaces. With `is_last`, no text follows that could close a quote.
 fn join_quoted_lines(text: &mut [u8], separator: u8, is_last: bool) {
     let mut at = 0;
     while let Some(open) = memchr::memchr(b'"', &text[at..]).map(|length| at + length) {
@@ -118,10 +125,12 @@ fn join_quoted_lines(text: &mut [u8], separator: u8, is_last: bool) {
         if is_cell {
             let end = close.unwrap_or(text.len());
             if let Some(length) = memchr::memchr(b'\n', &text[at..end]) {
-                if parts_whole_rows(&text[..end], at + length, separator) {
+                if separates_whole_rows(&text[..end], at + length, separator) {
                     continue;
                 }
-                text[at..end].iter_mut().filter(|byte| matches!(byte, b'\r' | b'\n')).for_each(|byte| *byte = b' ');
+                for byte in text[at..end].iter_mut().filter(|byte| matches!(byte, b'\r' | b'\n')) {
+                    *byte = b' ';
+                }
             }
             at = (end + 1).min(text.len());
         }

@@ -92,7 +92,7 @@ pub fn split_lines(block: &[u8], starts: &mut Vec<u32>) {
     for windows in windows.chunks(WINDOWS) {
         let mut count = 0;
         for window in windows {
-            // Few lines are so short that two end here, so only a second one takes a branch.
+            // The first newline is stored without a branch, even if there is none. Few windows hold a second.
             let mut newlines = hits(window, [b'\n']);
             loop {
                 found[count % (64 * WINDOWS)] = after + newlines.trailing_zeros();
@@ -140,7 +140,7 @@ pub fn word_of(text: &[u8], start: u32, length: usize) -> u64 {
     (u64::from_ne_bytes(*ahead(text, start as usize)) & KEEP[length.min(8)][0]).wrapping_add((length as u64) << 56)
 }
 
-/// Some bytes of a padded text.
+/// Sixteen bytes of a padded text, to be compared at once.
 #[derive(Clone, Copy)]
 pub struct Piece(u8x16);
 
@@ -210,7 +210,9 @@ fn padded<const WIDTH: usize>(text: &[u8], at: usize) -> [u8; WIDTH] {
         None => {
             std::hint::cold_path();
             let mut window = [0; WIDTH];
-            window.iter_mut().zip(text.iter().skip(at)).for_each(|(lane, byte)| *lane = *byte);
+            for (lane, byte) in window.iter_mut().zip(text.iter().skip(at)) {
+                *lane = *byte;
+            }
             window
         }
     }
@@ -284,9 +286,10 @@ pub fn hash_of(text: &[u8], span: std::ops::Range<usize>) -> u64 {
 /// Fixed text between two fields.
 #[derive(Clone, Debug, Default)]
 pub struct Literal {
+    /// Its first 32 bytes, and a bit for each of them that it has.
     head: [u8x16; 2],
     head_mask: u32,
-    /// The same for a literal that fits one word.
+    /// The literal as one word, and which bits of it count, if it is no longer than eight bytes.
     word: u64,
     word_mask: u64,
     pub bytes: Box<[u8]>,

@@ -9,12 +9,23 @@ use parquet::file::reader::ChunkReader;
 use regex::bytes::Regex;
 
 use super::limits::MAX_LINE;
+use super::reader::{Reader, refilled};
 
 /// The keys under which exports hold their records, each with the depth of its object.
 const ENVELOPES: [(&[u8], usize); 5] =
     [(b"\"records\":", 1), (b"\"logEvents\":", 1), (b"\"events\":", 1), (b"\"hits\":", 2), (b"\"values\":", 4)];
 /// Keys that a record could have too, which hold an export's records only when they come first.
 const LEADING_ENVELOPES: [&str; 5] = ["data", "logs", "results", "value", "entries"];
+
+/// Whether a file that starts like this is a tar archive.
+pub fn is_tar(head: &[u8]) -> bool {
+    const MAGIC: std::ops::Range<usize> = 257..262;
+    head.get(MAGIC) == Some(b"ustar") && head[..MAGIC.start].contains(&0)
+}
+
+pub fn is_parquet(head: &[u8]) -> bool {
+    head.starts_with(b"PAR1")
+}
 
 /// Whether a file that starts like this is JSON with records that are not one to a line.
 pub fn is_json_document(head: &[u8]) -> bool {
@@ -29,7 +40,7 @@ pub fn is_json_document(head: &[u8]) -> bool {
 }
 
 /// The records of a text that starts with `head`, one to a line.
-pub fn lines_of(head: &[u8], reader: Box<dyn Read + Send>) -> Box<dyn Read + Send> {
+pub fn lines_of(head: &[u8], reader: Reader) -> Reader {
     if is_json_document(head) {
         json_records(reader)
     } else if !head.contains(&b'\n') && head.contains(&b'\r') {
@@ -40,34 +51,14 @@ pub fn lines_of(head: &[u8], reader: Box<dyn Read + Send>) -> Box<dyn Read + Sen
 }
 
 /// Spreadsheets on macOS can end lines with a carriage return alone.
-fn returns_as_newlines(mut reader: Box<dyn Read + Send>) -> Box<dyn Read + Send> {
+fn returns_as_newlines(mut reader: Reader) -> Reader {
     refilled(move |out| {
         let length = reader.by_ref().take(64 << 10).read_to_end(out)?;
-        out.iter_mut().filter(|byte| **byte == b'\r').for_each(|byte| *byte = b'\n');
+        for byte in out.iter_mut().filter(|byte| **byte == b'\r') {
+            *byte = b'\n';
+        }
         Ok(length > 0)
     })
-}
-
-/// A reader that is filled a piece at a time by a function, which says whether there is more.
-struct Refilled<F> {
-    refill: F,
-    piece: io::Cursor<Vec<u8>>,
-    has_more: bool,
-}
-
-impl<F: FnMut(&mut Vec<u8>) -> io::Result<bool>> Read for Refilled<F> {
-    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
-        while self.piece.fill_buf()?.is_empty() && self.has_more {
-            self.piece.set_position(0);
-            self.piece.get_mut().clear();
-            self.has_more = (self.refill)(self.piece.get_mut())?;
-        }
-        self.piece.read(out)
-    }
-}
-
-pub fn refilled(refill: impl FnMut(&mut Vec<u8>) -> io::Result<bool> + Send + 'static) -> Box<dyn Read + Send> {
-    Box::new(Refilled { refill, piece: io::Cursor::default(), has_more: true })
 }
 
 /// The Parquet library panics on some damaged files.
@@ -75,7 +66,7 @@ pub fn unless_damaged<T>(read: impl FnOnce() -> io::Result<T>) -> io::Result<T> 
     catch_unwind(AssertUnwindSafe(read)).unwrap_or_else(|_| Err(io::Error::other("the Parquet file is damaged")))
 }
 
-pub fn parquet_rows(file: impl ChunkReader + 'static) -> io::Result<Box<dyn Read + Send>> {
+pub fn parquet_rows(file: impl ChunkReader + 'static) -> io::Result<Reader> {
     let mut batches = unless_damaged(|| Ok(ParquetRecordBatchReaderBuilder::try_new(file)?.build()?))?;
     Ok(refilled(move |out| {
         unless_damaged(|| {
@@ -90,9 +81,9 @@ pub fn parquet_rows(file: impl ChunkReader + 'static) -> io::Result<Box<dyn Read
     }))
 }
 
-pub fn json_records(reader: Box<dyn Read + Send>) -> Box<dyn Read + Send> {
+fn json_records(reader: Reader) -> Reader {
     let mut reader = BufReader::with_capacity(256 << 10, reader);
-    let mut splitter = Splitter::default();
+    let mut splitter = JsonSplitter::default();
     refilled(move |out| {
         let input = reader.fill_buf()?;
         let length = input.len();
@@ -105,8 +96,9 @@ pub fn json_records(reader: Box<dyn Read + Send>) -> Box<dyn Read + Send> {
     })
 }
 
+/// Finds the records in a stream of JSON by counting brackets, without parsing their values.
 #[derive(Default)]
-struct Splitter {
+struct JsonSplitter {
     /// The current record, less its white space.
     record: Vec<u8>,
     depth: usize,
@@ -118,7 +110,7 @@ struct Splitter {
     after_backslash: bool,
 }
 
-impl Splitter {
+impl JsonSplitter {
     fn feed(&mut self, mut input: &[u8], out: &mut Vec<u8>) {
         while let Some((&byte, rest)) = input.split_first() {
             if self.in_string {

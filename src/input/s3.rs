@@ -14,7 +14,8 @@ use object_store::{ClientConfigKey, GetOptions, GetRange, ObjectMeta, ObjectStor
 use tokio::runtime::Handle;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 
-use super::container;
+use super::paths::WILDCARDS;
+use super::reader::refilled;
 use super::source::{Body, ObjectVersion, Source};
 
 pub const SCHEME: &str = "s3://";
@@ -28,13 +29,13 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 const MOST_FRUITLESS_TRIES: u32 = 3;
 
 #[derive(Clone)]
-pub struct Bucket {
+pub struct S3Bucket {
     pub name: String,
     pub store: Arc<dyn ObjectStore>,
     pub runtime: Handle,
 }
 
-impl Bucket {
+impl S3Bucket {
     /// The bucket and the key in `url`. Credentials, region and endpoint come from the usual `AWS_*` variables.
     pub fn open(url: &str) -> anyhow::Result<(Self, &str)> {
         let rest = url.strip_prefix(SCHEME).unwrap_or(url);
@@ -64,7 +65,7 @@ impl Bucket {
 
     /// The object at `key`, or those under it, or those that match it as a glob.
     pub fn sources(&self, key: &str) -> anyhow::Result<Vec<Source>> {
-        let objects = match key.find(['*', '?', '[']) {
+        let objects = match key.find(WILDCARDS) {
             Some(wildcard) => {
                 let pattern = glob::Pattern::new(key)?;
                 let folder = key[..wildcard].rsplit_once('/').map_or("", |(folder, _)| folder);
@@ -82,20 +83,20 @@ impl Bucket {
         anyhow::ensure!(!objects.is_empty(), "no object matches");
         let (sources, fetches): (Vec<_>, Vec<_>) = objects.into_iter().map(|object| self.source(object)).unzip();
         self.runtime.spawn(async move {
-            let turns = Arc::new(Semaphore::new(FETCHED_AHEAD));
+            let permits = Arc::new(Semaphore::new(FETCHED_AHEAD));
             for (download, chunks) in fetches {
-                let Ok(turn) = turns.clone().acquire_owned().await else { return };
-                tokio::spawn(fetch(download, chunks, Arc::new(turn)));
+                let Ok(permit) = permits.clone().acquire_owned().await else { return };
+                tokio::spawn(fetch(download, chunks, Arc::new(permit)));
             }
         });
         Ok(sources)
     }
 
-    fn source(&self, object: ObjectMeta) -> (Source, (Download, mpsc::Sender<Chunk>)) {
-        let (sender, mut receiver) = mpsc::channel::<Chunk>(CHUNKS_AHEAD);
+    fn source(&self, object: ObjectMeta) -> (Source, (Download, mpsc::Sender<FetchedChunk>)) {
+        let (sender, mut receiver) = mpsc::channel::<FetchedChunk>(CHUNKS_AHEAD);
         let mut missing = object.size;
-        let reader = container::refilled(move |out| match receiver.blocking_recv() {
-            Some((chunk, _turn)) => {
+        let reader = refilled(move |out| match receiver.blocking_recv() {
+            Some((chunk, _permit)) => {
                 out.extend_from_slice(&chunk?);
                 missing = missing.saturating_sub(out.len() as u64);
                 Ok(true)
@@ -110,15 +111,15 @@ impl Bucket {
     }
 }
 
-/// Each chunk holds its object's turn, so an object that is fetched but unread still counts as one ahead.
-type Chunk = (io::Result<Bytes>, Arc<OwnedSemaphorePermit>);
+/// Each chunk holds its object's permit, so an object that is fetched but unread still counts towards [`FETCHED_AHEAD`].
+type FetchedChunk = (io::Result<Bytes>, Arc<OwnedSemaphorePermit>);
 
-async fn fetch(mut download: Download, chunks: mpsc::Sender<Chunk>, turn: Arc<OwnedSemaphorePermit>) {
+async fn fetch(mut download: Download, chunks: mpsc::Sender<FetchedChunk>, permit: Arc<OwnedSemaphorePermit>) {
     while !chunks.is_closed()
         && let Some(chunk) = download.next().await.transpose()
     {
         let has_failed = chunk.is_err();
-        if chunks.send((chunk, turn.clone())).await.is_err() || has_failed {
+        if chunks.send((chunk, permit.clone())).await.is_err() || has_failed {
             break;
         }
     }
@@ -143,12 +144,12 @@ impl Download {
         let mut tries = 1;
         loop {
             let outcome = tokio::time::timeout(LONGEST_PAUSE, self.try_next()).await;
-            let error =
-                match outcome.unwrap_or_else(|_| Err(io::Error::new(io::ErrorKind::TimedOut, "S3 stopped sending"))) {
-                    Ok(chunk) => return Ok(chunk),
-                    Err(error) => error,
-                };
-            // The library has tried the first request again already.
+            let error = match outcome {
+                Ok(Ok(chunk)) => return Ok(chunk),
+                Ok(Err(error)) => error,
+                Err(_) => io::Error::new(io::ErrorKind::TimedOut, "S3 stopped sending"),
+            };
+            // The library retries the first request itself, so a failure before any answer is final.
             if tries == MOST_FRUITLESS_TRIES || self.object.is_none() {
                 return Err(error);
             }

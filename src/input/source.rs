@@ -10,13 +10,13 @@ use bytes::Bytes;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use indicatif::ProgressBar;
 
-use super::{archive, container};
+use super::compression::decompress;
+use super::container;
+use super::reader::{Reader, peek};
 use crate::model::time::Micros;
 
 /// Enough of a file to recognise it by.
 const HEAD_BYTES: u64 = 64 << 10;
-
-pub type Reader = Box<dyn Read + Send>;
 
 pub struct Source {
     pub name: String,
@@ -51,7 +51,9 @@ pub enum Body {
     Excerpt { head: Bytes, lines: Bytes },
 }
 
+/// What a source turns out to hold, once it is decompressed.
 pub enum Content {
+    /// One record to a line, as made from the rows of a Parquet file.
     Lines(Reader),
     /// Text whose records may not be lines, with its first bytes. [`container::lines_of`] makes lines of it.
     Text {
@@ -87,40 +89,11 @@ impl Source {
     }
 }
 
-/// Reads the first bytes, and gives a reader that starts with them again. An error waits for its turn in the stream.
-fn peek(mut reader: Reader, length: u64) -> (Bytes, Reader) {
-    let mut head = Vec::with_capacity(length as usize);
-    if let Err(error) = reader.by_ref().take(length).read_to_end(&mut head) {
-        let mut error = Some(error);
-        reader = container::refilled(move |_| error.take().map_or(Ok(false), Err));
-    }
-    let head = Bytes::from(head);
-    (head.clone(), Box::new(Cursor::new(head).chain(reader)))
-}
-
+/// Another handle on the file, at its start. The two share their position.
 pub fn rewound(file: &File) -> io::Result<File> {
     let mut file = file.try_clone()?;
-    file.rewind().map(|()| file)
-}
-
-/// Delivery services may compress what was compressed already.
-pub fn decompress(reader: Reader) -> io::Result<Reader> {
-    decompress_once(decompress_once(reader)?)
-}
-
-fn decompress_once(reader: Reader) -> io::Result<Reader> {
-    let (magic, reader) = peek(reader, 4);
-    let unsupported = |kind: &str, tool: &str| {
-        io::Error::other(format!("it is {kind}, and only gzip and zstd are read; pipe it through `{tool}`"))
-    };
-    Ok(match *magic {
-        [b'B', b'Z', b'h', b'1'..=b'9'] => return Err(unsupported("bzip2", "bzcat")),
-        [0xfd, b'7', b'z', b'X'] => return Err(unsupported("xz", "xzcat")),
-        [b'P', b'K', 3, 4] => return Err(unsupported("a zip archive", "unzip -p")),
-        [0x1f, 0x8b, ..] => Box::new(flate2::read::MultiGzDecoder::new(reader)),
-        [0x28, 0xb5, 0x2f, 0xfd] | [0x50..=0x5f, 0x2a, 0x4d, 0x18] => Box::new(zstd::Decoder::new(reader)?),
-        _ => reader,
-    })
+    file.rewind()?;
+    Ok(file)
 }
 
 impl Body {
@@ -134,20 +107,17 @@ impl Body {
             }
         };
         let (magic, mut reader) = peek(decompress(Box::new(progress.wrap_read(raw)))?, 512);
-        if archive::is_tar(&magic) {
+        if container::is_tar(&magic) {
             return Ok(Content::Archive(reader));
         }
-        if magic.starts_with(b"PAR1") {
-            return Ok(Content::Lines(
-                match path.filter(|path| path.extension().is_some_and(|ending| ending == "parquet")) {
-                    Some(path) => container::parquet_rows(File::open(path)?)?,
-                    None => {
-                        let mut whole = Vec::new();
-                        reader.read_to_end(&mut whole)?;
-                        container::parquet_rows(Bytes::from(whole))?
-                    }
-                },
-            ));
+        if container::is_parquet(&magic) {
+            // A file named so is not compressed, and can be read in place. Anything else cannot seek.
+            if let Some(path) = path.filter(|path| path.extension().is_some_and(|ending| ending == "parquet")) {
+                return Ok(Content::Lines(container::parquet_rows(File::open(path)?)?));
+            }
+            let mut whole = Vec::new();
+            reader.read_to_end(&mut whole)?;
+            return Ok(Content::Lines(container::parquet_rows(Bytes::from(whole))?));
         }
         let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(reader);
         let (head, reader) = peek(Box::new(text), HEAD_BYTES);

@@ -1,34 +1,34 @@
 //! Reads many sources on all cores. Each thread takes a file of its own, and joins another's when none is left.
 
 use std::collections::VecDeque;
-use std::io::{self, BufRead, BufReader, Read};
-use std::path::{Path, PathBuf};
+use std::io::{self, Read};
+use std::path::Path;
 use std::sync::Arc;
 
 use indicatif::ProgressBar;
 use parking_lot::Mutex;
-use xxhash_rust::xxh3::xxh3_64;
 
 use super::block_reader::{BlockReader, Context};
 use super::decode::time::Sequence;
 use super::sink::Collector;
-use crate::input::archive;
-use crate::input::blocks::Stream;
-use crate::input::source::{Body, Content, Reader, Source};
+use crate::input::blocks::LineBlocks;
+use crate::input::identity::SeenFiles;
+use crate::input::reader::Reader;
+use crate::input::source::{Body, Content, Source};
+use crate::input::{archive, container};
 use crate::model::failure::ReadFailure;
 use crate::model::tally::Skip;
-use crate::table::interner::ByHash;
 use crate::telemetry;
 
-/// Files that share this much of their start, or are the same and shorter, may be copies of one another.
-const SHARED_START: usize = 2048;
+/// A smaller file is one block, which is not worth starting threads for.
+const SMALL_FILE_BYTES: u64 = 256 << 10;
 /// Two logs can share a line or two by chance.
 const FEWEST_SHARED_LINES: u64 = 4;
 /// Metrics are read whole, to tell their series apart.
 const MAX_TELEMETRY_BYTES: u64 = 1 << 30;
 
 struct OpenFile {
-    stream: Stream,
+    stream: LineBlocks,
     context: Context,
 }
 
@@ -38,27 +38,35 @@ enum Opened {
     Archive(String, Reader),
 }
 
-struct Work<'a> {
+/// The sources that the threads share: those not yet opened, and those being read.
+struct SourceQueue<'a> {
     waiting: Mutex<VecDeque<Source>>,
     open: Mutex<Vec<Arc<Mutex<OpenFile>>>>,
-    starts: Mutex<ByHash<Vec<PathBuf>>>,
+    seen: SeenFiles,
     progress: &'a ProgressBar,
 }
 
 pub fn read_all(sources: Vec<Source>, collector: &Collector<'_>, progress: &ProgressBar) {
-    let is_small = sources.len() == 1 && (1..256 << 10).contains(&sources[0].size);
+    let is_small = sources.len() == 1 && (1..SMALL_FILE_BYTES).contains(&sources[0].size);
     let threads = if is_small { 1 } else { rayon::current_num_threads() };
     if sources.len() > 1 {
         collector.compare_formats();
     }
-    let work = Work { waiting: Mutex::new(sources.into()), open: Mutex::default(), starts: Mutex::default(), progress };
+    let queue = SourceQueue {
+        waiting: Mutex::new(sources.into()),
+        open: Mutex::default(),
+        seen: SeenFiles::default(),
+        progress,
+    };
     std::thread::scope(|scope| {
-        (1..threads).for_each(|_| drop(scope.spawn(|| work.run(collector))));
-        work.run(collector);
+        for _ in 1..threads {
+            scope.spawn(|| queue.run(collector));
+        }
+        queue.run(collector);
     });
 }
 
-impl Work<'_> {
+impl SourceQueue<'_> {
     fn run(&self, collector: &Collector<'_>) {
         let mut reader = BlockReader::new(collector);
         let mut buffer = Vec::new();
@@ -99,7 +107,9 @@ impl Work<'_> {
             let mut waiting = self.waiting.lock();
             let Some(source) = waiting.pop_front() else { return self.open.lock().first().cloned().map(Opened::File) };
             // The last file is opened under the lock, so that idle threads wait to share it.
-            let _held = waiting.is_empty().then_some(waiting);
+            if !waiting.is_empty() {
+                drop(waiting);
+            }
             if let Some(opened) = self.open(source, reader, buffer) {
                 return Some(opened);
             }
@@ -127,14 +137,14 @@ impl Work<'_> {
             sequence: Sequence { previous: source.follows, is_descending: false },
             ..Context::default()
         };
-        let mut stream = Stream::new(match source.body.open(self.progress)? {
+        let mut stream = LineBlocks::new(match source.body.open(self.progress)? {
             Content::Lines(lines) => lines,
             Content::Text { head, reader: text } | Content::Excerpt { head, reader: text }
                 if let Some(kind) = telemetry::recognise(&head) =>
             {
                 Box::new(io::Cursor::new(read_telemetry(kind, text, path.as_deref(), reader, &context)?))
             }
-            Content::Text { head, reader: text } => crate::input::container::lines_of(&head, text),
+            Content::Text { head, reader: text } => container::lines_of(&head, text),
             Content::Excerpt { reader: lines, .. } => lines,
             Content::Archive(bytes) => return Ok(Opened::Archive(source.name, bytes)),
         });
@@ -147,7 +157,7 @@ impl Work<'_> {
             let head = &buffer[..length];
             reader.recognise(head, &mut context);
             stream.unread(head);
-            let shared = path.map_or(0, |path| self.lines_shared_with_others(&path, head));
+            let shared = path.map_or(0, |path| self.seen.add(&path, head));
             let shared = if shared >= FEWEST_SHARED_LINES + context.header_line { shared } else { 0 };
             context.header_line += source.first_line - 1;
             skip_lines(&mut stream, shared.max(source.repeated_lines), reader, &mut context, buffer);
@@ -156,19 +166,9 @@ impl Work<'_> {
         self.open.lock().push(file.clone());
         Ok(Opened::File(file))
     }
-
-    fn lines_shared_with_others(&self, path: &Path, head: &[u8]) -> u64 {
-        let twins = {
-            let mut starts = self.starts.lock();
-            let alike = starts.entry(xxh3_64(&head[..head.len().min(SHARED_START)])).or_default();
-            let twins = alike.iter().take(8).cloned().collect::<Vec<_>>();
-            alike.push(path.to_owned());
-            twins
-        };
-        twins.iter().map(|twin| shared_lines(twin, path).unwrap_or(0)).max().unwrap_or(0)
-    }
 }
 
+/// The length of the file's next block, and its context. At the end, reports how the file ended.
 fn next_block(file: &mut OpenFile, reader: &mut BlockReader<'_>, buffer: &mut Vec<u8>) -> Option<(usize, Context)> {
     let length =
         if file.stream.is_finished() { 0 } else { file.stream.next_block(buffer, file.context.csv_separator()) };
@@ -186,40 +186,9 @@ fn next_block(file: &mut OpenFile, reader: &mut BlockReader<'_>, buffer: &mut Ve
     Some((length, reader.advance(&buffer[..length], &mut file.context)))
 }
 
-/// How many lines two files have in common from their start: a copy, a compressed copy, or an earlier state.
-fn shared_lines(one: &Path, other: &Path) -> io::Result<u64> {
-    let open = |path: &Path| match Source::file(path.to_owned()).body.open(&ProgressBar::hidden())? {
-        Content::Text { head, reader } => {
-            Ok(BufReader::with_capacity(64 << 10, crate::input::container::lines_of(&head, reader)))
-        }
-        Content::Lines(text) | Content::Excerpt { reader: text, .. } => {
-            io::Result::Ok(BufReader::with_capacity(64 << 10, text))
-        }
-        Content::Archive(_) => Err(io::ErrorKind::InvalidData.into()),
-    };
-    let mut one = open(one)?;
-    let mut other = open(other)?;
-    let mut lines = 0;
-    loop {
-        let ours = one.fill_buf()?;
-        let theirs = other.fill_buf()?;
-        let length = ours.len().min(theirs.len());
-        let same = if ours[..length] == theirs[..length] {
-            length
-        } else {
-            ours.iter().zip(theirs).take_while(|(a, b)| a == b).count()
-        };
-        lines += memchr::memchr_iter(b'\n', &ours[..same]).count() as u64;
-        if same == 0 || same < length {
-            return Ok(lines);
-        }
-        one.consume(same);
-        other.consume(same);
-    }
-}
-
+/// Passes over the next `lines` lines, and counts them as duplicates.
 fn skip_lines(
-    stream: &mut Stream,
+    stream: &mut LineBlocks,
     lines: u64,
     reader: &mut BlockReader<'_>,
     context: &mut Context,
@@ -252,8 +221,6 @@ fn read_telemetry(
     let unstamped_at = modified.unwrap_or_else(jiff::Timestamp::now).as_microsecond();
     let collector = reader.sink.collector;
     collector.tally.lock().formats.insert(kind.title().to_owned());
-    Ok(collector.add_telemetry(
-        telemetry::parse(kind, &bytes, &context.name, unstamped_at, &collector.options.metrics),
-        &context.name,
-    ))
+    let parsed = telemetry::parse(kind, &bytes, &context.name, unstamped_at, &collector.options.metrics);
+    Ok(collector.add_telemetry(parsed, &context.name))
 }

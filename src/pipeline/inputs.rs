@@ -6,8 +6,9 @@ use std::path::{Path, PathBuf};
 use anyhow::ensure;
 
 use crate::dataset::commit::Dataset;
-use crate::dataset::identity::unstored;
 use crate::dataset::place::Place;
+use crate::dataset::unstored::unstored;
+use crate::input::paths::{self, FolderWalk, PathError, WalkEntry};
 use crate::input::source::Source;
 use crate::model::failure::ReadFailure;
 
@@ -19,6 +20,7 @@ pub struct Inputs {
     pub datasets: Vec<Dataset>,
     /// Paths that could not be read, each with its cause.
     pub failures: Vec<ReadFailure>,
+    /// The files and datasets found so far, with links resolved.
     seen: HashSet<PathBuf>,
 }
 
@@ -39,27 +41,35 @@ impl Inputs {
         // A log that one of the datasets holds must not count twice.
         let stored: Vec<_> = inputs.datasets.iter().flat_map(|dataset| dataset.contents.sources.clone()).collect();
         if !stored.is_empty() {
-            inputs.sources = unstored(inputs.sources, &stored, &mut inputs.failures).0;
+            inputs.sources = unstored(inputs.sources, &stored, &mut inputs.failures).sources;
         }
         inputs
     }
 
     fn add(&mut self, path: &str) -> anyhow::Result<()> {
-        let is_glob = path.contains(['*', '?', '[']) && !Path::new(path).exists();
-        match Place::open(path)? {
-            _ if path == STDIN => self.sources.push(Source::pipe("stdin", std::io::stdin())),
-            ref place @ Place::S3 { ref bucket, ref prefix } => {
-                match if is_glob { None } else { Dataset::open(place)? } {
-                    Some(dataset) => self.datasets.push(dataset),
-                    None => self.sources.extend(bucket.sources(prefix)?),
+        if path == STDIN {
+            self.sources.push(Source::pipe("stdin", std::io::stdin()));
+            return Ok(());
+        }
+        let is_glob = paths::is_glob(path);
+        let place = Place::open(path)?;
+        match &place {
+            Place::S3 { bucket, prefix } => {
+                if !is_glob && let Some(dataset) = Dataset::open(&place)? {
+                    self.datasets.push(dataset);
+                } else {
+                    self.sources.extend(bucket.sources(prefix)?);
                 }
             }
             Place::Folder(_) if is_glob => {
-                let matches = glob::glob(path)?.collect::<Result<Vec<_>, _>>()?;
+                let matches: Result<Vec<PathBuf>, PathError> = paths::expand(path).into_iter().collect();
+                let matches = matches.map_err(|error| error.cause)?;
                 ensure!(!matches.is_empty(), "no file matches");
-                matches.iter().try_for_each(|path| self.add_local(path))?;
+                for path in &matches {
+                    self.add_local(path)?;
+                }
             }
-            Place::Folder(path) => self.add_local(&path)?,
+            Place::Folder(path) => self.add_local(path)?,
         }
         Ok(())
     }
@@ -69,23 +79,20 @@ impl Inputs {
             self.add_file(root);
             return Ok(());
         }
-        let is_shown =
-            |entry: &walkdir::DirEntry| entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b".");
-        let mut entries =
-            walkdir::WalkDir::new(root).follow_links(true).sort_by_file_name().into_iter().filter_entry(is_shown);
-        while let Some(entry) = entries.next() {
+        let mut walk = FolderWalk::new(root);
+        while let Some(entry) = walk.next() {
             match entry {
-                Ok(entry) if entry.file_type().is_dir() => {
-                    if let Some(dataset) = Dataset::open(&Place::Folder(entry.path().to_owned()))? {
-                        self.datasets.extend(self.seen.insert(entry.path().canonicalize()?).then_some(dataset));
-                        entries.skip_current_dir();
+                Ok(WalkEntry::File(path)) => self.add_file(&path),
+                Ok(WalkEntry::Folder(path)) => {
+                    if let Some(dataset) = Dataset::open(&Place::Folder(path.clone()))? {
+                        if self.seen.insert(path.canonicalize()?) {
+                            self.datasets.push(dataset);
+                        }
+                        walk.skip_folder();
                     }
                 }
-                Ok(entry) if entry.file_type().is_file() => self.add_file(entry.path()),
-                Ok(_) => {}
-                Err(error) => {
-                    let path = error.path().unwrap_or(root).display().to_string();
-                    self.failures.push(ReadFailure::of_io(path, &error.into()));
+                Err(PathError { path, cause }) => {
+                    self.failures.push(ReadFailure::of_io(path.display().to_string(), &cause))
                 }
             }
         }
@@ -96,13 +103,15 @@ impl Inputs {
         if !self.seen.insert(path.canonicalize().unwrap_or_else(|_| path.to_owned())) {
             return;
         }
+        if path.is_file() {
+            self.sources.push(Source::file(path.to_owned()));
+            return;
+        }
         // A pipe, as from `<(command)`, can be opened only once.
-        match path.is_file() {
-            true => self.sources.push(Source::file(path.to_owned())),
-            false => match std::fs::File::open(path) {
-                Ok(pipe) => self.sources.push(Source::pipe(path.display().to_string(), pipe)),
-                Err(error) => self.failures.push(ReadFailure::of_io(path.display().to_string(), &error)),
-            },
+        let name = path.display().to_string();
+        match std::fs::File::open(path) {
+            Ok(pipe) => self.sources.push(Source::pipe(name, pipe)),
+            Err(error) => self.failures.push(ReadFailure::of_io(name, &error)),
         }
     }
 }

@@ -5,7 +5,7 @@ use std::io;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::source::Source;
+use super::log_file::LogFile;
 
 /// The rest of a longer line is skipped.
 pub const MAX_LINE: usize = 2 << 20;
@@ -33,22 +33,22 @@ pub enum Step {
 }
 
 impl Cursor {
-    pub fn at(source: &mut Source, offset: u64) -> io::Result<Self> {
+    pub fn at(log_file: &mut LogFile, offset: u64) -> io::Result<Self> {
         let mut cursor = Self { offset, lines: 0, anchor: 0, skipping: false };
-        cursor.anchor = xxh3_64(&cursor.window(source, 0)?);
+        cursor.anchor = xxh3_64(&cursor.window(log_file, 0)?);
         Ok(cursor)
     }
 
-    pub fn fits(&self, source: &mut Source) -> io::Result<bool> {
-        Ok(self.after_anchor(&self.window(source, 0)?).is_some())
+    pub fn fits(&self, log_file: &mut LogFile) -> io::Result<bool> {
+        Ok(self.after_anchor(&self.window(log_file, 0)?).is_some())
     }
 
     /// Takes about `want` bytes of lines before `end`, and at least one line. `flush` takes an unfinished one too.
-    pub fn advance(&mut self, source: &mut Source, want: usize, end: u64, flush: bool) -> io::Result<Step> {
+    pub fn advance(&mut self, log_file: &mut LogFile, want: usize, end: u64, flush: bool) -> io::Result<Step> {
         let mut size = want.clamp(1, MAX_LINE);
         loop {
             // One read fetches the anchor and the new bytes, so that no truncation can come between them.
-            let window = self.window(source, end.saturating_sub(self.offset).min(size as u64) as usize)?;
+            let window = self.window(log_file, end.saturating_sub(self.offset).min(size as u64) as usize)?;
             let Some(fresh) = self.after_anchor(&window) else { return Ok(Step::Replaced) };
             let at_end = fresh.len() < size;
             if let Some((used, text)) = self.cut(fresh, at_end && flush) {
@@ -90,8 +90,8 @@ impl Cursor {
         self.offset.min(SAMPLE as u64) as usize
     }
 
-    fn window(&self, source: &mut Source, ahead: usize) -> io::Result<Vec<u8>> {
-        source.read(self.offset - self.anchor_length() as u64, self.anchor_length() + ahead)
+    fn window(&self, log_file: &mut LogFile, ahead: usize) -> io::Result<Vec<u8>> {
+        log_file.read(self.offset - self.anchor_length() as u64, self.anchor_length() + ahead)
     }
 
     fn after_anchor<'a>(&self, window: &'a [u8]) -> Option<&'a [u8]> {

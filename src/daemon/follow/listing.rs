@@ -2,25 +2,17 @@
 
 use std::collections::hash_map::Entry;
 use std::collections::{BTreeSet, HashMap, HashSet};
-use std::fs::{self, Metadata};
+use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use serde::{Deserialize, Serialize};
-use walkdir::WalkDir;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::FileStatus;
+use super::output::FileStatus;
+use crate::input::identity::FileId;
+use crate::input::paths::{self, FolderWalk, PathError, WalkEntry};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct FileId(u64, u64);
-
-impl FileId {
-    pub fn of(metadata: &Metadata) -> Self {
-        Self(metadata.dev(), metadata.ino())
-    }
-}
-
+/// A file as a scan found it.
 #[derive(Clone, Debug)]
 pub struct Found {
     /// With links resolved.
@@ -91,11 +83,12 @@ impl Listing {
     }
 
     fn add_pattern(&mut self, pattern: &str, first_scan: bool) {
-        let paths = expand(pattern);
+        let paths = files_of(pattern);
         if paths.is_empty() {
             self.problems.push(FileStatus::failed(Path::new(pattern), "no file matches"));
         }
         for path in paths {
+            let path = path.map_err(|error| FileStatus::failed(&error.path, error.cause));
             match path.and_then(|label| resolve(&label)) {
                 Ok(found) => self.add(Found { matched: true, first_scan, ..found }),
                 Err(problem) => self.problems.push(problem),
@@ -127,36 +120,24 @@ impl Listing {
     }
 }
 
-fn expand(pattern: &str) -> Vec<Result<PathBuf, FileStatus>> {
-    let literal = Path::new(pattern);
-    if literal.exists() {
-        return files_under(literal);
+/// The files that a pattern names, with those under any folder that it names.
+fn files_of(pattern: &str) -> Vec<Result<PathBuf, PathError>> {
+    let mut files = Vec::new();
+    for matched in paths::expand(pattern) {
+        match matched {
+            Ok(folder) if folder.is_dir() => {
+                for entry in FolderWalk::new(&folder) {
+                    match entry {
+                        Ok(WalkEntry::File(path)) => files.push(Ok(path)),
+                        Ok(WalkEntry::Folder(_)) => {}
+                        Err(error) => files.push(Err(error)),
+                    }
+                }
+            }
+            file_or_error => files.push(file_or_error),
+        }
     }
-    match glob::glob(pattern) {
-        Ok(paths) => paths
-            .flat_map(|path| match path {
-                Ok(path) => files_under(&path),
-                Err(error) => vec![Err(FileStatus::failed(error.path(), error.error()))],
-            })
-            .collect(),
-        Err(error) => vec![Err(FileStatus::failed(literal, error))],
-    }
-}
-
-fn files_under(root: &Path) -> Vec<Result<PathBuf, FileStatus>> {
-    if !root.is_dir() {
-        return vec![Ok(root.to_owned())];
-    }
-    WalkDir::new(root)
-        .follow_links(true)
-        .sort_by_file_name()
-        .into_iter()
-        .filter_entry(|entry| entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b"."))
-        .filter_map(|entry| match entry {
-            Ok(entry) => entry.file_type().is_file().then(|| Ok(entry.into_path())),
-            Err(error) => Some(Err(FileStatus::failed(error.path().unwrap_or(root), &error))),
-        })
-        .collect()
+    files
 }
 
 fn resolve(label: &Path) -> Result<Found, FileStatus> {

@@ -9,60 +9,26 @@
 
 mod cursor;
 mod listing;
+mod log_file;
+mod output;
 mod position;
 mod rotation;
 mod scan;
-mod source;
 #[cfg(test)]
 mod tests;
 mod tracked;
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
-use std::fmt::Display;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use serde::Serialize;
-
+use log_file::{BLOCK, LogFile};
+pub use output::{Chunk, FileStatus};
 pub use position::Positions;
-use source::{BLOCK, Source};
 use tracked::{Lane, Tracked};
 
 /// How often folders are listed. Open files are checked at every poll.
 const SCAN_INTERVAL: Duration = Duration::from_millis(200);
-
-/// Consecutive lines of one file.
-#[derive(Clone, Debug)]
-pub struct Chunk {
-    /// The path under which the log was found; rotation does not change it.
-    pub path: PathBuf,
-    /// The file's first whole lines, up to 64 KB, for format recognition.
-    pub head: Arc<[u8]>,
-    /// From 1, within the file.
-    pub first_line: u64,
-    /// Whole lines, each with its newline.
-    pub bytes: Vec<u8>,
-    /// Written well before the file was found.
-    pub history: bool,
-    /// When the file was last written, in seconds since the epoch.
-    pub modified: i64,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct FileStatus {
-    /// Where the file is now, or a pattern that matches nothing.
-    pub path: PathBuf,
-    /// Bytes on disk that have not been returned, including an unfinished last line.
-    pub bytes_behind: u64,
-    pub error: Option<String>,
-}
-
-impl FileStatus {
-    fn failed(path: &Path, error: impl Display) -> Self {
-        Self { path: path.to_string_lossy().into_owned().into(), bytes_behind: 0, error: Some(error.to_string()) }
-    }
-}
 
 pub struct Follower {
     patterns: Vec<String>,
@@ -144,7 +110,7 @@ impl Follower {
 
     fn release(&mut self, now: Instant) {
         for file in self.files.extract_if(.., |file| file.is_finished()) {
-            if let Some(damage) = file.source.as_ref().and_then(Source::damage) {
+            if let Some(damage) = file.log_file.as_ref().and_then(LogFile::damage) {
                 self.damaged.push(FileStatus::failed(&file.position.path, format!("read only in part: {damage}")));
             }
         }

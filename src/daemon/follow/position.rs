@@ -5,11 +5,11 @@ use std::io;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
-use xxhash_rust::xxh3::xxh3_64;
 
 use super::cursor::{Cursor, SAMPLE};
-use super::listing::{FileId, Found};
-use super::source::Source;
+use super::listing::Found;
+use super::log_file::LogFile;
+use crate::input::identity::{FileId, PrefixHashes};
 
 /// Where reading stands in every file. It holds paths, offsets and hashes, and no text from a log.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -33,7 +33,8 @@ pub struct Position {
     pub id: Option<FileId>,
     /// Seconds since the epoch.
     pub modified: i64,
-    pub marks: Marks,
+    #[serde(rename = "marks")]
+    pub prefixes: PrefixHashes,
     /// The offset of the first line.
     pub start: u64,
     pub cursor: Cursor,
@@ -56,17 +57,17 @@ pub struct Backlog {
 
 impl Position {
     /// The position of a new file. With `live_from`, the lines before that offset become a backlog.
-    pub fn first(found: &Found, source: &mut Source, live_from: Option<u64>) -> io::Result<Self> {
-        let compressed = source.is_compressed();
-        let marks = Marks::of(source)?;
-        let start = if compressed { 0 } else { source.first_text()? };
-        let mut cursor = Cursor::at(source, start)?;
+    pub fn first(found: &Found, log_file: &mut LogFile, live_from: Option<u64>) -> io::Result<Self> {
+        let compressed = log_file.is_compressed();
+        let prefixes = prefixes_of(log_file)?;
+        let start = if compressed { 0 } else { log_file.first_text()? };
+        let mut cursor = Cursor::at(log_file, start)?;
         let mut backlog = None;
         if let Some(offset) = live_from.filter(|_| !compressed) {
-            let end = source.line_start_before(offset)?;
+            let end = log_file.line_start_before(offset)?;
             if end > start {
                 backlog = Some(Backlog { cursor, end, counted: false });
-                cursor = Cursor::at(source, end)?;
+                cursor = Cursor::at(log_file, end)?;
             }
         }
         Ok(Self {
@@ -75,7 +76,7 @@ impl Position {
             path: found.path.clone(),
             id: Some(found.id),
             modified: found.modified,
-            marks,
+            prefixes,
             start,
             cursor,
             backlog,
@@ -85,21 +86,23 @@ impl Position {
         })
     }
 
-    /// Whether `source` still holds all that was seen of this file.
-    pub fn is_intact_in(&self, source: &mut Source) -> io::Result<bool> {
-        Ok(source.is_compressed() == self.compressed && Marks::of(source)?.extends(&self.marks) && self.fits(source)?)
+    /// Whether `log_file` still holds all that was seen of this file.
+    pub fn is_intact_in(&self, log_file: &mut LogFile) -> io::Result<bool> {
+        Ok(log_file.is_compressed() == self.compressed
+            && prefixes_of(log_file)?.extends(&self.prefixes)
+            && self.fits(log_file)?)
     }
 
-    /// Whether reading can go on in `source`, which is another file.
-    pub fn continues_in(&self, source: &mut Source) -> io::Result<bool> {
-        let marks = Marks::of(source)?;
-        let has_evidence = self.cursor.offset > 0 || marks.overlaps(&self.marks);
-        Ok(has_evidence && marks.agrees_with(&self.marks) && self.fits(source)?)
+    /// Whether reading can go on in `log_file`, which is another file.
+    pub fn continues_in(&self, log_file: &mut LogFile) -> io::Result<bool> {
+        let prefixes = prefixes_of(log_file)?;
+        let has_evidence = self.cursor.offset > 0 || prefixes.overlaps(&self.prefixes);
+        Ok(has_evidence && prefixes.agrees_with(&self.prefixes) && self.fits(log_file)?)
     }
 
-    fn fits(&self, source: &mut Source) -> io::Result<bool> {
-        let backlog_fits = self.backlog.map_or(Ok(true), |backlog| backlog.cursor.fits(source))?;
-        Ok(backlog_fits && self.cursor.fits(source)?)
+    fn fits(&self, log_file: &mut LogFile) -> io::Result<bool> {
+        let backlog_fits = self.backlog.map_or(Ok(true), |backlog| backlog.cursor.fits(log_file))?;
+        Ok(backlog_fits && self.cursor.fits(log_file)?)
     }
 
     pub fn move_backlog(&mut self, cursor: Cursor) {
@@ -112,9 +115,9 @@ impl Position {
     }
 
     /// Moves to the end of a copy of `size` bytes, made before the last lines that were read from the original.
-    pub fn end_in(&mut self, source: &mut Source, size: u64) -> io::Result<()> {
+    pub fn end_in(&mut self, log_file: &mut LogFile, size: u64) -> io::Result<()> {
         let lines = self.cursor.lines;
-        self.cursor = Cursor::at(source, size)?;
+        self.cursor = Cursor::at(log_file, size)?;
         self.cursor.lines = lines;
         self.backlog = self
             .backlog
@@ -124,27 +127,8 @@ impl Position {
     }
 }
 
-/// Hashes of a file's first 8, 16, 32 ... 4096 bytes, so that files of different lengths can be compared.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Marks(Vec<u32>);
-
-impl Marks {
-    pub fn of(source: &mut Source) -> io::Result<Self> {
-        let head = source.read(0, SAMPLE)?;
-        let prefixes = (3..=SAMPLE.ilog2()).map_while(|power| head.get(..1_usize << power));
-        Ok(Self(prefixes.map(|prefix| xxh3_64(prefix) as u32).collect()))
-    }
-
-    pub fn extends(&self, earlier: &Self) -> bool {
-        self.0.starts_with(&earlier.0)
-    }
-
-    pub fn agrees_with(&self, other: &Self) -> bool {
-        self.extends(other) || other.extends(self)
-    }
-
-    /// Whether there is anything to compare.
-    pub fn overlaps(&self, other: &Self) -> bool {
-        !self.0.is_empty() && !other.0.is_empty()
-    }
+/// Hashes of the file's first 8, 16, 32 ... 4096 bytes.
+pub fn prefixes_of(log_file: &mut LogFile) -> io::Result<PrefixHashes> {
+    const SHORTEST_PREFIX: u64 = 8;
+    Ok(PrefixHashes::of(&log_file.read(0, SAMPLE)?, SHORTEST_PREFIX))
 }

@@ -5,10 +5,11 @@ use std::io;
 use std::time::Instant;
 
 use super::cursor::SAMPLE;
-use super::listing::{FileId, Found, Listing, origins, siblings};
-use super::position::Marks;
-use super::source::Source;
+use super::listing::{Found, Listing, origins, siblings};
+use super::log_file::LogFile;
+use super::position::prefixes_of;
 use super::tracked::Tracked;
+use crate::input::identity::{FileId, PrefixHashes};
 
 /// A copy or a later generation is not older than what was last seen of a log by more than this many seconds.
 pub const AGE_SLACK: i64 = 60;
@@ -24,7 +25,7 @@ impl Tracked {
             .cloned()
             .or_else(|| Found::at(&self.position.path).filter(|found| found.id == id))
             .or_else(|| siblings(&self.position.path).into_iter().find(|found| found.id == id));
-        if found.is_none() && self.source.is_none() {
+        if found.is_none() && self.log_file.is_none() {
             return false;
         }
         if let Some(found) = &found {
@@ -32,7 +33,7 @@ impl Tracked {
         }
         let unchanged = found.as_ref().is_none_or(|found| self.stamp == Some(found.stamp));
         // A stamp misses a rewrite to the same size within one clock tick, so check whenever that is cheap.
-        let is_cheap = self.source.is_some() && !self.position.compressed;
+        let is_cheap = self.log_file.is_some() && !self.position.compressed;
         let intact = if suspect || is_cheap || !unchanged { self.verify() } else { Ok(true) };
         match intact {
             Ok(true) => match &found {
@@ -54,8 +55,8 @@ impl Tracked {
     }
 
     fn verify(&mut self) -> io::Result<bool> {
-        if let Some(source) = &mut self.source {
-            return self.position.is_intact_in(source);
+        if let Some(log_file) = &mut self.log_file {
+            return self.position.is_intact_in(log_file);
         }
         self.position.is_intact_in(&mut self.open()?)
     }
@@ -85,12 +86,12 @@ impl Tracked {
         let kinds: &[bool] = if self.position.settled { &[false] } else { &[false, true] };
         for &compressed in kinds {
             for found in candidates {
-                if let Ok(mut source) = Source::open(&found.path, found.id)
-                    && source.is_compressed() == compressed
-                    && let Ok(marks) = Marks::of(&mut source)
-                    && self.position.continues_in(&mut source).unwrap_or(false)
+                if let Ok(mut log_file) = LogFile::open(&found.path, found.id)
+                    && log_file.is_compressed() == compressed
+                    && let Ok(prefixes) = prefixes_of(&mut log_file)
+                    && self.position.continues_in(&mut log_file).unwrap_or(false)
                 {
-                    self.move_to(found, source, marks, now);
+                    self.move_to(found, log_file, prefixes, now);
                     return true;
                 }
             }
@@ -106,14 +107,14 @@ impl Tracked {
         for found in candidates {
             if found.size < self.position.cursor.offset
                 && origins(&found.path).contains(&self.position.name)
-                && let Ok(mut source) = Source::open(&found.path, found.id)
-                && !source.is_compressed()
-                && let Ok(marks) = Marks::of(&mut source)
-                && marks.overlaps(&self.position.marks)
-                && self.position.marks.extends(&marks)
-                && self.position.end_in(&mut source, found.size).is_ok()
+                && let Ok(mut log_file) = LogFile::open(&found.path, found.id)
+                && !log_file.is_compressed()
+                && let Ok(prefixes) = prefixes_of(&mut log_file)
+                && prefixes.overlaps(&self.position.prefixes)
+                && self.position.prefixes.extends(&prefixes)
+                && self.position.end_in(&mut log_file, found.size).is_ok()
             {
-                self.move_to(found, source, marks, now);
+                self.move_to(found, log_file, prefixes, now);
                 return true;
             }
         }
@@ -125,42 +126,42 @@ impl Tracked {
         if found.path == self.position.name
             && self.position.path == found.path
             && !self.position.compressed
-            && let Some(old) = &mut self.source
-            && let Ok(mut source) = Source::open(&found.path, found.id)
+            && let Some(old) = &mut self.log_file
+            && let Ok(mut log_file) = LogFile::open(&found.path, found.id)
             && let Ok(size) = old.size()
-            && begins_with(&mut source, old, size).unwrap_or(false)
-            && let Ok(marks) = Marks::of(&mut source)
+            && begins_with(&mut log_file, old, size).unwrap_or(false)
+            && let Ok(prefixes) = prefixes_of(&mut log_file)
         {
-            self.move_to(found, source, marks, now);
+            self.move_to(found, log_file, prefixes, now);
             return true;
         }
         false
     }
 
-    fn move_to(&mut self, found: &Found, source: Source, marks: Marks, now: Instant) {
+    fn move_to(&mut self, found: &Found, log_file: LogFile, prefixes: PrefixHashes, now: Instant) {
         self.close();
-        self.position.marks = marks;
-        self.position.compressed = source.is_compressed();
-        self.source = Some(source);
+        self.position.prefixes = prefixes;
+        self.position.compressed = log_file.is_compressed();
+        self.log_file = Some(log_file);
         self.stamp = None;
         self.place(found, now);
     }
 
     /// Whether the new file `found` is a copy of this one, whole or still being made.
-    pub fn is_copied_by(&mut self, found: &Found, copy: &mut Source, marks: &Marks) -> bool {
+    pub fn is_copied_by(&mut self, found: &Found, copy: &mut LogFile, prefixes: &PrefixHashes) -> bool {
         if self.lost_since.is_some()
             || self.position.compressed
             || found.path == self.position.name
-            || !marks.agrees_with(&self.position.marks)
+            || !prefixes.agrees_with(&self.position.prefixes)
         {
             return false;
         }
         // A truncation since this scan began hides the likeness, so the next scan has to decide.
         let position = &self.position;
-        let mut compare = |original: &mut Source| -> io::Result<bool> {
+        let mut compare = |original: &mut LogFile| -> io::Result<bool> {
             Ok(begins_with(original, copy, found.size)? || !position.is_intact_in(original)?)
         };
-        let copied = match self.source.as_mut() {
+        let copied = match self.log_file.as_mut() {
             Some(original) => compare(original),
             None => self.open().and_then(|mut original| compare(&mut original)),
         };
@@ -169,7 +170,7 @@ impl Tracked {
 }
 
 /// Whether `whole` begins with the first `size` bytes of `part`, going by both ends of them.
-fn begins_with(whole: &mut Source, part: &mut Source, size: u64) -> io::Result<bool> {
+fn begins_with(whole: &mut LogFile, part: &mut LogFile, size: u64) -> io::Result<bool> {
     let length = size.min(SAMPLE as u64);
     for from in [0, size - length] {
         if whole.read(from, length as usize)? != part.read(from, length as usize)? {

@@ -8,12 +8,14 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 
-use super::listing::{FileId, Found, Listing, origins};
-use super::position::{Marks, Position};
+use super::Follower;
+use super::listing::{Found, Listing, origins};
+use super::log_file::LogFile;
+use super::output::FileStatus;
+use super::position::{Position, prefixes_of};
 use super::rotation::AGE_SLACK;
-use super::source::Source;
 use super::tracked::Tracked;
-use super::{FileStatus, Follower};
+use crate::input::identity::FileId;
 
 /// A new file above this size is history, but for its last `LIVE_TAIL` bytes.
 pub const LARGE: u64 = 4 << 20;
@@ -104,11 +106,11 @@ impl Follower {
             } else if self.passed.contains(&found.stamp) {
                 passed.insert(found.stamp);
             } else {
-                match Source::open(&found.path, found.id) {
-                    Ok(source) if source.is_compressed() && !is_history(found, listing, last_writes) => {
+                match LogFile::open(&found.path, found.id) {
+                    Ok(log_file) if log_file.is_compressed() && !is_history(found, listing, last_writes) => {
                         passed.insert(found.stamp);
                     }
-                    opened => match opened.and_then(|source| self.follow(found, source, last_writes, now)) {
+                    opened => match opened.and_then(|log_file| self.follow(found, log_file, last_writes, now)) {
                         Err(error) if error.kind() != io::ErrorKind::NotFound => {
                             self.notes.push(FileStatus::failed(&found.path, error));
                         }
@@ -123,11 +125,18 @@ impl Follower {
         self.files[known..].sort_by_cached_key(|file| (file.position.modified, Reverse(file.position.path.clone())));
     }
 
-    fn follow(&mut self, found: &Found, mut source: Source, last_writes: &LastWrites, now: Instant) -> io::Result<()> {
-        if !source.is_compressed() {
-            let marks = Marks::of(&mut source)?;
-            let is_known =
-                |file: &mut Tracked| file.move_to_rewrite(found, now) || file.is_copied_by(found, &mut source, &marks);
+    fn follow(
+        &mut self,
+        found: &Found,
+        mut log_file: LogFile,
+        last_writes: &LastWrites,
+        now: Instant,
+    ) -> io::Result<()> {
+        if !log_file.is_compressed() {
+            let prefixes = prefixes_of(&mut log_file)?;
+            let is_known = |file: &mut Tracked| {
+                file.move_to_rewrite(found, now) || file.is_copied_by(found, &mut log_file, &prefixes)
+            };
             if self.files.iter_mut().any(is_known) {
                 return Ok(());
             }
@@ -138,7 +147,7 @@ impl Follower {
         } else {
             (found.size > large).then(|| found.size - LIVE_TAIL)
         };
-        let mut file = Tracked::new(Position::first(found, &mut source, live_from)?);
+        let mut file = Tracked::new(Position::first(found, &mut log_file, live_from)?);
         file.place(found, now);
         self.files.push(file);
         Ok(())
@@ -152,8 +161,8 @@ impl Follower {
             file.keeps_open = rank < MAX_OPEN || !is_listed;
             if !file.keeps_open {
                 file.close();
-            } else if file.source.is_none() && file.stamp.is_some() {
-                file.source = file.open().ok();
+            } else if file.log_file.is_none() && file.stamp.is_some() {
+                file.log_file = file.open().ok();
             }
         }
     }

@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 
 use super::cursor::{Step, without_nuls};
 use super::listing::Found;
-use super::position::{Marks, Position};
-use super::source::Source;
-use super::{Chunk, FileStatus};
+use super::log_file::LogFile;
+use super::output::{Chunk, FileStatus};
+use super::position::{Position, prefixes_of};
 
 /// How long a rotated file must be quiet before its unfinished line is given up on and its handle closed.
 pub const RETIRE_AFTER: Duration = Duration::from_secs(30);
@@ -22,7 +22,7 @@ pub enum Lane {
 
 pub struct Tracked {
     pub position: Position,
-    pub source: Option<Source>,
+    pub log_file: Option<LogFile>,
     /// The stamp of the file when it was last found intact.
     pub stamp: Option<u64>,
     /// Since when neither the file nor a copy of it can be found.
@@ -50,7 +50,7 @@ impl Tracked {
     pub fn new(position: Position) -> Self {
         Self {
             position,
-            source: None,
+            log_file: None,
             stamp: None,
             lost_since: None,
             error: None,
@@ -95,7 +95,7 @@ impl Tracked {
     /// Notices growth or truncation between scans, through the open handle.
     pub fn measure(&mut self, now: Instant) {
         if !self.position.compressed
-            && let Some(Ok(size)) = self.source.as_ref().map(Source::size)
+            && let Some(Ok(size)) = self.log_file.as_ref().map(LogFile::size)
             && size != self.size
         {
             self.suspect |= size < self.size;
@@ -103,12 +103,12 @@ impl Tracked {
         }
     }
 
-    pub fn open(&self) -> io::Result<Source> {
-        Source::open(&self.position.path, self.position.id.ok_or(io::ErrorKind::NotFound)?)
+    pub fn open(&self) -> io::Result<LogFile> {
+        LogFile::open(&self.position.path, self.position.id.ok_or(io::ErrorKind::NotFound)?)
     }
 
     pub fn close(&mut self) {
-        self.source = None;
+        self.log_file = None;
         self.head = Arc::default();
         self.head_span = 0;
     }
@@ -163,9 +163,9 @@ impl Tracked {
     pub fn read(&mut self, lane: Lane, budget: usize, now: Instant, chunks: &mut Vec<Chunk>) -> usize {
         let mut used = 0;
         while used < budget && self.has_work(lane, now) {
-            let passed = self.source.take().map_or_else(|| self.open(), Ok).and_then(|mut source| {
-                let passed = self.step(&mut source, lane, budget - used, now, chunks);
-                self.source = Some(source);
+            let passed = self.log_file.take().map_or_else(|| self.open(), Ok).and_then(|mut log_file| {
+                let passed = self.step(&mut log_file, lane, budget - used, now, chunks);
+                self.log_file = Some(log_file);
                 passed
             });
             match passed {
@@ -183,24 +183,24 @@ impl Tracked {
     /// Moves a cursor only when it succeeds, so that the position never passes a line that was not returned.
     fn step(
         &mut self,
-        source: &mut Source,
+        log_file: &mut LogFile,
         lane: Lane,
         want: usize,
         now: Instant,
         chunks: &mut Vec<Chunk>,
     ) -> io::Result<usize> {
-        self.load_head(source)?;
+        self.load_head(log_file)?;
         let backlog = self.position.backlog.filter(|_| lane == Lane::History);
         let (before, end, flush) = match backlog {
             Some(backlog) => (backlog.cursor, backlog.end, true),
             None => {
-                self.count_backlog(source)?;
+                self.count_backlog(log_file)?;
                 (self.position.cursor, self.end, self.takes_unfinished_line(now))
             }
         };
         let mut cursor = before;
-        let step = cursor.advance(source, want, end, flush)?;
-        let same_file = self.renew_marks(source)?;
+        let step = cursor.advance(log_file, want, end, flush)?;
+        let same_file = self.renew_prefixes(log_file)?;
         match step {
             Step::Moved(bytes) if same_file => {
                 match backlog {
@@ -226,9 +226,9 @@ impl Tracked {
         Ok(0)
     }
 
-    fn count_backlog(&mut self, source: &mut Source) -> io::Result<()> {
+    fn count_backlog(&mut self, log_file: &mut LogFile) -> io::Result<()> {
         if let Some(backlog) = self.position.backlog.as_mut().filter(|backlog| !backlog.counted) {
-            let unread = source.count_lines(backlog.cursor.offset, backlog.end)?;
+            let unread = log_file.count_lines(backlog.cursor.offset, backlog.end)?;
             self.position.cursor.lines += backlog.cursor.lines + unread;
             backlog.counted = true;
         }
@@ -236,22 +236,22 @@ impl Tracked {
     }
 
     /// Returns whether the file still begins as it did.
-    fn renew_marks(&mut self, source: &mut Source) -> io::Result<bool> {
+    fn renew_prefixes(&mut self, log_file: &mut LogFile) -> io::Result<bool> {
         if self.position.compressed {
             return Ok(true);
         }
-        let marks = Marks::of(source)?;
-        let same_file = marks.extends(&self.position.marks);
+        let prefixes = prefixes_of(log_file)?;
+        let same_file = prefixes.extends(&self.position.prefixes);
         if same_file {
-            self.position.marks = marks;
+            self.position.prefixes = prefixes;
         }
         Ok(same_file)
     }
 
-    fn load_head(&mut self, source: &mut Source) -> io::Result<()> {
+    fn load_head(&mut self, log_file: &mut LogFile) -> io::Result<()> {
         let span = self.end.saturating_sub(self.position.start).min(HEAD_BYTES);
         if span > self.head_span {
-            let bytes = source.read(self.position.start, span as usize)?;
+            let bytes = log_file.read(self.position.start, span as usize)?;
             let whole = memchr::memrchr(b'\n', &bytes).map_or(0, |newline| newline + 1);
             self.head = without_nuls(&bytes[..whole]).into();
             self.head_span = span;
@@ -261,7 +261,7 @@ impl Tracked {
 
     pub fn status(&self) -> FileStatus {
         let bytes_behind = if self.position.compressed {
-            self.size.saturating_sub(self.source.as_ref().map_or(0, Source::decoded))
+            self.size.saturating_sub(self.log_file.as_ref().map_or(0, LogFile::decoded))
         } else {
             let history = self.position.backlog.map_or(0, |backlog| backlog.end.saturating_sub(backlog.cursor.offset));
             history + self.end.saturating_sub(self.position.cursor.offset)

@@ -12,6 +12,7 @@ use crate::daemon::follow::Chunk;
 use crate::daemon::sources::{Arrival, LogState, TrackPlan};
 use crate::dataset::commit::FileEntry;
 use crate::dataset::write;
+use crate::input::paths;
 use crate::input::source::{Body, Source};
 use crate::model::failure::FailureKind;
 use crate::model::request::Request;
@@ -99,12 +100,8 @@ impl Batch {
 
     /// `at` is when the lines count as having arrived.
     pub fn add_chunk(&mut self, chunk: Chunk, patterns: &[String], at: Micros) {
-        let is_its = |pattern: &&String| {
-            chunk.path.starts_with(pattern)
-                || glob::Pattern::new(pattern).is_ok_and(|glob| glob.matches_path(&chunk.path))
-        };
         let name = chunk.path.display().to_string();
-        let given_as = patterns.iter().find(is_its).unwrap_or(&name);
+        let given_as = patterns.iter().find(|pattern| paths::covers(pattern, &chunk.path)).unwrap_or(&name);
         let size = chunk.bytes.len() as u64;
         let body = Body::Excerpt { head: Bytes::from_owner(chunk.head), lines: chunk.bytes.into() };
         let source = Source { first_line: chunk.first_line, ..Source::new(&name, size, body) };
@@ -134,7 +131,8 @@ impl Batch {
         let plans: Vec<Option<&Heard>> = log.table.names.sources.iter().map(plan_of).collect();
         let track_of =
             |request: &Request| plans[request.source as usize].map_or(0, |it| it.plan.track_of(request.ended_at));
-        let written = write::write(&log, &daemon.store.place, options.client_key, &track_of)?;
+        let written =
+            write::write(&log, &daemon.store.place, options.client_key, write::DEFAULT_SPLIT_ROWS, &track_of)?;
         log.tally.discard_duplicates(written.duplicates);
         Ok(Parsed { files: written.files, tally: log.tally, receipts, heard })
     }

@@ -11,7 +11,8 @@ use std::time::{Duration, Instant};
 use super::follow::Follower;
 use super::{Daemon, Part, wall_clock};
 use crate::dataset::commit::{Commit, SourceEntry};
-use crate::input::source::decompress;
+use crate::input::compression::decompress;
+use crate::input::container;
 use crate::model::tally::Tally;
 use crate::model::time::SECOND;
 use crate::pipeline::inputs::Inputs;
@@ -104,9 +105,8 @@ fn is_export(path: &std::path::Path) -> bool {
     let mut head = Vec::new();
     let opened = std::fs::File::open(path).and_then(|file| decompress(Box::new(file)));
     let _ = opened.and_then(|reader| reader.take(4096).read_to_end(&mut head));
-    [&b"PAR1"[..], b"\xff\xfe"].iter().any(|magic| head.starts_with(magic))
-        || crate::input::archive::is_tar(&head)
-        || crate::input::container::is_json_document(&head)
+    let is_utf16 = head.starts_with(b"\xff\xfe");
+    is_utf16 || container::is_parquet(&head) || container::is_tar(&head) || container::is_json_document(&head)
 }
 
 /// Stores the paths that cannot be followed line by line, once each: files such as Parquet or a JSON array.

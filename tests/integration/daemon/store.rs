@@ -404,3 +404,17 @@ fn sigterm_finishes_an_upload_that_has_begun() {
     assert_eq!(daemon.wait().code(), Some(0));
     assert_eq!(scratch.analyze(&["data"])["summary"]["requests"], 2000);
 }
+
+#[test]
+fn a_followed_folder_reads_every_compression_that_a_batch_run_reads() {
+    let scratch = Scratch::new();
+    scratch.write("logs/twice.log.gz", gzip(gzip(live_lines(0..20, "twice"))));
+    // pzstd begins each file with a skippable frame: its magic, its length, and so many bytes.
+    let mut framed = vec![0x50, 0x2a, 0x4d, 0x18, 4, 0, 0, 0, 0, 0, 0, 0];
+    framed.extend(zstd::encode_all(live_lines(20..50, "framed").as_bytes(), 0).unwrap());
+    scratch.write("logs/framed.log.zst", framed);
+    assert_eq!(scratch.count_requests(&["logs"]), 50);
+
+    let daemon = Daemon::start(&scratch, &["logs"]);
+    daemon.until_rows(TOTALS, &totals([("twice", 20), ("framed", 30)]));
+}

@@ -1,14 +1,16 @@
-//! Knows a log by its content, so that a dataset can tell what it holds already: a rerun, a rotated copy, a file that has grown.
+//! Works out which lines of some logs a dataset does not hold yet, given a rerun, a rotated copy or a file that has grown.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 
 use hashbrown::{HashMap, HashSet};
 use rayon::prelude::*;
-use xxhash_rust::xxh3::{Xxh3, xxh3_128};
+use xxhash_rust::xxh3::xxh3_128;
 
 use super::commit::SourceEntry;
-use crate::input::source::{Body, ObjectVersion, Source, decompress, rewound};
+use crate::input::compression::decompress;
+use crate::input::identity::PrefixHasher;
+use crate::input::source::{Body, ObjectVersion, Source, rewound};
 use crate::model::failure::ReadFailure;
 
 /// Short enough that a file's earlier state most likely had this much.
@@ -18,27 +20,45 @@ const FIRST_PREFIX: u64 = 2048;
 
 type ByHead<'a> = HashMap<&'a str, Vec<&'a SourceEntry>>;
 
-/// The sources that hold something new, each set to skip what is stored, and their entries. Those that cannot be read join `failures`.
-pub fn unstored(
-    sources: Vec<Source>,
-    stored: &[SourceEntry],
-    failures: &mut Vec<ReadFailure>,
-) -> (Vec<Source>, Vec<SourceEntry>) {
+#[derive(Default)]
+pub struct Unstored {
+    /// The sources that hold something new, each set to skip the lines that are stored.
+    pub sources: Vec<Source>,
+    /// What a commit should record of each.
+    pub entries: Vec<SourceEntry>,
+}
+
+/// A stored log that a file begins with.
+#[derive(Clone, Copy)]
+struct StoredPrefix<'a> {
+    entry: &'a SourceEntry,
+    /// How many of the file's whole lines are stored.
+    lines: u64,
+}
+
+/// Sources that cannot be read join `failures`.
+pub fn unstored(sources: Vec<Source>, stored: &[SourceEntry], failures: &mut Vec<ReadFailure>) -> Unstored {
     let mut by_head = ByHead::new();
-    stored.iter().for_each(|entry| by_head.entry(&entry.head).or_default().push(entry));
+    for entry in stored {
+        by_head.entry(&entry.head).or_default().push(entry);
+    }
     let identified: Vec<_> = sources.into_par_iter().map(|source| identify(source, &by_head)).collect();
-    let mut fresh = (Vec::new(), Vec::new());
+    let mut unstored = Unstored::default();
     let mut hashes = HashSet::new();
     for result in identified {
         match result {
-            Ok(Some((source, entry))) if hashes.insert(entry.hash.clone()) => fresh.extend([(source, entry)]),
+            Ok(Some((source, entry))) if hashes.insert(entry.hash.clone()) => {
+                unstored.sources.push(source);
+                unstored.entries.push(entry);
+            }
             Ok(_) => {}
             Err(failure) => failures.push(failure),
         }
     }
-    fresh
+    unstored
 }
 
+/// `None` if all of the source is stored.
 fn identify(mut source: Source, stored: &ByHead<'_>) -> Result<Option<(Source, SourceEntry)>, ReadFailure> {
     let file = match &mut source.body {
         Body::File { path, limit } => {
@@ -52,14 +72,14 @@ fn identify(mut source: Source, stored: &ByHead<'_>) -> Result<Option<(Source, S
     let measured = file.and_then(|file| measure(file, source.size, stored));
     let (entry, earlier) = measured.map_err(|error| ReadFailure::of_io(&source.name, &error))?;
     let entry = SourceEntry { name: source.name.clone(), ..entry };
-    if earlier.is_some_and(|(earlier, _)| earlier.length == entry.length && earlier.stored_lines.is_none()) {
+    if earlier.is_some_and(|earlier| earlier.entry.length == entry.length && earlier.entry.stored_lines.is_none()) {
         return Ok(None);
     }
     let begins_alike = |other: &&&SourceEntry| {
         other.length > entry.length
             && other.stored_lines.is_none()
-            && !entry.prefixes.is_empty()
-            && other.prefixes.starts_with(&entry.prefixes)
+            && other.prefixes.overlaps(&entry.prefixes)
+            && other.prefixes.extends(&entry.prefixes)
     };
     if let Some(longer) = stored.get(entry.head.as_str()).into_iter().flatten().find(begins_alike) {
         let name = &longer.name;
@@ -67,7 +87,7 @@ fn identify(mut source: Source, stored: &ByHead<'_>) -> Result<Option<(Source, S
             format!("it begins like the longer {name}, which the dataset holds, so it was left out as an earlier copy");
         return Err(ReadFailure::unreadable(entry.name, cause));
     }
-    Ok(Some((Source { repeated_lines: earlier.map_or(0, |(_, lines)| lines), ..source }, entry)))
+    Ok(Some((Source { repeated_lines: earlier.map_or(0, |earlier| earlier.lines), ..source }, entry)))
 }
 
 /// An object is known by its name, size and version, which spares a second download.
@@ -88,7 +108,9 @@ fn identify_object(mut source: Source, stored: &ByHead<'_>) -> Option<(Source, S
         known.hash == entry.hash || (known.hash == known.head && modified_at <= known.stored_at)
     };
     for known in stored.get(entry.head.as_str()).into_iter().flatten().filter(is_same) {
-        source.repeated_lines = source.repeated_lines.max(known.stored_lines?);
+        // An entry with no count of lines was stored whole.
+        let lines = known.stored_lines?;
+        source.repeated_lines = source.repeated_lines.max(lines);
     }
     Some((source, entry))
 }
@@ -97,44 +119,39 @@ fn hex(hash: u128) -> String {
     format!("{hash:032x}")
 }
 
-/// The file's entry, and the longest stored log that the file begins with, with the whole lines that they share.
-fn measure<'a>(
-    file: File,
-    size: u64,
-    stored: &ByHead<'a>,
-) -> io::Result<(SourceEntry, Option<(&'a SourceEntry, u64)>)> {
+/// The file's entry, and the longest stored log that the file begins with.
+fn measure<'a>(file: File, size: u64, stored: &ByHead<'a>) -> io::Result<(SourceEntry, Option<StoredPrefix<'a>>)> {
     let mut text = decompress(Box::new(file.take(size)))?;
     let mut start = Vec::new();
     text.by_ref().take(HEAD_BYTES).read_to_end(&mut start)?;
-    let mut entry = SourceEntry { head: hex(xxh3_128(&start)), ..SourceEntry::default() };
-    let mut candidates = stored.get(entry.head.as_str()).cloned().unwrap_or_default();
+    let head = hex(xxh3_128(&start));
+    // The shortest comes last. Reading stops at each one's length, to compare the hash so far with its hash.
+    let mut candidates = stored.get(head.as_str()).cloned().unwrap_or_default();
     candidates.sort_by_key(|candidate| std::cmp::Reverse(candidate.length));
 
     let mut reader = BufReader::with_capacity(256 << 10, io::Cursor::new(start).chain(text));
-    let mut hasher = Xxh3::new();
+    let mut hasher = PrefixHasher::new(FIRST_PREFIX);
     let mut lines = 0;
-    let mut earlier = None;
+    let mut earlier: Option<StoredPrefix<'_>> = None;
     // A file that is cut off counts as far as it goes, and the parser reports the cut.
     while let Ok(bytes @ [_, ..]) = reader.fill_buf() {
-        let next_prefix = FIRST_PREFIX << entry.prefixes.len();
-        let next_stop = candidates.last().map_or(next_prefix, |candidate| candidate.length.min(next_prefix));
-        let used = bytes.len().min((next_stop - entry.length) as usize);
+        let until_candidate = candidates.last().map_or(u64::MAX, |candidate| candidate.length - hasher.length());
+        let used = until_candidate.min(bytes.len() as u64) as usize;
         hasher.update(&bytes[..used]);
         lines += memchr::memchr_iter(b'\n', &bytes[..used]).count() as u64;
         let is_line_open = bytes[..used].last().is_some_and(|last| *last != b'\n');
-        entry.length += used as u64;
         reader.consume(used);
-        if entry.length == next_prefix {
-            entry.prefixes.push(hasher.digest() as u32);
-        }
-        while let Some(candidate) = candidates.pop_if(|candidate| candidate.length == entry.length) {
+        while let Some(candidate) = candidates.pop_if(|candidate| candidate.length == hasher.length()) {
             // A last line with no newline was whole if one follows now. Otherwise it was skipped, and is read again.
             let was_whole = is_line_open && matches!(reader.fill_buf(), Ok([b'\n' | b'\r', ..]));
             let stored_lines = candidate.stored_lines.unwrap_or(lines + u64::from(was_whole));
-            if candidate.hash == hex(hasher.digest128()) && earlier.is_none_or(|(_, most)| most <= stored_lines) {
-                earlier = Some((candidate, stored_lines));
+            if candidate.hash == hex(hasher.hash()) && earlier.is_none_or(|best| best.lines <= stored_lines) {
+                earlier = Some(StoredPrefix { entry: candidate, lines: stored_lines });
             }
         }
     }
-    Ok((SourceEntry { hash: hex(hasher.digest128()), ..entry }, earlier))
+    let length = hasher.length();
+    let hash = hex(hasher.hash());
+    let entry = SourceEntry { head, length, hash, prefixes: hasher.into_prefixes(), ..SourceEntry::default() };
+    Ok((entry, earlier))
 }

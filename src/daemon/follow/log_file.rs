@@ -4,36 +4,31 @@ use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::path::Path;
 
-use flate2::read::MultiGzDecoder;
-
-use super::listing::FileId;
+use crate::input::compression::{Compression, MAGIC_BYTES, decompress};
+use crate::input::identity::FileId;
+use crate::input::reader::Reader;
+use crate::input::source::rewound;
 
 /// How much is read at a time when only scanning.
 pub const BLOCK: usize = 256 << 10;
 
-const GZIP: &[u8] = b"\x1f\x8b";
-const ZSTD: &[u8] = b"\x28\xb5\x2f\xfd";
-/// xz and bzip2, which logrotate can be told to use.
-const UNSUPPORTED: [&[u8]; 2] = [b"\xfd7zX", b"BZh9"];
-
-pub struct Source {
+pub struct LogFile {
     file: File,
-    stream: Option<Stream>,
+    stream: Option<DecodedText>,
 }
 
-impl Source {
+impl LogFile {
     /// Fails with `NotFound` if `path` has come to name another file than `id`.
     pub fn open(path: &Path, id: FileId) -> io::Result<Self> {
         let file = File::open(path)?;
         if FileId::of(&file.metadata()?) != id {
             return Err(io::ErrorKind::NotFound.into());
         }
-        let magic = read_plain(&file, 0, 4)?;
-        if UNSUPPORTED.contains(&magic.as_slice()) {
-            return Err(io::Error::other("only gzip and zstd compression can be read"));
-        }
-        let compressed = magic.starts_with(GZIP) || magic.starts_with(ZSTD);
-        let stream = if compressed { Some(Stream::start(&file)?) } else { None };
+        let magic = read_plain(&file, 0, MAGIC_BYTES)?;
+        let stream = match Compression::detect(&magic)? {
+            Some(_) => Some(DecodedText::start(&file)?),
+            None => None,
+        };
         Ok(Self { file, stream })
     }
 
@@ -60,7 +55,7 @@ impl Source {
     pub fn read(&mut self, from: u64, length: usize) -> io::Result<Vec<u8>> {
         let Some(stream) = &mut self.stream else { return read_plain(&self.file, from, length) };
         if from < stream.offset {
-            *stream = Stream::start(&self.file)?;
+            *stream = DecodedText::start(&self.file)?;
         }
         Ok(stream.read(from, length))
     }
@@ -112,21 +107,17 @@ fn read_plain(mut file: &File, from: u64, length: usize) -> io::Result<Vec<u8>> 
 }
 
 /// A decoder that remembers its last read, because consecutive reads overlap.
-struct Stream {
-    decoder: Box<dyn Read + Send>,
+struct DecodedText {
+    decoder: Reader,
     /// Where `buffer` begins in the text.
     offset: u64,
     buffer: Vec<u8>,
     damage: Option<String>,
 }
 
-impl Stream {
+impl DecodedText {
     fn start(file: &File) -> io::Result<Self> {
-        let gzip = read_plain(file, 0, GZIP.len())? == GZIP;
-        let mut file = file.try_clone()?;
-        file.rewind()?;
-        let decoder: Box<dyn Read + Send> =
-            if gzip { Box::new(MultiGzDecoder::new(file)) } else { Box::new(zstd::Decoder::new(file)?) };
+        let decoder = decompress(Box::new(rewound(file)?))?;
         Ok(Self { decoder, offset: 0, buffer: Vec::new(), damage: None })
     }
 
