@@ -31,6 +31,7 @@ pub async fn start(daemon: &Arc<Daemon>, config: &config::Daemon) -> anyhow::Res
     Ok(())
 }
 
+/// Stores what was parsed from so many bytes, and records on the source whether that failed.
 async fn submit(daemon: &Daemon, name: &str, kind: &'static str, parsed: anyhow::Result<(telemetry::Parsed, usize)>) {
     let stored = async {
         let (parsed, size) = parsed?;
@@ -56,15 +57,11 @@ async fn scrape_for_ever(daemon: Arc<Daemon>, client: reqwest::Client, target: U
     while !daemon.is_stopping() {
         ticks.tick().await;
         let parsed = fetch(&client, &target).await.map(|body| {
-            let mut parsed = telemetry::parse(
-                Kind::PrometheusText,
-                &body,
-                &name,
-                wall_clock(),
-                &daemon.settings().job.options.metrics,
-            );
+            let settings = daemon.settings();
+            let mut parsed =
+                telemetry::parse(Kind::PrometheusText, &body, &name, wall_clock(), &settings.job.options.metrics);
             for sample in &mut parsed.samples {
-                name_the_target(&mut sample.labels, &name);
+                set_instance(&mut sample.labels, &name);
             }
             (parsed, body.len())
         });
@@ -73,7 +70,7 @@ async fn scrape_for_ever(daemon: Arc<Daemon>, client: reqwest::Client, target: U
 }
 
 /// A series' own `instance` moves to `exported_instance`, as in Prometheus, so that a federation's series stay apart.
-fn name_the_target(labels: &mut BTreeMap<String, String>, target: &str) {
+fn set_instance(labels: &mut BTreeMap<String, String>, target: &str) {
     let mut label = "instance".to_owned();
     let mut value = target.to_owned();
     while let Some(displaced) = labels.insert(label.clone(), value) {
@@ -84,7 +81,7 @@ fn name_the_target(labels: &mut BTreeMap<String, String>, target: &str) {
 
 async fn fetch(client: &reqwest::Client, target: &Url) -> anyhow::Result<Vec<u8>> {
     let response = client.get(target.clone()).header("accept", "text/plain;version=0.0.4").send().await;
-    let mut response = response.and_then(|it| it.error_for_status()).map_err(reqwest::Error::without_url)?;
+    let mut response = response.and_then(reqwest::Response::error_for_status).map_err(reqwest::Error::without_url)?;
     let mut body = Vec::new();
     while let Some(chunk) = response.chunk().await.map_err(reqwest::Error::without_url)? {
         body.extend_from_slice(&chunk);
@@ -107,13 +104,9 @@ async fn receive_statsd(daemon: Arc<Daemon>, socket: UdpSocket) {
         if !lines.is_empty() {
             let daemon = daemon.clone();
             tokio::spawn(async move {
-                let parsed = telemetry::parse(
-                    Kind::Statsd,
-                    &lines,
-                    "statsd",
-                    wall_clock(),
-                    &daemon.settings().job.options.metrics,
-                );
+                let settings = daemon.settings();
+                let parsed =
+                    telemetry::parse(Kind::Statsd, &lines, "statsd", wall_clock(), &settings.job.options.metrics);
                 submit(&daemon, "statsd", "statsd", Ok((parsed, lines.len()))).await;
             });
         }

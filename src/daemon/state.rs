@@ -8,7 +8,7 @@ use super::alerts::{Alerts, EventClock};
 use super::follow::FileStatus;
 use super::sources::{Ledger, Sources};
 use super::store::Store;
-use crate::dataset::commit::{seal, unseal};
+use crate::dataset::envelope::{seal, unseal};
 use crate::dataset::place::IfExists;
 
 const FILE: &str = "alerts.json";

@@ -9,8 +9,10 @@ use anyhow::{Context, anyhow, bail, ensure};
 use parking_lot::Mutex;
 
 use super::follow::Positions;
-use crate::dataset::commit::{Commit, DAEMON_COMMIT, Damaged, Dataset, FileEntry};
+use crate::dataset::commit::{Commit, DAEMON_COMMIT, Dataset, FileEntry};
+use crate::dataset::envelope::Damaged;
 use crate::dataset::place::{IfExists, Place};
+use crate::dataset::{METRICS, REQUESTS};
 use crate::model::time::Micros;
 
 pub struct Store {
@@ -20,6 +22,7 @@ pub struct Store {
     committed: Mutex<Commit>,
     /// The times that rows have been added to or dropped from, since that was last asked.
     changed: Mutex<Vec<Range<Micros>>>,
+    /// Keeps other daemons out of the folder for as long as it is open.
     _lock: File,
 }
 
@@ -53,7 +56,7 @@ impl Store {
             None => {
                 // Later starts delete whatever no commit names, so the folders must be ours from the first.
                 ensure!(
-                    place.list("requests")?.is_empty() && place.list("metrics")?.is_empty(),
+                    place.list(REQUESTS)?.is_empty() && place.list(METRICS)?.is_empty(),
                     "{name} holds files but no {DAEMON_COMMIT}, so it is not a daemon's or has lost that file.\n{way_out}"
                 );
                 Commit::default()
@@ -79,13 +82,18 @@ impl Store {
         look(&self.committed.lock())
     }
 
+    /// Where following had got to as of the last commit. A new store has no positions.
     pub fn positions(&self) -> Positions {
-        self.inspect(|commit| serde_json::from_value(commit.positions.clone()?).ok()).unwrap_or_default()
+        let Some(stored) = self.inspect(|commit| commit.positions.clone()) else { return Positions::default() };
+        serde_json::from_value(stored).unwrap_or_else(|error| {
+            tracing::warn!(%error, "the stored read positions cannot be used, so followed files are read afresh");
+            Positions::default()
+        })
     }
 
     /// Makes a change to the commit. Once this returns `Ok` the change survives a crash; otherwise nothing has changed.
     pub fn commit(&self, changed: Vec<Range<Micros>>, change: impl FnOnce(&mut Commit)) -> anyhow::Result<()> {
-        let _turn = self.writing.lock();
+        let _writing = self.writing.lock();
         let mut next = self.committed.lock().clone();
         change(&mut next);
         next.write(&self.place, DAEMON_COMMIT, IfExists::Replace)

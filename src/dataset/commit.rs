@@ -1,14 +1,14 @@
 //! A commit: the list of files that are part of a dataset. A file that no commit names does not count.
 
+use std::collections::HashSet;
 use std::io;
 use std::ops::Range;
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::Context;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
-use xxhash_rust::xxh3::xxh3_64;
 
+use super::envelope::{seal, unseal};
 use super::layout;
 use super::place::{IfExists, Place};
 use crate::input::identity::PrefixHashes;
@@ -19,7 +19,6 @@ use crate::redact::preview;
 
 pub use super::layout::DAEMON_COMMIT;
 
-const VERSION: u32 = 1;
 /// Rises when more is masked. Whatever was stored under a lower number is masked again as it is read.
 pub const REDACTION: u32 = 1;
 
@@ -42,6 +41,7 @@ impl Default for Commit {
     }
 }
 
+/// One Parquet file of a dataset.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct FileEntry {
     pub path: String,
@@ -67,6 +67,7 @@ pub struct FileEntry {
     pub track: u8,
 }
 
+/// A log that the dataset holds.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct SourceEntry {
     pub name: String,
@@ -75,7 +76,7 @@ pub struct SourceEntry {
     /// Its length and its hash, decompressed.
     pub length: u64,
     pub hash: String,
-    /// Hashes of ever longer prefixes, to know a shorter copy by.
+    /// A shorter copy of the log is recognised by these.
     pub prefixes: PrefixHashes,
     /// Set if reading was interrupted: only so many of its first lines are stored.
     #[serde(default)]
@@ -83,47 +84,6 @@ pub struct SourceEntry {
     /// When its commit was written.
     #[serde(skip)]
     pub stored_at: Micros,
-}
-
-#[derive(Serialize, Deserialize)]
-struct Envelope<'a> {
-    version: u32,
-    checksum: String,
-    #[serde(borrow)]
-    content: &'a RawValue,
-}
-
-fn checksum(text: &RawValue) -> String {
-    format!("{:016x}", xxh3_64(text.get().as_bytes()))
-}
-
-/// A state file: JSON with its format's version and a checksum.
-pub fn seal(content: &impl Serialize) -> serde_json::Result<Vec<u8>> {
-    let content = serde_json::value::to_raw_value(content)?;
-    serde_json::to_vec(&Envelope { version: VERSION, checksum: checksum(&content), content: &content })
-}
-
-/// Marks the error of a state file whose bytes are not as they were written.
-#[derive(Debug)]
-pub struct Damaged;
-
-impl std::fmt::Display for Damaged {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        formatter.write_str("it is damaged")
-    }
-}
-
-pub fn unseal<T: serde::de::DeserializeOwned>(bytes: &[u8]) -> anyhow::Result<T> {
-    let envelope: Envelope<'_> = serde_json::from_slice(bytes).context(Damaged)?;
-    ensure!(
-        envelope.version <= VERSION,
-        "a newer retryscope wrote it (format {}); upgrade to read it",
-        envelope.version
-    );
-    if envelope.checksum != checksum(envelope.content) {
-        return Err(anyhow!("its checksum is wrong").context(Damaged));
-    }
-    Ok(serde_json::from_str(envelope.content.get())?)
 }
 
 impl FileEntry {
@@ -175,20 +135,28 @@ impl Commit {
 
     /// Gives the committed files their final names. Readers find them under either.
     pub fn reveal(place: &Place, files: &[FileEntry]) -> io::Result<()> {
-        files.iter().try_for_each(|file| match place.rename(&layout::pending(&file.path), &file.path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-            renamed => renamed,
-        })
+        for file in files {
+            match place.rename(&layout::pending(&file.path), &file.path) {
+                // Another writer's tidying has renamed it already.
+                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+                renamed => renamed?,
+            }
+        }
+        Ok(())
     }
 
     /// Hides files that are no longer committed. A reader that began before still finds them, until they are abandoned.
     pub fn conceal(place: &Place, files: &[FileEntry]) {
-        files.iter().for_each(|file| drop(place.rename(&file.path, &layout::pending(&file.path))));
+        for file in files {
+            let _ = place.rename(&file.path, &layout::pending(&file.path));
+        }
     }
 
     /// Removes files that were written and will never be committed.
     pub fn abandon(place: &Place, files: &[FileEntry]) {
-        files.iter().for_each(|file| drop(place.delete(&layout::pending(&file.path))));
+        for file in files {
+            let _ = place.delete(&layout::pending(&file.path));
+        }
     }
 }
 
@@ -206,6 +174,9 @@ impl Dataset {
     pub fn open(place: &Place) -> anyhow::Result<Option<Self>> {
         let paths: Vec<String> =
             place.list(layout::COMMITS)?.into_iter().filter(|path| path.ends_with(".json")).collect();
+        if paths.is_empty() {
+            return Ok(None);
+        }
         let commits = paths.iter().filter(|path| *path != DAEMON_COMMIT).count();
         let mut dataset = Self { place: place.clone(), contents: Commit::default(), commits };
         for commit in paths.par_iter().map(|path| Commit::read(place, path)).collect::<anyhow::Result<Vec<_>>>()? {
@@ -213,21 +184,24 @@ impl Dataset {
             dataset.contents.sources.extend(commit.sources);
             dataset.contents.tally.merge(&commit.tally);
         }
-        Ok((!paths.is_empty()).then_some(dataset))
+        Ok(Some(dataset))
     }
 
     /// Finishes the renames that a crash interrupted. With `is_sole_writer`, also removes files that were never committed.
     pub fn tidy(&self, is_sole_writer: bool) -> anyhow::Result<()> {
-        let present: std::collections::HashSet<String> =
-            [self.place.list("requests")?, self.place.list("metrics")?].concat().into_iter().collect();
-        let hidden = self.contents.files.iter().filter(|file| present.contains(&layout::pending(&file.path)));
-        Commit::reveal(&self.place, &hidden.cloned().collect::<Vec<_>>())?;
-        let committed: std::collections::HashSet<&str> =
-            self.contents.files.iter().map(|file| file.path.as_str()).collect();
-        for path in
-            present.iter().filter(|path| is_sole_writer && !committed.contains(path.trim_end_matches(".pending")))
-        {
-            self.place.delete(path)?;
+        let mut present: HashSet<String> = self.place.list(layout::REQUESTS)?.into_iter().collect();
+        present.extend(self.place.list(layout::METRICS)?);
+        let is_hidden = |file: &&FileEntry| present.contains(&layout::pending(&file.path));
+        let hidden: Vec<FileEntry> = self.contents.files.iter().filter(is_hidden).cloned().collect();
+        Commit::reveal(&self.place, &hidden)?;
+        if !is_sole_writer {
+            return Ok(());
+        }
+        let committed: HashSet<&str> = self.contents.files.iter().map(|file| file.path.as_str()).collect();
+        for path in &present {
+            if !committed.contains(path.trim_end_matches(layout::PENDING)) {
+                self.place.delete(path)?;
+            }
         }
         Ok(())
     }

@@ -8,6 +8,9 @@ use crate::words;
 pub const BUCKETS: usize = 16;
 pub const SHARDS_PER_BUCKET: usize = SHARDS / BUCKETS;
 
+pub const REQUESTS: &str = "requests";
+pub const METRICS: &str = "metrics";
+pub const PENDING: &str = ".pending";
 pub const COMMITS: &str = "_commits";
 /// The daemon's one commit, which it rewrites.
 pub const DAEMON_COMMIT: &str = "_commits/daemon.json";
@@ -23,16 +26,16 @@ pub fn commit(number: usize) -> String {
 /// `id` is unique to the file.
 pub fn requests(period: Micros, bucket: Option<usize>, id: u64) -> String {
     let bucket = bucket.map_or("all".to_owned(), |bucket| format!("b{bucket:02}"));
-    format!("requests/{}-{bucket}-{id:016x}.parquet", words::timestamp(period).strftime("%Y-%m-%d/%H"))
+    format!("{REQUESTS}/{}-{bucket}-{id:016x}.parquet", words::timestamp(period).strftime("%Y-%m-%d/%H"))
 }
 
 pub fn metrics(id: u64) -> String {
-    format!("metrics/{id:016x}.parquet")
+    format!("{METRICS}/{id:016x}.parquet")
 }
 
 /// A file's name until it is committed, which hides it from other programs' `*.parquet`.
 pub fn pending(path: &str) -> String {
-    format!("{path}.pending")
+    format!("{path}{PENDING}")
 }
 
 #[cfg(test)]

@@ -5,6 +5,7 @@
 pub mod append;
 pub mod commit;
 mod dictionary;
+pub mod envelope;
 mod layout;
 pub mod place;
 pub mod read;
@@ -13,4 +14,4 @@ mod schema;
 pub mod unstored;
 pub mod write;
 
-pub use layout::{BUCKETS, bucket_of};
+pub use layout::{BUCKETS, METRICS, REQUESTS, bucket_of};

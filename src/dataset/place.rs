@@ -41,7 +41,8 @@ impl Place {
         match self {
             Self::Folder(root) => root.join(path).display().to_string(),
             Self::S3 { bucket, prefix } => {
-                format!("{}{}/{}", s3::SCHEME, bucket.name, format!("{prefix}/{path}").trim_start_matches('/'))
+                let key = format!("{prefix}/{path}");
+                format!("{}{}/{}", s3::SCHEME, bucket.name, key.trim_start_matches('/'))
             }
         }
     }
@@ -66,11 +67,9 @@ impl Place {
             }
             Self::S3 { bucket, prefix } => {
                 let objects = bucket.list(key(prefix, folder)?.as_ref())?;
-                paths.extend(
-                    objects
-                        .iter()
-                        .map(|object| object.location.as_ref()[prefix.len()..].trim_start_matches('/').to_owned()),
-                );
+                for object in objects {
+                    paths.push(object.location.as_ref()[prefix.len()..].trim_start_matches('/').to_owned());
+                }
             }
         }
         paths.sort();
@@ -90,11 +89,9 @@ impl Place {
             Self::Folder(root) => put_file(root, &root.join(path), &bytes, if_exists),
             Self::S3 { bucket, prefix } => {
                 let mode = if if_exists == IfExists::Fail { PutMode::Create } else { PutMode::Overwrite };
-                bucket
-                    .runtime
-                    .block_on(bucket.store.put_opts(&key(prefix, path)?, bytes.into(), mode.into()))
-                    .map(drop)
-                    .map_err(to_io)
+                let key = key(prefix, path)?;
+                bucket.runtime.block_on(bucket.store.put_opts(&key, bytes.into(), mode.into())).map_err(to_io)?;
+                Ok(())
             }
         }
     }
@@ -112,7 +109,11 @@ impl Place {
     pub fn delete_folder(&self, folder: &str) {
         match self {
             Self::Folder(root) => _ = fs::remove_dir_all(root.join(folder)),
-            Self::S3 { .. } => self.list(folder).into_iter().flatten().for_each(|path| _ = self.delete(&path)),
+            Self::S3 { .. } => {
+                for path in self.list(folder).into_iter().flatten() {
+                    let _ = self.delete(&path);
+                }
+            }
         }
     }
 
@@ -130,11 +131,10 @@ fn put_file(root: &Path, path: &Path, bytes: &[u8], if_exists: IfExists) -> io::
     let folder = path.parent().unwrap_or(root);
     if !folder.is_dir() {
         fs::create_dir_all(folder)?;
-        folder
-            .ancestors()
-            .skip(1)
-            .take_while(|above| above.starts_with(root))
-            .try_for_each(|above| File::open(above)?.sync_all())?;
+        // A new folder survives a power cut only once the folder above it is synced.
+        for above in folder.ancestors().skip(1).take_while(|above| above.starts_with(root)) {
+            File::open(above)?.sync_all()?;
+        }
     }
     // A plain `File::create_new` gives the permissions that the user's umask asks for.
     let mut file = tempfile::Builder::new().make_in(folder, |path| File::create_new(path))?;

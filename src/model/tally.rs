@@ -10,7 +10,7 @@ use super::time::Micros;
 /// How many skipped lines are kept to show.
 pub const MAX_EXAMPLES: usize = 5;
 
-/// Why a line gave no request. Of two reasons from different formats, the later one here is the more telling.
+/// Why a line gave no request. When formats reject a line for different reasons, the one listed last is reported.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Skip {
@@ -62,14 +62,38 @@ impl Skip {
 
     /// Whether the line may have held a request that is now missing.
     pub fn is_loss(self) -> bool {
-        self != Self::NotARequest && self < Self::Blank
+        !matches!(
+            self,
+            Self::NotARequest | Self::Blank | Self::Header | Self::Continued | Self::Duplicate | Self::OutOfRange
+        )
     }
 
-    pub fn name(self) -> String {
-        serde_json::to_value(self).ok().and_then(|name| name.as_str().map(str::to_owned)).unwrap_or_default()
+    /// As it is spelled in JSON.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Malformed => "malformed",
+            Self::MissingField => "missing_field",
+            Self::NotARequest => "not_a_request",
+            Self::BadStatus => "bad_status",
+            Self::BadDuration => "bad_duration",
+            Self::BadTime => "bad_time",
+            Self::AmbiguousDate => "ambiguous_date",
+            Self::AmbiguousNumber => "ambiguous_number",
+            Self::TooDeep => "too_deep",
+            Self::TooManyFields => "too_many_fields",
+            Self::TooLong => "too_long",
+            Self::NotUtf8 => "not_utf8",
+            Self::CutOff => "cut_off",
+            Self::Blank => "blank",
+            Self::Header => "header",
+            Self::Continued => "continued",
+            Self::Duplicate => "duplicate",
+            Self::OutOfRange => "out_of_range",
+        }
     }
 }
 
+/// A skipped line, to show to the user.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Example {
     pub source: String,
@@ -99,7 +123,7 @@ pub struct Tally {
     pub span: Option<(Micros, Micros)>,
     /// Some stamp has a fraction of a second.
     pub subsecond: bool,
-    /// Lines that equal another to the millisecond. They are kept, but many of them mean a log that is there twice.
+    /// Lines that equal another to the millisecond. They are kept, but many suggest that a log was given twice.
     pub twins: u64,
     /// Files that could not be read in full, each with its cause.
     pub failures: Vec<ReadFailure>,

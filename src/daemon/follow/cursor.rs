@@ -23,7 +23,7 @@ pub struct Cursor {
     skipping: bool,
 }
 
-pub enum Step {
+pub enum CursorStep {
     /// Holds whole lines, or nothing if the bytes were skipped.
     Moved(Vec<u8>),
     /// No whole line is left.
@@ -44,22 +44,22 @@ impl Cursor {
     }
 
     /// Takes about `want` bytes of lines before `end`, and at least one line. `flush` takes an unfinished one too.
-    pub fn advance(&mut self, log_file: &mut LogFile, want: usize, end: u64, flush: bool) -> io::Result<Step> {
+    pub fn advance(&mut self, log_file: &mut LogFile, want: usize, end: u64, flush: bool) -> io::Result<CursorStep> {
         let mut size = want.clamp(1, MAX_LINE);
         loop {
             // One read fetches the anchor and the new bytes, so that no truncation can come between them.
             let window = self.window(log_file, end.saturating_sub(self.offset).min(size as u64) as usize)?;
-            let Some(fresh) = self.after_anchor(&window) else { return Ok(Step::Replaced) };
+            let Some(fresh) = self.after_anchor(&window) else { return Ok(CursorStep::Replaced) };
             let at_end = fresh.len() < size;
             if let Some((used, text)) = self.cut(fresh, at_end && flush) {
                 let passed = &window[..self.anchor_length() + used];
                 self.anchor = xxh3_64(&passed[passed.len().saturating_sub(SAMPLE)..]);
                 self.lines += memchr::memchr_iter(b'\n', &fresh[..used]).count() as u64;
                 self.offset += used as u64;
-                return Ok(Step::Moved(text));
+                return Ok(CursorStep::Moved(text));
             }
             if at_end {
-                return Ok(Step::Waiting);
+                return Ok(CursorStep::Waiting);
             }
             size = (size * 4).min(MAX_LINE);
         }
@@ -79,21 +79,24 @@ impl Cursor {
             return Some((newline + 1, without_nuls(&fresh[..=newline])));
         }
         self.skipping = fresh.len() == MAX_LINE;
-        (self.skipping || flush).then(|| {
-            let mut line = without_nuls(fresh);
-            line.push(b'\n');
-            (fresh.len(), line)
-        })
+        if !self.skipping && !flush {
+            return None;
+        }
+        let mut line = without_nuls(fresh);
+        line.push(b'\n');
+        Some((fresh.len(), line))
     }
 
     fn anchor_length(&self) -> usize {
         self.offset.min(SAMPLE as u64) as usize
     }
 
+    /// The anchor's bytes, and up to `ahead` bytes after them.
     fn window(&self, log_file: &mut LogFile, ahead: usize) -> io::Result<Vec<u8>> {
         log_file.read(self.offset - self.anchor_length() as u64, self.anchor_length() + ahead)
     }
 
+    /// The rest of a window, if it begins with the anchor.
     fn after_anchor<'a>(&self, window: &'a [u8]) -> Option<&'a [u8]> {
         let (anchor, fresh) = window.split_at_checked(self.anchor_length())?;
         (xxh3_64(anchor) == self.anchor).then_some(fresh)

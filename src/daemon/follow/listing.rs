@@ -14,7 +14,7 @@ use crate::input::paths::{self, FolderWalk, PathError, WalkEntry};
 
 /// A file as a scan found it.
 #[derive(Clone, Debug)]
-pub struct Found {
+pub struct FoundFile {
     /// With links resolved.
     pub path: PathBuf,
     /// The log that this file is a generation of.
@@ -33,7 +33,7 @@ pub struct Found {
     pub first_scan: bool,
 }
 
-impl Found {
+impl FoundFile {
     /// None unless `path` is a regular file. Positions are saved as text, so the path must be UTF-8 too.
     pub fn at(path: &Path) -> Option<Self> {
         let metadata = fs::metadata(path).ok().filter(|metadata| metadata.is_file() && path.to_str().is_some())?;
@@ -55,7 +55,7 @@ impl Found {
 #[derive(Default)]
 pub struct Listing {
     /// Each file once, however many links lead to it.
-    pub files: Vec<Found>,
+    pub files: Vec<FoundFile>,
     pub problems: Vec<FileStatus>,
     by_id: HashMap<FileId, usize>,
 }
@@ -71,11 +71,11 @@ impl Listing {
         listing
     }
 
-    pub fn get(&self, id: FileId) -> Option<&Found> {
+    pub fn get(&self, id: FileId) -> Option<&FoundFile> {
         self.by_id.get(&id).map(|&index| &self.files[index])
     }
 
-    fn add(&mut self, found: Found) {
+    fn add(&mut self, found: FoundFile) {
         if let Entry::Vacant(slot) = self.by_id.entry(found.id) {
             slot.insert(self.files.len());
             self.files.push(found);
@@ -90,12 +90,13 @@ impl Listing {
         for path in paths {
             let path = path.map_err(|error| FileStatus::failed(&error.path, error.cause));
             match path.and_then(|label| resolve(&label)) {
-                Ok(found) => self.add(Found { matched: true, first_scan, ..found }),
+                Ok(found) => self.add(FoundFile { matched: true, first_scan, ..found }),
                 Err(problem) => self.problems.push(problem),
             }
         }
     }
 
+    /// Names each rotated file after its log, and adds those that lie beside a log without matching a pattern.
     fn add_generations(&mut self, followed: HashMap<PathBuf, PathBuf>) {
         let mut logs: HashMap<PathBuf, (PathBuf, bool)> =
             self.files.iter().map(|found| (found.name.clone(), (found.label.clone(), found.first_scan))).collect();
@@ -112,9 +113,9 @@ impl Listing {
         let folders: BTreeSet<&Path> = logs.keys().filter_map(|name| name.parent()).collect();
         for path in folders.into_iter().flat_map(entries).filter(|path| !matched.contains(path)) {
             if let Some((name, (label, first_scan))) = log_of(&path)
-                && let Some(found) = Found::at(&path)
+                && let Some(found) = FoundFile::at(&path)
             {
-                self.add(Found { name: name.clone(), label: label.clone(), first_scan: *first_scan, ..found });
+                self.add(FoundFile { name: name.clone(), label: label.clone(), first_scan: *first_scan, ..found });
             }
         }
     }
@@ -140,10 +141,10 @@ fn files_of(pattern: &str) -> Vec<Result<PathBuf, PathError>> {
     files
 }
 
-fn resolve(label: &Path) -> Result<Found, FileStatus> {
+fn resolve(label: &Path) -> Result<FoundFile, FileStatus> {
     let path = fs::canonicalize(label).map_err(|error| FileStatus::failed(label, error))?;
-    match Found::at(&path) {
-        Some(found) if label.to_str().is_some() => Ok(Found { label: label.to_owned(), ..found }),
+    match FoundFile::at(&path) {
+        Some(found) if label.to_str().is_some() => Ok(FoundFile { label: label.to_owned(), ..found }),
         _ => Err(FileStatus::failed(label, "not a regular file with a UTF-8 name")),
     }
 }
@@ -153,8 +154,8 @@ fn entries(folder: &Path) -> Vec<PathBuf> {
 }
 
 /// The files in the same folder as `path`, as they are now.
-pub fn siblings(path: &Path) -> Vec<Found> {
-    path.parent().into_iter().flat_map(entries).filter_map(|path| Found::at(&path)).collect()
+pub fn siblings(path: &Path) -> Vec<FoundFile> {
+    path.parent().into_iter().flat_map(entries).filter_map(|path| FoundFile::at(&path)).collect()
 }
 
 /// The logs that `path` could be a rotated generation of, going by its name.

@@ -25,7 +25,7 @@ use std::time::{Duration, Instant};
 use log_file::{BLOCK, LogFile};
 pub use output::{Chunk, FileStatus};
 pub use position::Positions;
-use tracked::{Lane, Tracked};
+use tracked::{Lane, TrackedFile};
 
 /// How often folders are listed. Open files are checked at every poll.
 const SCAN_INTERVAL: Duration = Duration::from_millis(200);
@@ -36,7 +36,7 @@ pub struct Follower {
     scanned: Vec<String>,
     scanned_at: Option<Instant>,
     /// Generations of one log are in the order in which they were written.
-    files: Vec<Tracked>,
+    files: Vec<TrackedFile>,
     /// Stamps of rotated files outside the patterns that were there before following began.
     ignored: BTreeSet<u64>,
     /// Stamps of compressed files that are not to be read, to save opening them at every scan.
@@ -55,7 +55,7 @@ impl Follower {
             patterns,
             scanned: resume.patterns,
             scanned_at: None,
-            files: resume.files.into_iter().map(Tracked::new).collect(),
+            files: resume.files.into_iter().map(TrackedFile::new).collect(),
             ignored: resume.ignored,
             passed: HashSet::new(),
             notes: Vec::new(),
@@ -85,11 +85,11 @@ impl Follower {
     /// Shares the budget among the logs that have new lines, and returns what is left of it.
     fn read_live(&mut self, mut left: usize, now: Instant, chunks: &mut Vec<Chunk>) -> usize {
         while left > 0 {
-            let mut logs: BTreeMap<PathBuf, Vec<&mut Tracked>> = BTreeMap::new();
+            let mut logs: BTreeMap<PathBuf, Vec<&mut TrackedFile>> = BTreeMap::new();
             for file in self.files.iter_mut().filter(|file| file.has_work(Lane::Live, now)) {
                 logs.entry(file.position.name.clone()).or_default().push(file);
             }
-            let mut logs: Vec<Vec<&mut Tracked>> = logs.into_values().collect();
+            let mut logs: Vec<Vec<&mut TrackedFile>> = logs.into_values().collect();
             if logs.is_empty() {
                 break;
             }
@@ -131,7 +131,7 @@ impl Follower {
     /// As of the last poll. Rotated files that are done with are left out.
     pub fn status(&self) -> Vec<FileStatus> {
         let followed = self.files.iter().filter(|file| file.lost_since.is_none() && !file.position.settled);
-        followed.map(Tracked::status).chain(self.notes.iter().chain(&self.damaged).cloned()).collect()
+        followed.map(TrackedFile::status).chain(self.notes.iter().chain(&self.damaged).cloned()).collect()
     }
 
     /// The paths of the logs that still have a file.

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::cursor::{Cursor, SAMPLE};
-use super::listing::Found;
+use super::listing::FoundFile;
 use super::log_file::LogFile;
 use crate::input::identity::{FileId, PrefixHashes};
 
@@ -57,7 +57,7 @@ pub struct Backlog {
 
 impl Position {
     /// The position of a new file. With `live_from`, the lines before that offset become a backlog.
-    pub fn first(found: &Found, log_file: &mut LogFile, live_from: Option<u64>) -> io::Result<Self> {
+    pub fn first(found: &FoundFile, log_file: &mut LogFile, live_from: Option<u64>) -> io::Result<Self> {
         let compressed = log_file.is_compressed();
         let prefixes = prefixes_of(log_file)?;
         let start = if compressed { 0 } else { log_file.first_text()? };

@@ -5,16 +5,16 @@ use std::io;
 use std::time::Instant;
 
 use super::cursor::SAMPLE;
-use super::listing::{Found, Listing, origins, siblings};
+use super::listing::{FoundFile, Listing, origins, siblings};
 use super::log_file::LogFile;
 use super::position::prefixes_of;
-use super::tracked::Tracked;
+use super::tracked::TrackedFile;
 use crate::input::identity::{FileId, PrefixHashes};
 
 /// A copy or a later generation is not older than what was last seen of a log by more than this many seconds.
 pub const AGE_SLACK: i64 = 60;
 
-impl Tracked {
+impl TrackedFile {
     /// Looks for the file by its inode and checks its content. Returns false if a copy must be sought.
     pub fn locate(&mut self, listing: &Listing, now: Instant) -> bool {
         self.error = None;
@@ -23,7 +23,7 @@ impl Tracked {
         let found = listing
             .get(id)
             .cloned()
-            .or_else(|| Found::at(&self.position.path).filter(|found| found.id == id))
+            .or_else(|| FoundFile::at(&self.position.path).filter(|found| found.id == id))
             .or_else(|| siblings(&self.position.path).into_iter().find(|found| found.id == id));
         if found.is_none() && self.log_file.is_none() {
             return false;
@@ -62,7 +62,7 @@ impl Tracked {
     }
 
     /// Files that could be a copy of this one, oldest first.
-    pub fn candidates(&self, listing: &Listing, is_free: impl Fn(&Found) -> bool) -> Vec<Found> {
+    pub fn candidates(&self, listing: &Listing, is_free: impl Fn(&FoundFile) -> bool) -> Vec<FoundFile> {
         let position = &self.position;
         let stem = position.name.file_stem().unwrap_or_default().as_encoded_bytes();
         let mut candidates = siblings(&position.path);
@@ -81,7 +81,7 @@ impl Tracked {
     }
 
     /// Goes on in a candidate that holds all that was read. A plain one comes first: gzip may not have finished.
-    pub fn move_to_copy(&mut self, candidates: &[Found], now: Instant) -> bool {
+    pub fn move_to_copy(&mut self, candidates: &[FoundFile], now: Instant) -> bool {
         // Unpacking a file that was already read to its end would only hold up the live logs.
         let kinds: &[bool] = if self.position.settled { &[false] } else { &[false, true] };
         for &compressed in kinds {
@@ -100,7 +100,7 @@ impl Tracked {
     }
 
     /// Claims a copy that lacks the last lines read, which were written between the copy and the truncation.
-    pub fn move_to_short_copy(&mut self, candidates: &[Found], now: Instant) -> bool {
+    pub fn move_to_short_copy(&mut self, candidates: &[FoundFile], now: Instant) -> bool {
         if self.lost_since.is_some() || self.position.path != self.position.name {
             return false;
         }
@@ -122,7 +122,7 @@ impl Tracked {
     }
 
     /// Goes on in a longer version that took this file's place, as rsync leaves one.
-    pub fn move_to_rewrite(&mut self, found: &Found, now: Instant) -> bool {
+    pub fn move_to_rewrite(&mut self, found: &FoundFile, now: Instant) -> bool {
         if found.path == self.position.name
             && self.position.path == found.path
             && !self.position.compressed
@@ -138,7 +138,7 @@ impl Tracked {
         false
     }
 
-    fn move_to(&mut self, found: &Found, log_file: LogFile, prefixes: PrefixHashes, now: Instant) {
+    fn move_to(&mut self, found: &FoundFile, log_file: LogFile, prefixes: PrefixHashes, now: Instant) {
         self.close();
         self.position.prefixes = prefixes;
         self.position.compressed = log_file.is_compressed();
@@ -148,7 +148,7 @@ impl Tracked {
     }
 
     /// Whether the new file `found` is a copy of this one, whole or still being made.
-    pub fn is_copied_by(&mut self, found: &Found, copy: &mut LogFile, prefixes: &PrefixHashes) -> bool {
+    pub fn is_copied_by(&mut self, found: &FoundFile, copy: &mut LogFile, prefixes: &PrefixHashes) -> bool {
         if self.lost_since.is_some()
             || self.position.compressed
             || found.path == self.position.name
@@ -156,7 +156,8 @@ impl Tracked {
         {
             return false;
         }
-        // A truncation since this scan began hides the likeness, so the next scan has to decide.
+        // If the original was truncated since this scan began, the two cannot be compared. The new file then counts
+        // as a copy for now, and the next scan decides.
         let position = &self.position;
         let mut compare = |original: &mut LogFile| -> io::Result<bool> {
             Ok(begins_with(original, copy, found.size)? || !position.is_intact_in(original)?)

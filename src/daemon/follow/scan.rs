@@ -9,12 +9,12 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 
 use super::Follower;
-use super::listing::{Found, Listing, origins};
+use super::listing::{FoundFile, Listing, origins};
 use super::log_file::LogFile;
 use super::output::FileStatus;
 use super::position::{Position, prefixes_of};
 use super::rotation::AGE_SLACK;
-use super::tracked::Tracked;
+use super::tracked::TrackedFile;
 use crate::input::identity::FileId;
 
 /// A new file above this size is history, but for its last `LIVE_TAIL` bytes.
@@ -60,7 +60,7 @@ impl Follower {
         self.files.retain(|file| wanted.contains(&file.position.name) || wanted.contains(&file.position.path));
     }
 
-    /// Returns the files that are accounted for.
+    /// Finds each followed file again, or a copy of it. Returns the files that are accounted for in this way.
     fn find_known(&mut self, listing: &Listing, now: Instant) -> HashSet<FileId> {
         let mut claimed = HashSet::new();
         let mut missing = Vec::new();
@@ -72,7 +72,7 @@ impl Follower {
             }
         }
         for file in missing {
-            let is_free = |found: &Found| !claimed.contains(&found.id) && !self.ignored.contains(&found.stamp);
+            let is_free = |found: &FoundFile| !claimed.contains(&found.id) && !self.ignored.contains(&found.stamp);
             let candidates = file.candidates(listing, is_free);
             if file.move_to_copy(&candidates, now) || file.move_to_short_copy(&candidates, now) {
                 claimed.extend(file.position.id);
@@ -90,7 +90,7 @@ impl Follower {
     }
 
     fn add_new(&mut self, listing: &Listing, claimed: &HashSet<FileId>, last_writes: &LastWrites, now: Instant) {
-        let mut new: Vec<&Found> = listing.files.iter().filter(|found| !claimed.contains(&found.id)).collect();
+        let mut new: Vec<&FoundFile> = listing.files.iter().filter(|found| !claimed.contains(&found.id)).collect();
         // An original must be followed before its copy can be told from a new log.
         new.sort_by_cached_key(|found| (!origins(&found.path).is_empty(), Reverse(found.size), found.path.clone()));
         let known = self.files.len();
@@ -106,16 +106,19 @@ impl Follower {
             } else if self.passed.contains(&found.stamp) {
                 passed.insert(found.stamp);
             } else {
-                match LogFile::open(&found.path, found.id) {
+                let outcome = match LogFile::open(&found.path, found.id) {
                     Ok(log_file) if log_file.is_compressed() && !is_history(found, listing, last_writes) => {
                         passed.insert(found.stamp);
+                        continue;
                     }
-                    opened => match opened.and_then(|log_file| self.follow(found, log_file, last_writes, now)) {
-                        Err(error) if error.kind() != io::ErrorKind::NotFound => {
-                            self.notes.push(FileStatus::failed(&found.path, error));
-                        }
-                        _ => {}
-                    },
+                    Ok(log_file) => self.follow(found, log_file, last_writes, now),
+                    Err(error) => Err(error),
+                };
+                // A file that has gone since it was listed is found under its new name by the next scan.
+                if let Err(error) = outcome
+                    && error.kind() != io::ErrorKind::NotFound
+                {
+                    self.notes.push(FileStatus::failed(&found.path, error));
                 }
             }
         }
@@ -125,16 +128,17 @@ impl Follower {
         self.files[known..].sort_by_cached_key(|file| (file.position.modified, Reverse(file.position.path.clone())));
     }
 
+    /// Begins to follow a new file, unless it is a copy or a longer version of one that is followed already.
     fn follow(
         &mut self,
-        found: &Found,
+        found: &FoundFile,
         mut log_file: LogFile,
         last_writes: &LastWrites,
         now: Instant,
     ) -> io::Result<()> {
         if !log_file.is_compressed() {
             let prefixes = prefixes_of(&mut log_file)?;
-            let is_known = |file: &mut Tracked| {
+            let is_known = |file: &mut TrackedFile| {
                 file.move_to_rewrite(found, now) || file.is_copied_by(found, &mut log_file, &prefixes)
             };
             if self.files.iter_mut().any(is_known) {
@@ -147,7 +151,7 @@ impl Follower {
         } else {
             (found.size > large).then(|| found.size - LIVE_TAIL)
         };
-        let mut file = Tracked::new(Position::first(found, &mut log_file, live_from)?);
+        let mut file = TrackedFile::new(Position::first(found, &mut log_file, live_from)?);
         file.place(found, now);
         self.files.push(file);
         Ok(())
@@ -155,7 +159,7 @@ impl Follower {
 
     /// An open handle still reaches a file's last lines after it is deleted. The newest files get one.
     fn hold_open(&mut self, listing: &Listing) {
-        let unsettled = |file: &&mut Tracked| !file.position.compressed && !file.position.settled;
+        let unsettled = |file: &&mut TrackedFile| !file.position.compressed && !file.position.settled;
         for (rank, file) in self.files.iter_mut().rev().filter(unsettled).enumerate() {
             let is_listed = file.position.id.is_some_and(|id| listing.get(id).is_some());
             file.keeps_open = rank < MAX_OPEN || !is_listed;
@@ -169,7 +173,7 @@ impl Follower {
 }
 
 /// Whether a compressed file holds lines from before following began, rather than a rotated copy of lines read.
-fn is_history(found: &Found, listing: &Listing, last_writes: &LastWrites) -> bool {
+fn is_history(found: &FoundFile, listing: &Listing, last_writes: &LastWrites) -> bool {
     let unpacked = found.path.with_extension("");
     found.first_scan
         && !origins(&found.path).iter().any(|origin| last_writes.contains_key(origin))

@@ -90,12 +90,12 @@ fn sorted(text: &str) -> Vec<&str> {
 
 /// Stands for the store: it keeps lines with the positions after them, and a crash loses what was not committed.
 #[derive(Default)]
-struct Ledger {
+struct MockStore {
     text: String,
     committed: (usize, Positions),
 }
 
-impl Ledger {
+impl MockStore {
     fn run_at_random(&mut self, rig: &mut Rig, random: &mut StdRng) {
         for _ in 0..random.random_range(0..3_u32) {
             self.text += &text(&rig.poll(random.random_range(1..4000)));
@@ -115,7 +115,7 @@ fn survives_thirty_rotations(pattern: &str, copytruncate: bool, seed: u64) {
     let mut rig = Rig::new(&[pattern]);
     rig.append(LOG, "");
     rig.read();
-    let mut ledger = Ledger { text: String::new(), committed: (0, rig.follower.positions()) };
+    let mut ledger = MockStore { text: String::new(), committed: (0, rig.follower.positions()) };
     let mut written: u64 = 0;
     let mut next_lines = |random: &mut StdRng| {
         let from = written;

@@ -4,8 +4,8 @@ use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::cursor::{Step, without_nuls};
-use super::listing::Found;
+use super::cursor::{CursorStep, without_nuls};
+use super::listing::FoundFile;
 use super::log_file::LogFile;
 use super::output::{Chunk, FileStatus};
 use super::position::{Position, prefixes_of};
@@ -14,13 +14,14 @@ use super::position::{Position, prefixes_of};
 pub const RETIRE_AFTER: Duration = Duration::from_secs(30);
 const HEAD_BYTES: u64 = 64 << 10;
 
+/// New lines are read first, and what a file held before it was found is read with the budget that is left.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Lane {
     Live,
     History,
 }
 
-pub struct Tracked {
+pub struct TrackedFile {
     pub position: Position,
     pub log_file: Option<LogFile>,
     /// The stamp of the file when it was last found intact.
@@ -31,6 +32,7 @@ pub struct Tracked {
     pub error: Option<String>,
     /// A read found other content, and the next scan must work out why.
     pub suspect: bool,
+    /// Its handle stays open between reads.
     pub keeps_open: bool,
     /// Still under the name that its writer opens.
     current: bool,
@@ -40,13 +42,15 @@ pub struct Tracked {
     end: u64,
     /// The `end` at which only an unfinished line was left.
     examined: u64,
+    /// When it last changed size or was rotated.
     active_at: Option<Instant>,
+    /// Its first whole lines, by which its format is recognised.
     head: Arc<[u8]>,
     /// How many bytes `head` was cut from.
     head_span: u64,
 }
 
-impl Tracked {
+impl TrackedFile {
     pub fn new(position: Position) -> Self {
         Self {
             position,
@@ -67,7 +71,7 @@ impl Tracked {
     }
 
     /// Records that this generation is the file `found`.
-    pub fn place(&mut self, found: &Found, now: Instant) {
+    pub fn place(&mut self, found: &FoundFile, now: Instant) {
         self.position.path.clone_from(&found.path);
         self.position.id = Some(found.id);
         self.position.modified = found.modified;
@@ -163,12 +167,7 @@ impl Tracked {
     pub fn read(&mut self, lane: Lane, budget: usize, now: Instant, chunks: &mut Vec<Chunk>) -> usize {
         let mut used = 0;
         while used < budget && self.has_work(lane, now) {
-            let passed = self.log_file.take().map_or_else(|| self.open(), Ok).and_then(|mut log_file| {
-                let passed = self.step(&mut log_file, lane, budget - used, now, chunks);
-                self.log_file = Some(log_file);
-                passed
-            });
-            match passed {
+            match self.open_and_step(lane, budget - used, now, chunks) {
                 Ok(passed) => used += passed,
                 Err(error) if error.kind() == io::ErrorKind::NotFound => self.suspect = true,
                 Err(error) => self.error = Some(error.to_string()),
@@ -178,6 +177,16 @@ impl Tracked {
             self.close();
         }
         used
+    }
+
+    fn open_and_step(&mut self, lane: Lane, want: usize, now: Instant, chunks: &mut Vec<Chunk>) -> io::Result<usize> {
+        let mut log_file = match self.log_file.take() {
+            Some(log_file) => log_file,
+            None => self.open()?,
+        };
+        let passed = self.step(&mut log_file, lane, want, now, chunks);
+        self.log_file = Some(log_file);
+        passed
     }
 
     /// Moves a cursor only when it succeeds, so that the position never passes a line that was not returned.
@@ -202,7 +211,7 @@ impl Tracked {
         let step = cursor.advance(log_file, want, end, flush)?;
         let same_file = self.renew_prefixes(log_file)?;
         match step {
-            Step::Moved(bytes) if same_file => {
+            CursorStep::Moved(bytes) if same_file => {
                 match backlog {
                     Some(_) => self.position.move_backlog(cursor),
                     None => self.position.cursor = cursor,
@@ -219,13 +228,14 @@ impl Tracked {
                 }
                 return Ok((cursor.offset - before.offset) as usize);
             }
-            Step::Waiting if same_file && backlog.is_none() && flush => self.end = before.offset,
-            Step::Waiting if same_file && backlog.is_none() => self.examined = end,
+            CursorStep::Waiting if same_file && backlog.is_none() && flush => self.end = before.offset,
+            CursorStep::Waiting if same_file && backlog.is_none() => self.examined = end,
             _ => self.suspect = true,
         }
         Ok(0)
     }
 
+    /// Adds the backlog's lines to the live cursor's count, so that live lines get their true numbers.
     fn count_backlog(&mut self, log_file: &mut LogFile) -> io::Result<()> {
         if let Some(backlog) = self.position.backlog.as_mut().filter(|backlog| !backlog.counted) {
             let unread = log_file.count_lines(backlog.cursor.offset, backlog.end)?;

@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use indicatif::ProgressBar;
 
-use super::Payload;
-use super::repeats::Repeats;
+use super::deduplicator::Deduplicator;
+use super::queue::Payload;
 use crate::daemon::Daemon;
 use crate::daemon::follow::Chunk;
-use crate::daemon::sources::{Arrival, LogState, TrackPlan};
+use crate::daemon::sources::{LogArrival, LogState, TrackPlan};
 use crate::dataset::commit::FileEntry;
 use crate::dataset::write;
 use crate::input::paths;
@@ -25,16 +25,16 @@ use crate::table::packing;
 use crate::table::shards::SHARDS;
 
 /// Lines that are stored together.
-pub struct Batch {
+pub struct PendingBatch {
     is_history: bool,
     /// By the name that their rows get as `source`.
-    logs: BTreeMap<String, Incoming>,
+    logs: BTreeMap<String, IncomingLog>,
     /// What senders sent, each with its log's name.
     payloads: Vec<(String, Payload)>,
 }
 
 /// One log's part of a batch.
-struct Incoming {
+struct IncomingLog {
     /// What the user gave: for a file, the pattern that it matches.
     given_as: String,
     kind: &'static str,
@@ -45,21 +45,21 @@ struct Incoming {
 
 /// A batch whose files are written.
 #[derive(Default)]
-pub struct Parsed {
+pub struct WrittenBatch {
     pub files: Vec<FileEntry>,
     pub tally: Tally,
     /// A tally for each payload.
     pub receipts: Vec<Tally>,
-    pub heard: Vec<Heard>,
+    pub updates: Vec<LogUpdate>,
 }
 
-/// What a batch has shown of one log. It holds once the batch is committed.
-pub struct Heard {
+/// What a batch has shown of one log. It is applied once the batch is committed.
+pub struct LogUpdate {
     pub name: String,
     pub given_as: String,
     pub kind: &'static str,
     pub tally: Tally,
-    pub arrival: Arrival,
+    pub arrival: LogArrival,
     pub state: LogState,
     pub plan: TrackPlan,
 }
@@ -76,14 +76,15 @@ fn read_apart(collector: &Collector<'_>, sources: impl FnOnce() -> Vec<Source>) 
     std::mem::replace(&mut *tally, all)
 }
 
-impl Batch {
+impl PendingBatch {
     pub fn new(is_history: bool) -> Self {
         Self { is_history, logs: BTreeMap::new(), payloads: Vec::new() }
     }
 
     pub fn of_export(source: Source, wall: Micros) -> Self {
         let mut batch = Self::new(true);
-        batch.log(&source.name.clone(), &source.name.clone(), "file", wall).files.push(source);
+        let name = source.name.clone();
+        batch.log(&name, &name, "file", wall).files.push(source);
         batch
     }
 
@@ -91,8 +92,9 @@ impl Batch {
         self.logs.is_empty()
     }
 
-    fn log(&mut self, name: &str, given_as: &str, kind: &'static str, at: Micros) -> &mut Incoming {
-        let new = || Incoming { given_as: given_as.to_owned(), kind, at, files: Vec::new(), tally: Tally::default() };
+    fn log(&mut self, name: &str, given_as: &str, kind: &'static str, at: Micros) -> &mut IncomingLog {
+        let new =
+            || IncomingLog { given_as: given_as.to_owned(), kind, at, files: Vec::new(), tally: Tally::default() };
         let log = self.logs.entry(name.to_owned()).or_insert_with(new);
         log.at = log.at.max(at);
         log
@@ -113,34 +115,37 @@ impl Batch {
         self.payloads.push((name, payload));
     }
 
-    pub fn write(mut self, daemon: &Daemon, repeats: &mut Repeats) -> anyhow::Result<Parsed> {
+    pub fn write(mut self, daemon: &Daemon, deduplicator: &mut Deduplicator) -> anyhow::Result<WrittenBatch> {
         if self.is_empty() {
-            return Ok(Parsed::default());
+            return Ok(WrittenBatch::default());
         }
         let settings = daemon.settings();
         let options = Options { keep_text: true, ..settings.job.options.clone() };
         let collector = Collector::new(&options);
         collector.compare_formats();
-        let is_resent = repeats.has_seen(&self.payloads);
+        let is_resent = deduplicator.has_seen(&self.payloads);
         let receipts = self.read(daemon, &collector);
         let mut log = collector.finish()?;
-        let second_records = repeats.mark(daemon, &mut log, &options, is_resent)?;
-        let heard = self.observe(daemon, &log, &second_records, settings.job.config.daemon.lateness.micros())?;
+        let second_records = deduplicator.mark(daemon, &mut log, &options, is_resent)?;
+        let updates = self.observe(daemon, &log, &second_records, settings.job.config.daemon.lateness.micros())?;
 
-        let plan_of = |&source: &u32| heard.iter().find(|it| is_part_of(log.table.names.get(source), &it.name));
-        let plans: Vec<Option<&Heard>> = log.table.names.sources.iter().map(plan_of).collect();
-        let track_of =
-            |request: &Request| plans[request.source as usize].map_or(0, |it| it.plan.track_of(request.ended_at));
+        // By source, the update of the log that it is part of.
+        let update_of =
+            |&source: &u32| updates.iter().find(|update| is_part_of(log.table.names.get(source), &update.name));
+        let by_source: Vec<Option<&LogUpdate>> = log.table.names.sources.iter().map(update_of).collect();
+        let track_of = |request: &Request| {
+            by_source[request.source as usize].map_or(0, |update| update.plan.track_of(request.ended_at))
+        };
         let written =
             write::write(&log, &daemon.store.place, options.client_key, write::DEFAULT_SPLIT_ROWS, &track_of)?;
         log.tally.discard_duplicates(written.duplicates);
-        Ok(Parsed { files: written.files, tally: log.tally, receipts, heard })
+        Ok(WrittenBatch { files: written.files, tally: log.tally, receipts, updates })
     }
 
     /// Returns a tally for each payload.
     fn read(&mut self, daemon: &Daemon, collector: &Collector<'_>) -> Vec<Tally> {
-        // When summer time ends, a stamp means the time that is nearest to where its log has got.
-        let follows = |name: &str, log: &Incoming| {
+        // When summer time ends, a local time occurs twice. The log's own clock says which is meant.
+        let follows = |name: &str, log: &IncomingLog| {
             let clock = daemon.state.lock().sources.log(&log.given_as, name).and_then(|state| state.clock(log.at));
             Some(clock.unwrap_or(log.at) - 20 * MINUTE).filter(|_| !self.is_history)
         };
@@ -185,11 +190,12 @@ impl Batch {
         log: &Log,
         second_records: &[u32],
         lateness: Micros,
-    ) -> anyhow::Result<Vec<Heard>> {
+    ) -> anyhow::Result<Vec<LogUpdate>> {
         let by_source = count_seconds(log, second_records)?;
-        let mut heard = Vec::new();
-        for (name, Incoming { given_as, kind, at, mut tally, .. }) in self.logs {
-            let mut arrival = Arrival { at, lost: tally.lost(), is_history: self.is_history, ..Arrival::default() };
+        let mut updates = Vec::new();
+        for (name, IncomingLog { given_as, kind, at, mut tally, .. }) in self.logs {
+            let mut arrival =
+                LogArrival { at, lost: tally.lost(), is_history: self.is_history, ..LogArrival::default() };
             for (&source, counts) in log.table.names.sources.iter().zip(&by_source) {
                 if is_part_of(log.table.names.get(source), &name) {
                     arrival.seconds.extend(&counts.seconds);
@@ -206,9 +212,9 @@ impl Batch {
             arrival.used = tally.used + tally.skipped.get(&Skip::Duplicate).unwrap_or(&0);
             let mut state = daemon.state.lock().sources.log(&given_as, &name).cloned().unwrap_or_default();
             let plan = state.observe(&arrival, lateness);
-            heard.push(Heard { name, given_as, kind, tally, arrival, state, plan });
+            updates.push(LogUpdate { name, given_as, kind, tally, arrival, state, plan });
         }
-        Ok(heard)
+        Ok(updates)
     }
 }
 
@@ -224,9 +230,10 @@ struct SourceCounts {
     copies: u64,
 }
 
-/// The counts of each of the log's sources. A run that is resent says nothing of where its source's clock stands.
+/// The counts of each of the log's sources.
 ///
-/// The deliveries in `second_records` are left out for another reason, and do say that.
+/// Resent lines are old, so their seconds are left out and do not move their source's clock. The deliveries in
+/// `second_records` are dropped only because another log has the same requests, so their seconds do count.
 fn count_seconds(log: &Log, second_records: &[u32]) -> std::io::Result<Vec<SourceCounts>> {
     let mut by_source = vec![SourceCounts::default(); log.table.names.sources.len()];
     let mut request = Request::BLANK;

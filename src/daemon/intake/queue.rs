@@ -12,7 +12,7 @@ use crate::telemetry::Parsed;
 
 /// Bytes that senders may have waiting. Past this they are told to come back later.
 const QUEUE_BYTES: usize = 128 << 20;
-/// Senders that come together share a commit.
+/// After one batch comes, others are awaited for this long, so that they share a commit.
 const GATHERING: Duration = Duration::from_millis(20);
 
 pub enum Payload {
@@ -26,7 +26,7 @@ pub(super) struct Submission {
     pub kind: &'static str,
     pub payload: Payload,
     pub done: oneshot::Sender<Tally>,
-    pub _room: Room,
+    pub room: Room,
 }
 
 /// A share of the queue, which is given back when its batch is stored.
@@ -59,7 +59,7 @@ impl Intake {
     /// What became of the lines, once the whole batch is on disk. `None` means that none of it is.
     pub async fn submit(&self, source: &str, kind: &'static str, payload: Payload, room: Room) -> Option<Tally> {
         let (done, stored) = oneshot::channel();
-        self.queue.lock().push(Submission { source: source.to_owned(), kind, payload, done, _room: room });
+        self.queue.lock().push(Submission { source: source.to_owned(), kind, payload, done, room });
         self.wake();
         stored.await.ok()
     }

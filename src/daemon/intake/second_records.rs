@@ -25,16 +25,16 @@ pub struct SecondRecords {
     sampled_since: Instant,
     compared_at: Option<Instant>,
     doubles: Vec<DoubleRecord>,
-    stored: BTreeMap<Recorder, Stored>,
+    stored: BTreeMap<Recorder, StoredSeconds>,
 }
 
-struct Stored {
+struct StoredSeconds {
     heard_at: Instant,
     /// The latest seconds that the store has from this recorder.
     seconds: BTreeSet<u32>,
 }
 
-struct Line {
+struct DeliveredLine {
     number: u32,
     /// The second in which its request ended.
     second: u32,
@@ -68,26 +68,25 @@ impl SecondRecords {
         let mut lines = lines_by_delivery(log)?;
         let mut deliveries: Vec<(u32, &Recorder)> = recorders
             .iter()
-            .filter(|(_, held)| held.len() == 1)
-            .map(|(&delivery, held)| (delivery, &held[0]))
+            .filter(|(_, recorders)| recorders.len() == 1)
+            .map(|(&delivery, recorders)| (delivery, &recorders[0]))
             .collect();
-        // Where both logs bring a second at once, the greater has it.
+        // Where both logs bring a second at once, it is taken from the log that has more requests, which so goes first.
         deliveries.sort_by_key(|(_, recorder)| self.doubles.iter().any(|double| double.lesser == **recorder));
         let mut marked = Vec::new();
         for (delivery, recorder) in deliveries {
             let mut lines = std::mem::take(&mut lines[delivery as usize]);
             if self.mark_lines(recorder, &mut lines) {
-                log.table
-                    .copies
-                    .replace(delivery, lines.iter().filter(|line| line.is_copy).map(|line| line.number).collect());
+                let copies = lines.iter().filter(|line| line.is_copy).map(|line| line.number).collect();
+                log.table.copies.replace(delivery, copies);
                 marked.push(delivery);
             }
         }
         Ok(marked)
     }
 
-    /// Says whether any was marked.
-    fn mark_lines(&mut self, recorder: &Recorder, lines: &mut [Line]) -> bool {
+    /// Marks the lines whose second the store has only from a log that stands in for this one. Says whether there were any.
+    fn mark_lines(&mut self, recorder: &Recorder, lines: &mut [DeliveredLine]) -> bool {
         let mut own = self.stored.remove(recorder).map(|stored| stored.seconds).unwrap_or_default();
         let stand_in = |double: &DoubleRecord| match recorder {
             _ if double.share < CONTAINED_SHARE => None,
@@ -95,7 +94,7 @@ impl SecondRecords {
             _ if double.greater == *recorder && double.is_mutual => self.stored.get(&double.lesser),
             _ => None,
         };
-        let others: Vec<&Stored> = self.doubles.iter().filter_map(stand_in).collect();
+        let others: Vec<&StoredSeconds> = self.doubles.iter().filter_map(stand_in).collect();
         let mut has_marked = false;
         for line in lines.iter_mut().filter(|line| !line.is_copy) {
             line.is_copy =
@@ -106,7 +105,7 @@ impl SecondRecords {
         while own.len() > SECONDS_KEPT {
             own.pop_first();
         }
-        self.stored.insert(recorder.clone(), Stored { heard_at: Instant::now(), seconds: own });
+        self.stored.insert(recorder.clone(), StoredSeconds { heard_at: Instant::now(), seconds: own });
         has_marked
     }
 
@@ -116,26 +115,29 @@ impl SecondRecords {
             self.sampled_since = Instant::now();
         }
         self.stored.retain(|_, stored| stored.heard_at.elapsed() < LIFETIME);
-        self.doubles.retain(|double| [&double.lesser, &double.greater].iter().all(|it| self.stored.contains_key(it)));
+        self.doubles
+            .retain(|double| self.stored.contains_key(&double.lesser) && self.stored.contains_key(&double.greater));
     }
 
     pub fn problem(&self) -> Option<String> {
-        self.doubles.first().map(|double| match double.share >= CONTAINED_SHARE {
-            true => format!("{double}. Each second is taken from one of them; follow or send only one."),
-            false => format!("{double}, and they count twice. Follow or send only one."),
-        })
+        let double = self.doubles.first()?;
+        if double.share >= CONTAINED_SHARE {
+            Some(format!("{double}. Each second is taken from one of them; follow or send only one."))
+        } else {
+            Some(format!("{double}, and they count twice. Follow or send only one."))
+        }
     }
 }
 
-fn lines_by_delivery(log: &Log) -> io::Result<Vec<Vec<Line>>> {
-    let mut lines: Vec<Vec<Line>> = log.table.names.deliveries.iter().map(|_| Vec::new()).collect();
+fn lines_by_delivery(log: &Log) -> io::Result<Vec<Vec<DeliveredLine>>> {
+    let mut lines: Vec<Vec<DeliveredLine>> = log.table.names.deliveries.iter().map(|_| Vec::new()).collect();
     let mut request = Request::BLANK;
     for shard in 0..SHARDS {
         log.table.shards.visit(shard, |page| {
             for (core, bounds) in packing::records(page) {
                 packing::unpack(std::slice::from_ref(page), packing::place(0, bounds.start), &mut request);
                 let second = (request.ended_at / SECOND) as u32;
-                lines[core.delivery() as usize].push(Line {
+                lines[core.delivery() as usize].push(DeliveredLine {
                     number: core.line,
                     second,
                     is_copy: log.table.copies.contains(&core),

@@ -9,7 +9,7 @@ use crate::model::time::Micros;
 #[derive(Clone)]
 pub struct ClockGroup {
     pub present: Present,
-    /// Logs, each with a track that is on another clock. Their stamps say nothing of this group's hour.
+    /// Logs, each with a track that is on another clock, whose rows are left out when this group is judged.
     pub without: Vec<(String, u8)>,
 }
 

@@ -15,10 +15,10 @@ const MOST_ENTRIES: usize = 2000;
 
 /// By source or log, and by the start of a minute or an hour on its own clock.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Ledger(BTreeMap<String, BTreeMap<Micros, Entry>>);
+pub struct Ledger(BTreeMap<String, BTreeMap<Micros, LedgerEntry>>);
 
 #[derive(Clone, Default, Serialize, Deserialize)]
-struct Entry {
+struct LedgerEntry {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     is_hour: bool,
     used: u64,
@@ -26,7 +26,7 @@ struct Entry {
     skipped: BTreeMap<Skip, u64>,
 }
 
-impl Entry {
+impl LedgerEntry {
     fn add(&mut self, other: &Self) {
         self.used += other.used;
         for (&reason, lines) in &other.skipped {
@@ -53,10 +53,11 @@ impl Ledger {
         let entries = self.0.entry(name.to_owned()).or_default();
         let mut before = 0;
         for (minute, requests) in minutes {
+            // Taking differences of running totals makes the rounded parts add up to the whole.
             let part = |lines: u64| lines * (before + requests) / all - lines * before / all;
             let skipped = tally.skipped.iter().map(|(&reason, &lines)| (reason, part(lines)));
             let skipped = skipped.filter(|(_, lines)| *lines > 0).collect();
-            entries.entry(minute).or_default().add(&Entry { is_hour: false, used: part(tally.used), skipped });
+            entries.entry(minute).or_default().add(&LedgerEntry { is_hour: false, used: part(tally.used), skipped });
             before += requests;
         }
         coarsen(entries, now);
@@ -74,8 +75,9 @@ impl Ledger {
     pub fn within(&self, span: &Range<Micros>) -> BTreeMap<&str, Tally> {
         let mut tallies = BTreeMap::<&str, Tally>::new();
         for (name, entries) in &self.0 {
-            let reaches =
-                |(start, entry): &(&Micros, &Entry)| **start + if entry.is_hour { HOUR } else { MINUTE } > span.start;
+            let reaches = |(start, entry): &(&Micros, &LedgerEntry)| {
+                **start + if entry.is_hour { HOUR } else { MINUTE } > span.start
+            };
             for (_, entry) in entries.range(span.start - HOUR..span.end).filter(reaches) {
                 let tally = tallies.entry(name).or_default();
                 tally.used += entry.used;
@@ -89,7 +91,8 @@ impl Ledger {
     }
 }
 
-fn coarsen(entries: &mut BTreeMap<Micros, Entry>, now: Micros) {
+/// Merges old minutes into hours, and drops the oldest entries beyond the limit.
+fn coarsen(entries: &mut BTreeMap<Micros, LedgerEntry>, now: Micros) {
     let limit = now - now.rem_euclid(HOUR) - DETAILED_FOR;
     let old: Vec<_> = entries.extract_if(..limit, |_, entry| !entry.is_hour).collect();
     for (minute, entry) in old {

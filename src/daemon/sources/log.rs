@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, VecDeque};
 
 use serde::{Deserialize, Serialize};
 
-use super::Status;
-use super::track::{SAME_CLOCK, Stretch, Track};
+use super::arrival::LogArrival;
+use super::track::{LineStretch, SAME_CLOCK, Track};
 use crate::config;
 use crate::model::tally::is_mostly_unread;
 use crate::model::time::{MINUTE, Micros, SECOND};
@@ -22,20 +22,19 @@ const READABILITY_LINES: u64 = 20;
 /// Unreadable lines are forgotten once nothing at all has come for this long.
 const READABILITY_LIFETIME: Micros = 10 * MINUTE;
 
-/// The lines of one log that are stored together.
-#[derive(Clone, Debug, Default)]
-pub struct Arrival {
-    /// When they came by the wall clock, or were written if the daemon was not running then.
-    pub at: Micros,
-    /// By second, how many requests ended in it.
-    pub seconds: BTreeMap<Micros, u64>,
-    pub used: u64,
-    /// Lines that may have held a request and could not be read.
-    pub lost: u64,
-    /// They were in the file before it was followed.
-    pub is_history: bool,
-    /// They are samples of metrics, which are stamped as they are scraped.
-    pub is_metrics: bool,
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Status {
+    Live,
+    /// Its lines are overdue.
+    Silent,
+    /// Too many of its latest lines cannot be read.
+    Unreadable,
+    /// Lines arrive, but they are old ones.
+    Behind,
+    /// Nothing is expected of it: it is an export, a rotated file or a log that is seldom written.
+    #[default]
+    Idle,
 }
 
 /// Which track each stretch of an arrival is on.
@@ -81,17 +80,16 @@ struct LineCount {
 }
 
 impl LogState {
-    pub fn observe(&mut self, arrival: &Arrival, lateness: Micros) -> TrackPlan {
+    /// Takes in an arrival, and says which track each of its lines is on.
+    pub fn observe(&mut self, arrival: &LogArrival, lateness: Micros) -> TrackPlan {
         self.lines += arrival.used;
         self.is_deleted = false;
         let mut plan = TrackPlan::default();
         if !arrival.is_history {
             self.count_lines(arrival);
         }
-        let Some(((&first, _), (&last, _))) = arrival.seconds.first_key_value().zip(arrival.seconds.last_key_value())
-        else {
-            return plan;
-        };
+        let Some((&first, _)) = arrival.seconds.first_key_value() else { return plan };
+        let Some((&last, _)) = arrival.seconds.last_key_value() else { return plan };
         self.span = Some(self.span.map_or((first, last), |span| (span.0.min(first), span.1.max(last))));
         self.first_heard_at.get_or_insert(arrival.at);
         let mut is_current = false;
@@ -102,15 +100,20 @@ impl LogState {
         } else {
             let too_late = self.clock(arrival.at).map_or(Micros::MIN, |now| now - lateness);
             let known = self.tracks.clone();
-            for stretch in Stretch::split(&arrival.seconds) {
+            for stretch in LineStretch::split(&arrival.seconds) {
                 let track = self.track_for(&stretch, &known, arrival);
                 let is_on_time = track.as_ref().is_some_and(|track| track.is_live(arrival.at));
                 plan.starts.insert(stretch.first, track.as_ref().map_or(0, |track| track.number));
                 is_current |= track.is_some_and(|track| track.advance(&stretch, arrival.at, lateness));
-                plan.late_lines += if stretch.last < too_late && !is_on_time { stretch.lines } else { 0 };
+                if stretch.last < too_late && !is_on_time {
+                    plan.late_lines += stretch.lines;
+                }
             }
         }
-        if let Some(heard_at) = self.heard_at.filter(|_| is_current && self.was_live) {
+        if is_current
+            && self.was_live
+            && let Some(heard_at) = self.heard_at
+        {
             self.note_pause(arrival.at, arrival.at - heard_at);
         }
         if is_current || !self.was_live {
@@ -120,8 +123,8 @@ impl LogState {
         plan
     }
 
-    /// The track that a stretch continues, or else a new one. There is none to spare if all are live.
-    fn track_for(&mut self, stretch: &Stretch, known: &[Track], arrival: &Arrival) -> Option<&mut Track> {
+    /// The track that a stretch continues, or else a new one. `None` if the log has all the tracks that it may, and all are live.
+    fn track_for(&mut self, stretch: &LineStretch, known: &[Track], arrival: &LogArrival) -> Option<&mut Track> {
         let continued = known.iter().filter(|track| track.is_metrics == arrival.is_metrics);
         let continued = continued.filter_map(|track| Some((track.distance(stretch, arrival.at)?, track.number))).min();
         if let Some((_, number)) = continued {
@@ -154,6 +157,7 @@ impl LogState {
         offsets.filter(|offset| offset.abs() > SAME_CLOCK).max_by_key(|offset| offset.abs())
     }
 
+    /// Whether its first line was written at or after `wall`, by the wall clock.
     pub(super) fn began_after(&self, wall: Micros) -> bool {
         let began = self.span.zip(self.clock(0)).map(|((first, _), shift)| first - shift);
         began.is_some_and(|began| began >= wall)
@@ -168,7 +172,7 @@ impl LogState {
         }
     }
 
-    /// How long it may pause, going by its pauses since a time. One long pause is an outage, and two are a habit.
+    /// How long it may pause, going by its pauses since a time. The longest is left out, since it may have been an outage.
     fn patience(&self, since: Micros) -> Micros {
         let mut lengths: Vec<Micros> =
             self.pauses.iter().filter(|(at, _)| *at >= since).map(|(_, length)| *length).collect();
@@ -190,7 +194,7 @@ impl LogState {
         spoken >= limit.min(SHORTEST_PATIENCE)
             && self.heard_at.is_some_and(|heard_at| {
                 let silence = wall - heard_at;
-                // A burst in a log that is seldom written has stopped being news by the time that it would alert.
+                // A log that spoke only briefly is seldom written, so it counts as idle before its silence would alert.
                 silence >= patience && (spoken >= limit || silence < limit)
             })
     }
@@ -213,7 +217,7 @@ impl LogState {
         }
     }
 
-    fn count_lines(&mut self, arrival: &Arrival) {
+    fn count_lines(&mut self, arrival: &LogArrival) {
         match self.latest_lines.back_mut() {
             _ if arrival.used + arrival.lost == 0 => {}
             // A busy sender's batches are taken together, unless they differ in kind.
@@ -223,7 +227,8 @@ impl LogState {
             }
             _ => self.latest_lines.push_back(LineCount { at: arrival.at, used: arrival.used, lost: arrival.lost }),
         }
-        let later_lines = |counts: &VecDeque<LineCount>| counts.iter().skip(1).map(|it| it.used + it.lost).sum::<u64>();
+        let later_lines =
+            |counts: &VecDeque<LineCount>| counts.iter().skip(1).map(|count| count.used + count.lost).sum::<u64>();
         // One large batch, such as a backlog, must not outweigh all that comes after it.
         while let Some(oldest) = self.latest_lines.front()
             && let later = later_lines(&self.latest_lines)
@@ -234,7 +239,7 @@ impl LogState {
         }
     }
 
-    /// The share of its latest lines that could not be read, if that is too much to judge by the rest.
+    /// The share of its latest lines that could not be read, if it is so large that the rest cannot be relied on.
     pub fn unreadable_share(&self, wall: Micros) -> Option<f64> {
         let used: u64 = self.latest_lines.iter().map(|count| count.used).sum();
         let lost: u64 = self.latest_lines.iter().map(|count| count.lost).sum();

@@ -4,6 +4,7 @@
 //! files. A log's lines run on one *track*, or on several if its clock was set back or senders share its name.
 //! Everything here is pure: time is always an argument.
 
+mod arrival;
 mod clocks;
 mod ledger;
 mod log;
@@ -15,9 +16,10 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+pub use arrival::LogArrival;
 pub use clocks::ClockGroup;
 pub use ledger::Ledger;
-pub use log::{Arrival, LogState, TrackPlan};
+pub use log::{LogState, Status, TrackPlan};
 
 use crate::model::time::{MINUTE, Micros, SECOND};
 use crate::{config, words};
@@ -45,21 +47,6 @@ pub struct SourceState {
     /// By the name that their rows have as `source`.
     #[serde(default)]
     pub logs: BTreeMap<String, LogState>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Status {
-    Live,
-    /// Its lines are overdue.
-    Silent,
-    /// Too many of its latest lines cannot be read.
-    Unreadable,
-    /// Lines arrive, but they are old ones.
-    Behind,
-    /// Nothing is expected of it: it is an export, a rotated file or a log that is seldom written.
-    #[default]
-    Idle,
 }
 
 /// A source or log that the daemon should see and does not.
@@ -100,7 +87,7 @@ impl Sources {
 
 impl SourceState {
     /// Takes in a log's state after `arrival`, once its lines are stored.
-    pub fn record(&mut self, name: &str, log: LogState, arrival: &Arrival) {
+    pub fn record(&mut self, name: &str, log: LogState, arrival: &LogArrival) {
         self.lines += arrival.used;
         self.was_live |= log.was_live;
         if arrival.used > 0 && (log.was_live || !self.was_live) {
@@ -109,7 +96,9 @@ impl SourceState {
         self.logs.insert(name.to_owned(), log);
         if self.logs.len() > MOST_LOGS {
             let oldest = self.logs.iter().min_by_key(|(_, log)| log.heard_at).map(|(name, _)| name.clone());
-            self.logs.retain(|name, _| Some(name) != oldest.as_ref());
+            if let Some(oldest) = oldest {
+                self.logs.remove(&oldest);
+            }
         }
     }
 
@@ -147,10 +136,15 @@ impl SourceState {
         let status = self.status(wall, limits);
         for (log_name, log) in &self.logs {
             // A file that never held a request, such as an error log beside the access log, hides nothing.
-            if let Some(share) = log.unreadable_share(wall).filter(|_| log.lines > 0 || self.lines == 0) {
+            if (log.lines > 0 || self.lines == 0)
+                && let Some(share) = log.unreadable_share(wall)
+            {
                 lapses.push(unreadable(log_name, share, log, wall));
             }
-            if let Some(heard_at) = log.heard_at.filter(|_| status == Status::Live && self.logs.len() > 1) {
+            if status == Status::Live
+                && self.logs.len() > 1
+                && let Some(heard_at) = log.heard_at
+            {
                 match self.status_of(log, wall, limits) {
                     Status::Silent => lapses.push(silent(log_name, Status::Silent, heard_at, wall, limits)),
                     Status::Behind if log.was_live => {
@@ -160,9 +154,8 @@ impl SourceState {
                 }
             }
         }
-        if let Some(heard_at) =
-            self.silence(wall).filter(|_| !self.logs.values().any(|log| log.is_speaking(wall, limits)))
-        {
+        let is_speaking = self.logs.values().any(|log| log.is_speaking(wall, limits));
+        if !is_speaking && let Some(heard_at) = self.silence(wall) {
             let status = if status == Status::Behind { status } else { Status::Silent };
             lapses.push(silent(name, status, heard_at, wall, limits));
         }

@@ -18,7 +18,7 @@ impl World {
     fn arrive(&mut self, name: &str, at: i64, lag: Micros, used: u64, lost: u64) -> u8 {
         let at = START + at * SECOND;
         let seconds = [(at - lag, used)].into_iter().filter(|_| used > 0).collect();
-        let arrival = Arrival { at, seconds, used, lost, ..Arrival::default() };
+        let arrival = LogArrival { at, seconds, used, lost, ..LogArrival::default() };
         let mut log = self.sources.log("logs", name).cloned().unwrap_or_default();
         let plan = log.observe(&arrival, self.limits.lateness.micros());
         self.sources.entry("logs", "file").record(name, log, &arrival);

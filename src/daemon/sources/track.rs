@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use serde::{Deserialize, Serialize};
 
-use super::Arrival;
+use super::arrival::LogArrival;
 use crate::model::time::{MINUTE, Micros, SECOND};
 
 /// Clocks that differ by no more than this are one clock, seen through the delays of shipping.
@@ -20,7 +20,7 @@ const BACKLOG_SPEED: i64 = 4;
 const STRAGGLERS_COUNT_FOR: Micros = 30 * SECOND;
 
 /// Lines of one arrival with no long gap between their stamps.
-pub struct Stretch {
+pub struct LineStretch {
     pub first: Micros,
     pub last: Micros,
     pub lines: u64,
@@ -28,7 +28,7 @@ pub struct Stretch {
     reached: Micros,
 }
 
-impl Stretch {
+impl LineStretch {
     /// The latest comes first, so that it gets a track even if there are too few for all.
     pub fn split(seconds: &BTreeMap<Micros, u64>) -> Vec<Self> {
         let mut stretches = Vec::<Self>::new();
@@ -72,7 +72,7 @@ pub struct Track {
 }
 
 impl Track {
-    pub fn new(number: u8, stretch: &Stretch, arrival: &Arrival) -> Self {
+    pub fn new(number: u8, stretch: &LineStretch, arrival: &LogArrival) -> Self {
         Self {
             number,
             is_metrics: arrival.is_metrics,
@@ -87,7 +87,7 @@ impl Track {
     }
 
     /// How far a stretch that came at `wall` is from where this track should be, if it can be part of it.
-    pub fn distance(&self, stretch: &Stretch, wall: Micros) -> Option<Micros> {
+    pub fn distance(&self, stretch: &LineStretch, wall: Micros) -> Option<Micros> {
         let expected = self.now + (wall - self.arrived_at).max(0);
         let is_near = stretch.last >= self.now - SAME_CLOCK && stretch.first <= expected + SAME_CLOCK;
         is_near.then(|| (stretch.last - expected).abs())
@@ -96,7 +96,7 @@ impl Track {
     /// Takes in a stretch, and says whether it tells of the present.
     ///
     /// Stamps may be hours off, as with a wrong time zone. They are of the present if they keep pace with the wall clock.
-    pub fn advance(&mut self, stretch: &Stretch, wall: Micros, lateness: Micros) -> bool {
+    pub fn advance(&mut self, stretch: &LineStretch, wall: Micros, lateness: Micros) -> bool {
         if stretch.lines >= QUORUM && stretch.last < self.now {
             self.stragglers = Some((wall, stretch.last));
         }
@@ -123,7 +123,7 @@ impl Track {
         self.is_current
     }
 
-    /// Whether what it shows is worth a page.
+    /// Whether its lines are of the present and still arriving, so that a finding in them may raise an alert.
     pub fn is_live(&self, wall: Micros) -> bool {
         self.is_current && wall - self.arrived_at < JUDGED_FOR
     }

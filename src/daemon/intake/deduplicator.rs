@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::Payload;
+use super::queue::Payload;
 use super::second_records::SecondRecords;
 use crate::daemon::{Daemon, Part};
 use crate::dataset::read;
@@ -13,25 +13,26 @@ use crate::parse::Options;
 use crate::parse::sink::Log;
 use crate::table::copies;
 
-/// Comparing batches with the store may take this share of the intake's time, and this much at a stretch.
+/// Comparing batches with the store is limited by a token bucket: to this share of the time, and this much at once.
 const TIME_SHARE: f64 = 0.25;
-const LONGEST_STRETCH: Duration = Duration::from_secs(20);
-/// A batch that begins like one of so many recent ones is compared whatever the time.
+const MAX_ALLOWANCE: Duration = Duration::from_secs(20);
+/// A batch that begins like one of so many recent ones was likely resent, and is compared even with no time left.
 const BEGINNINGS_KEPT: usize = 4096;
 const BEGINNING_BYTES: usize = 1024;
 
-pub struct Repeats {
+pub struct Deduplicator {
     /// Seconds that comparing with the store may still take, as of `counted_at`.
     allowance: f64,
     counted_at: Instant,
+    /// Hashes of the first bytes of the latest payloads.
     beginnings: VecDeque<u64>,
     second_records: SecondRecords,
 }
 
-impl Repeats {
+impl Deduplicator {
     pub fn new() -> Self {
         Self {
-            allowance: LONGEST_STRETCH.as_secs_f64(),
+            allowance: MAX_ALLOWANCE.as_secs_f64(),
             counted_at: Instant::now(),
             beginnings: VecDeque::new(),
             second_records: SecondRecords::new(),
@@ -64,7 +65,7 @@ impl Repeats {
     ) -> anyhow::Result<Vec<u32>> {
         let began = Instant::now();
         let earned = TIME_SHARE * began.duration_since(self.counted_at).as_secs_f64();
-        self.allowance = (self.allowance + earned).min(LONGEST_STRETCH.as_secs_f64());
+        self.allowance = (self.allowance + earned).min(MAX_ALLOWANCE.as_secs_f64());
         self.counted_at = began;
         let is_compared = (is_resent || self.allowance > 0.0) && log.tally.requests + log.tally.events > 1;
         let stored = if is_compared { read::overlapping(&daemon.store.dataset(), log, options, false)? } else { None };
