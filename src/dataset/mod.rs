@@ -4,10 +4,14 @@
 
 pub mod append;
 pub mod commit;
-pub mod identity;
+mod dictionary;
+pub mod envelope;
 mod layout;
 pub mod place;
 pub mod read;
+mod samples;
+mod schema;
+pub mod unstored;
 pub mod write;
 
-pub use layout::{BUCKETS, bucket_of};
+pub use layout::{BUCKETS, METRICS, REQUESTS, bucket_of};

@@ -2,27 +2,19 @@
 
 use std::collections::hash_map::Entry;
 use std::collections::{BTreeSet, HashMap, HashSet};
-use std::fs::{self, Metadata};
+use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use serde::{Deserialize, Serialize};
-use walkdir::WalkDir;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::FileStatus;
+use super::output::FileStatus;
+use crate::input::identity::FileId;
+use crate::input::paths::{self, FolderWalk, PathError, WalkEntry};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct FileId(u64, u64);
-
-impl FileId {
-    pub fn of(metadata: &Metadata) -> Self {
-        Self(metadata.dev(), metadata.ino())
-    }
-}
-
+/// A file as a scan found it.
 #[derive(Clone, Debug)]
-pub struct Found {
+pub struct FoundFile {
     /// With links resolved.
     pub path: PathBuf,
     /// The log that this file is a generation of.
@@ -41,7 +33,7 @@ pub struct Found {
     pub first_scan: bool,
 }
 
-impl Found {
+impl FoundFile {
     /// None unless `path` is a regular file. Positions are saved as text, so the path must be UTF-8 too.
     pub fn at(path: &Path) -> Option<Self> {
         let metadata = fs::metadata(path).ok().filter(|metadata| metadata.is_file() && path.to_str().is_some())?;
@@ -63,7 +55,7 @@ impl Found {
 #[derive(Default)]
 pub struct Listing {
     /// Each file once, however many links lead to it.
-    pub files: Vec<Found>,
+    pub files: Vec<FoundFile>,
     pub problems: Vec<FileStatus>,
     by_id: HashMap<FileId, usize>,
 }
@@ -79,11 +71,11 @@ impl Listing {
         listing
     }
 
-    pub fn get(&self, id: FileId) -> Option<&Found> {
+    pub fn get(&self, id: FileId) -> Option<&FoundFile> {
         self.by_id.get(&id).map(|&index| &self.files[index])
     }
 
-    fn add(&mut self, found: Found) {
+    fn add(&mut self, found: FoundFile) {
         if let Entry::Vacant(slot) = self.by_id.entry(found.id) {
             slot.insert(self.files.len());
             self.files.push(found);
@@ -91,18 +83,20 @@ impl Listing {
     }
 
     fn add_pattern(&mut self, pattern: &str, first_scan: bool) {
-        let paths = expand(pattern);
+        let paths = files_of(pattern);
         if paths.is_empty() {
             self.problems.push(FileStatus::failed(Path::new(pattern), "no file matches"));
         }
         for path in paths {
+            let path = path.map_err(|error| FileStatus::failed(&error.path, error.cause));
             match path.and_then(|label| resolve(&label)) {
-                Ok(found) => self.add(Found { matched: true, first_scan, ..found }),
+                Ok(found) => self.add(FoundFile { matched: true, first_scan, ..found }),
                 Err(problem) => self.problems.push(problem),
             }
         }
     }
 
+    /// Names each rotated file after its log, and adds those that lie beside a log without matching a pattern.
     fn add_generations(&mut self, followed: HashMap<PathBuf, PathBuf>) {
         let mut logs: HashMap<PathBuf, (PathBuf, bool)> =
             self.files.iter().map(|found| (found.name.clone(), (found.label.clone(), found.first_scan))).collect();
@@ -119,50 +113,38 @@ impl Listing {
         let folders: BTreeSet<&Path> = logs.keys().filter_map(|name| name.parent()).collect();
         for path in folders.into_iter().flat_map(entries).filter(|path| !matched.contains(path)) {
             if let Some((name, (label, first_scan))) = log_of(&path)
-                && let Some(found) = Found::at(&path)
+                && let Some(found) = FoundFile::at(&path)
             {
-                self.add(Found { name: name.clone(), label: label.clone(), first_scan: *first_scan, ..found });
+                self.add(FoundFile { name: name.clone(), label: label.clone(), first_scan: *first_scan, ..found });
             }
         }
     }
 }
 
-fn expand(pattern: &str) -> Vec<Result<PathBuf, FileStatus>> {
-    let literal = Path::new(pattern);
-    if literal.exists() {
-        return files_under(literal);
+/// The files that a pattern names, with those under any folder that it names.
+fn files_of(pattern: &str) -> Vec<Result<PathBuf, PathError>> {
+    let mut files = Vec::new();
+    for matched in paths::expand(pattern) {
+        match matched {
+            Ok(folder) if folder.is_dir() => {
+                for entry in FolderWalk::new(&folder) {
+                    match entry {
+                        Ok(WalkEntry::File(path)) => files.push(Ok(path)),
+                        Ok(WalkEntry::Folder(_)) => {}
+                        Err(error) => files.push(Err(error)),
+                    }
+                }
+            }
+            file_or_error => files.push(file_or_error),
+        }
     }
-    match glob::glob(pattern) {
-        Ok(paths) => paths
-            .flat_map(|path| match path {
-                Ok(path) => files_under(&path),
-                Err(error) => vec![Err(FileStatus::failed(error.path(), error.error()))],
-            })
-            .collect(),
-        Err(error) => vec![Err(FileStatus::failed(literal, error))],
-    }
+    files
 }
 
-fn files_under(root: &Path) -> Vec<Result<PathBuf, FileStatus>> {
-    if !root.is_dir() {
-        return vec![Ok(root.to_owned())];
-    }
-    WalkDir::new(root)
-        .follow_links(true)
-        .sort_by_file_name()
-        .into_iter()
-        .filter_entry(|entry| entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b"."))
-        .filter_map(|entry| match entry {
-            Ok(entry) => entry.file_type().is_file().then(|| Ok(entry.into_path())),
-            Err(error) => Some(Err(FileStatus::failed(error.path().unwrap_or(root), &error))),
-        })
-        .collect()
-}
-
-fn resolve(label: &Path) -> Result<Found, FileStatus> {
+fn resolve(label: &Path) -> Result<FoundFile, FileStatus> {
     let path = fs::canonicalize(label).map_err(|error| FileStatus::failed(label, error))?;
-    match Found::at(&path) {
-        Some(found) if label.to_str().is_some() => Ok(Found { label: label.to_owned(), ..found }),
+    match FoundFile::at(&path) {
+        Some(found) if label.to_str().is_some() => Ok(FoundFile { label: label.to_owned(), ..found }),
         _ => Err(FileStatus::failed(label, "not a regular file with a UTF-8 name")),
     }
 }
@@ -172,8 +154,8 @@ fn entries(folder: &Path) -> Vec<PathBuf> {
 }
 
 /// The files in the same folder as `path`, as they are now.
-pub fn siblings(path: &Path) -> Vec<Found> {
-    path.parent().into_iter().flat_map(entries).filter_map(|path| Found::at(&path)).collect()
+pub fn siblings(path: &Path) -> Vec<FoundFile> {
+    path.parent().into_iter().flat_map(entries).filter_map(|path| FoundFile::at(&path)).collect()
 }
 
 /// The logs that `path` could be a rotated generation of, going by its name.

@@ -9,60 +9,26 @@
 
 mod cursor;
 mod listing;
+mod log_file;
+mod output;
 mod position;
 mod rotation;
 mod scan;
-mod source;
 #[cfg(test)]
 mod tests;
 mod tracked;
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
-use std::fmt::Display;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use serde::Serialize;
-
+use log_file::{BLOCK, LogFile};
+pub use output::{Chunk, FileStatus};
 pub use position::Positions;
-use source::{BLOCK, Source};
-use tracked::{Lane, Tracked};
+use tracked::{Lane, TrackedFile};
 
 /// How often folders are listed. Open files are checked at every poll.
 const SCAN_INTERVAL: Duration = Duration::from_millis(200);
-
-/// Consecutive lines of one file.
-#[derive(Clone, Debug)]
-pub struct Chunk {
-    /// The path under which the log was found; rotation does not change it.
-    pub path: PathBuf,
-    /// The file's first whole lines, up to 64 KB, for format recognition.
-    pub head: Arc<[u8]>,
-    /// From 1, within the file.
-    pub first_line: u64,
-    /// Whole lines, each with its newline.
-    pub bytes: Vec<u8>,
-    /// Written well before the file was found.
-    pub history: bool,
-    /// When the file was last written, in seconds since the epoch.
-    pub modified: i64,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct FileStatus {
-    /// Where the file is now, or a pattern that matches nothing.
-    pub path: PathBuf,
-    /// Bytes on disk that have not been returned, including an unfinished last line.
-    pub bytes_behind: u64,
-    pub error: Option<String>,
-}
-
-impl FileStatus {
-    fn failed(path: &Path, error: impl Display) -> Self {
-        Self { path: path.to_string_lossy().into_owned().into(), bytes_behind: 0, error: Some(error.to_string()) }
-    }
-}
 
 pub struct Follower {
     patterns: Vec<String>,
@@ -70,7 +36,7 @@ pub struct Follower {
     scanned: Vec<String>,
     scanned_at: Option<Instant>,
     /// Generations of one log are in the order in which they were written.
-    files: Vec<Tracked>,
+    files: Vec<TrackedFile>,
     /// Stamps of rotated files outside the patterns that were there before following began.
     ignored: BTreeSet<u64>,
     /// Stamps of compressed files that are not to be read, to save opening them at every scan.
@@ -89,7 +55,7 @@ impl Follower {
             patterns,
             scanned: resume.patterns,
             scanned_at: None,
-            files: resume.files.into_iter().map(Tracked::new).collect(),
+            files: resume.files.into_iter().map(TrackedFile::new).collect(),
             ignored: resume.ignored,
             passed: HashSet::new(),
             notes: Vec::new(),
@@ -119,11 +85,11 @@ impl Follower {
     /// Shares the budget among the logs that have new lines, and returns what is left of it.
     fn read_live(&mut self, mut left: usize, now: Instant, chunks: &mut Vec<Chunk>) -> usize {
         while left > 0 {
-            let mut logs: BTreeMap<PathBuf, Vec<&mut Tracked>> = BTreeMap::new();
+            let mut logs: BTreeMap<PathBuf, Vec<&mut TrackedFile>> = BTreeMap::new();
             for file in self.files.iter_mut().filter(|file| file.has_work(Lane::Live, now)) {
                 logs.entry(file.position.name.clone()).or_default().push(file);
             }
-            let mut logs: Vec<Vec<&mut Tracked>> = logs.into_values().collect();
+            let mut logs: Vec<Vec<&mut TrackedFile>> = logs.into_values().collect();
             if logs.is_empty() {
                 break;
             }
@@ -144,7 +110,7 @@ impl Follower {
 
     fn release(&mut self, now: Instant) {
         for file in self.files.extract_if(.., |file| file.is_finished()) {
-            if let Some(damage) = file.source.as_ref().and_then(Source::damage) {
+            if let Some(damage) = file.log_file.as_ref().and_then(LogFile::damage) {
                 self.damaged.push(FileStatus::failed(&file.position.path, format!("read only in part: {damage}")));
             }
         }
@@ -165,7 +131,7 @@ impl Follower {
     /// As of the last poll. Rotated files that are done with are left out.
     pub fn status(&self) -> Vec<FileStatus> {
         let followed = self.files.iter().filter(|file| file.lost_since.is_none() && !file.position.settled);
-        followed.map(Tracked::status).chain(self.notes.iter().chain(&self.damaged).cloned()).collect()
+        followed.map(TrackedFile::status).chain(self.notes.iter().chain(&self.damaged).cloned()).collect()
     }
 
     /// The paths of the logs that still have a file.

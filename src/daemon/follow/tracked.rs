@@ -4,25 +4,26 @@ use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::cursor::{Step, without_nuls};
-use super::listing::Found;
-use super::position::{Marks, Position};
-use super::source::Source;
-use super::{Chunk, FileStatus};
+use super::cursor::{CursorStep, without_nuls};
+use super::listing::FoundFile;
+use super::log_file::LogFile;
+use super::output::{Chunk, FileStatus};
+use super::position::{Position, prefixes_of};
 
 /// How long a rotated file must be quiet before its unfinished line is given up on and its handle closed.
 pub const RETIRE_AFTER: Duration = Duration::from_secs(30);
 const HEAD_BYTES: u64 = 64 << 10;
 
+/// New lines are read first, and what a file held before it was found is read with the budget that is left.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Lane {
     Live,
     History,
 }
 
-pub struct Tracked {
+pub struct TrackedFile {
     pub position: Position,
-    pub source: Option<Source>,
+    pub log_file: Option<LogFile>,
     /// The stamp of the file when it was last found intact.
     pub stamp: Option<u64>,
     /// Since when neither the file nor a copy of it can be found.
@@ -31,6 +32,7 @@ pub struct Tracked {
     pub error: Option<String>,
     /// A read found other content, and the next scan must work out why.
     pub suspect: bool,
+    /// Its handle stays open between reads.
     pub keeps_open: bool,
     /// Still under the name that its writer opens.
     current: bool,
@@ -40,17 +42,19 @@ pub struct Tracked {
     end: u64,
     /// The `end` at which only an unfinished line was left.
     examined: u64,
+    /// When it last changed size or was rotated.
     active_at: Option<Instant>,
+    /// Its first whole lines, by which its format is recognised.
     head: Arc<[u8]>,
     /// How many bytes `head` was cut from.
     head_span: u64,
 }
 
-impl Tracked {
+impl TrackedFile {
     pub fn new(position: Position) -> Self {
         Self {
             position,
-            source: None,
+            log_file: None,
             stamp: None,
             lost_since: None,
             error: None,
@@ -67,7 +71,7 @@ impl Tracked {
     }
 
     /// Records that this generation is the file `found`.
-    pub fn place(&mut self, found: &Found, now: Instant) {
+    pub fn place(&mut self, found: &FoundFile, now: Instant) {
         self.position.path.clone_from(&found.path);
         self.position.id = Some(found.id);
         self.position.modified = found.modified;
@@ -95,7 +99,7 @@ impl Tracked {
     /// Notices growth or truncation between scans, through the open handle.
     pub fn measure(&mut self, now: Instant) {
         if !self.position.compressed
-            && let Some(Ok(size)) = self.source.as_ref().map(Source::size)
+            && let Some(Ok(size)) = self.log_file.as_ref().map(LogFile::size)
             && size != self.size
         {
             self.suspect |= size < self.size;
@@ -103,12 +107,12 @@ impl Tracked {
         }
     }
 
-    pub fn open(&self) -> io::Result<Source> {
-        Source::open(&self.position.path, self.position.id.ok_or(io::ErrorKind::NotFound)?)
+    pub fn open(&self) -> io::Result<LogFile> {
+        LogFile::open(&self.position.path, self.position.id.ok_or(io::ErrorKind::NotFound)?)
     }
 
     pub fn close(&mut self) {
-        self.source = None;
+        self.log_file = None;
         self.head = Arc::default();
         self.head_span = 0;
     }
@@ -163,12 +167,7 @@ impl Tracked {
     pub fn read(&mut self, lane: Lane, budget: usize, now: Instant, chunks: &mut Vec<Chunk>) -> usize {
         let mut used = 0;
         while used < budget && self.has_work(lane, now) {
-            let passed = self.source.take().map_or_else(|| self.open(), Ok).and_then(|mut source| {
-                let passed = self.step(&mut source, lane, budget - used, now, chunks);
-                self.source = Some(source);
-                passed
-            });
-            match passed {
+            match self.open_and_step(lane, budget - used, now, chunks) {
                 Ok(passed) => used += passed,
                 Err(error) if error.kind() == io::ErrorKind::NotFound => self.suspect = true,
                 Err(error) => self.error = Some(error.to_string()),
@@ -180,29 +179,39 @@ impl Tracked {
         used
     }
 
+    fn open_and_step(&mut self, lane: Lane, want: usize, now: Instant, chunks: &mut Vec<Chunk>) -> io::Result<usize> {
+        let mut log_file = match self.log_file.take() {
+            Some(log_file) => log_file,
+            None => self.open()?,
+        };
+        let passed = self.step(&mut log_file, lane, want, now, chunks);
+        self.log_file = Some(log_file);
+        passed
+    }
+
     /// Moves a cursor only when it succeeds, so that the position never passes a line that was not returned.
     fn step(
         &mut self,
-        source: &mut Source,
+        log_file: &mut LogFile,
         lane: Lane,
         want: usize,
         now: Instant,
         chunks: &mut Vec<Chunk>,
     ) -> io::Result<usize> {
-        self.load_head(source)?;
+        self.load_head(log_file)?;
         let backlog = self.position.backlog.filter(|_| lane == Lane::History);
         let (before, end, flush) = match backlog {
             Some(backlog) => (backlog.cursor, backlog.end, true),
             None => {
-                self.count_backlog(source)?;
+                self.count_backlog(log_file)?;
                 (self.position.cursor, self.end, self.takes_unfinished_line(now))
             }
         };
         let mut cursor = before;
-        let step = cursor.advance(source, want, end, flush)?;
-        let same_file = self.renew_marks(source)?;
+        let step = cursor.advance(log_file, want, end, flush)?;
+        let same_file = self.renew_prefixes(log_file)?;
         match step {
-            Step::Moved(bytes) if same_file => {
+            CursorStep::Moved(bytes) if same_file => {
                 match backlog {
                     Some(_) => self.position.move_backlog(cursor),
                     None => self.position.cursor = cursor,
@@ -219,16 +228,17 @@ impl Tracked {
                 }
                 return Ok((cursor.offset - before.offset) as usize);
             }
-            Step::Waiting if same_file && backlog.is_none() && flush => self.end = before.offset,
-            Step::Waiting if same_file && backlog.is_none() => self.examined = end,
+            CursorStep::Waiting if same_file && backlog.is_none() && flush => self.end = before.offset,
+            CursorStep::Waiting if same_file && backlog.is_none() => self.examined = end,
             _ => self.suspect = true,
         }
         Ok(0)
     }
 
-    fn count_backlog(&mut self, source: &mut Source) -> io::Result<()> {
+    /// Adds the backlog's lines to the live cursor's count, so that live lines get their true numbers.
+    fn count_backlog(&mut self, log_file: &mut LogFile) -> io::Result<()> {
         if let Some(backlog) = self.position.backlog.as_mut().filter(|backlog| !backlog.counted) {
-            let unread = source.count_lines(backlog.cursor.offset, backlog.end)?;
+            let unread = log_file.count_lines(backlog.cursor.offset, backlog.end)?;
             self.position.cursor.lines += backlog.cursor.lines + unread;
             backlog.counted = true;
         }
@@ -236,22 +246,22 @@ impl Tracked {
     }
 
     /// Returns whether the file still begins as it did.
-    fn renew_marks(&mut self, source: &mut Source) -> io::Result<bool> {
+    fn renew_prefixes(&mut self, log_file: &mut LogFile) -> io::Result<bool> {
         if self.position.compressed {
             return Ok(true);
         }
-        let marks = Marks::of(source)?;
-        let same_file = marks.extends(&self.position.marks);
+        let prefixes = prefixes_of(log_file)?;
+        let same_file = prefixes.extends(&self.position.prefixes);
         if same_file {
-            self.position.marks = marks;
+            self.position.prefixes = prefixes;
         }
         Ok(same_file)
     }
 
-    fn load_head(&mut self, source: &mut Source) -> io::Result<()> {
+    fn load_head(&mut self, log_file: &mut LogFile) -> io::Result<()> {
         let span = self.end.saturating_sub(self.position.start).min(HEAD_BYTES);
         if span > self.head_span {
-            let bytes = source.read(self.position.start, span as usize)?;
+            let bytes = log_file.read(self.position.start, span as usize)?;
             let whole = memchr::memrchr(b'\n', &bytes).map_or(0, |newline| newline + 1);
             self.head = without_nuls(&bytes[..whole]).into();
             self.head_span = span;
@@ -261,7 +271,7 @@ impl Tracked {
 
     pub fn status(&self) -> FileStatus {
         let bytes_behind = if self.position.compressed {
-            self.size.saturating_sub(self.source.as_ref().map_or(0, Source::decoded))
+            self.size.saturating_sub(self.log_file.as_ref().map_or(0, LogFile::decoded))
         } else {
             let history = self.position.backlog.map_or(0, |backlog| backlog.end.saturating_sub(backlog.cursor.offset));
             history + self.end.saturating_sub(self.position.cursor.offset)
