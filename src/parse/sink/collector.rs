@@ -82,7 +82,7 @@ impl<'a> Collector<'a> {
                 std::env::temp_dir().display()
             );
         }
-        let names = self.names.into_inner().finish();
+        let names = std::sync::Arc::new(self.names.into_inner().finish());
         let mut tally = self.tally.into_inner();
         tally.failures.sort();
         let table = RequestTable {

@@ -134,7 +134,7 @@ fn write_lane(fact: Fact, rows: &[Row<'_>], writer: &mut LaneWriter<'_>) -> io::
             row.request.traits.has(Traits::LOGS_UPSTREAM_RETRIES).then_some(row.request.upstream_retries.into())
         }),
         Fact::StatedAttempt => writer.optional(rows, |row| if_positive(row.request.stated_attempt.into())),
-        Fact::Traits => writer.required(rows, |row| row.request.traits.0.into()),
+        Fact::Traits => writer.required(rows, |row| row.request.traits.bits().into()),
         Fact::Source => writer.required(rows, |row| row.request.source.into()),
         Fact::Line => writer.required(rows, |row| row.request.line.into()),
         Fact::Conduct => writer.required(rows, |row| Conduct::of(row).bits()),
@@ -192,7 +192,7 @@ const fn conduct(name: &'static str, flag: Conduct, about: &'static str) -> Colu
 }
 
 const fn has_trait(name: &'static str, flag: Traits, about: &'static str) -> Column {
-    column(name, Fact::Traits, Form::Flag(flag.0 as i64), about)
+    column(name, Fact::Traits, Form::Flag(flag.bits() as i64), about)
 }
 
 const fn text(name: &'static str, field: Field, form: Form, about: &'static str) -> Column {
@@ -268,7 +268,7 @@ pub static COMMON: &[Column] = &[
     has_trait("logs_idempotency_key", Traits::LOGS_IDEMPOTENCY_KEY, "The log would show such a key."),
     has_trait("by_address", Traits::BY_ADDRESS, "The client is known only by something that many users may share."),
     has_trait("second_hop", Traits::SECOND_HOP, "Another proxy logged the same call. Totals leave it out."),
-    column("side", Fact::Traits, Form::Either(Traits::CLIENT_SIDE.0 as i64, ["gateway", "client"]),
+    column("side", Fact::Traits, Form::Either(Traits::CLIENT_SIDE.bits() as i64, ["gateway", "client"]),
         "Who recorded it: gateway or client."),
     text("trace_id", Field::TraceId, Form::Text, "The trace id, which leads to the same call in other records."),
     column("source", Fact::Source, Form::Interned(|names, source| names.sources[source]),
