@@ -17,17 +17,17 @@ impl<W: std::io::Write> Writer<W> {
 
     /// The first batch gives the header, even if it is empty.
     pub fn write(&mut self, batch: &RecordBatch) -> anyhow::Result<()> {
-        let named = batch
-            .schema_ref()
-            .fields()
-            .iter()
-            .zip(batch.columns())
-            .map(|(field, array)| Ok((field.name().as_str(), inert(array)?)));
-        Ok(self.0.write(&crate::table::arrays::batch(named.collect::<anyhow::Result<_>>()?, batch.num_rows())?)?)
+        let mut columns = Vec::new();
+        for (field, array) in batch.schema_ref().fields().iter().zip(batch.columns()) {
+            columns.push((field.name().as_str(), escape_text(array)?));
+        }
+        let escaped = crate::table::arrays::batch(columns, batch.num_rows())?;
+        Ok(self.0.write(&escaped)?)
     }
 }
 
-fn inert(array: &ArrayRef) -> anyhow::Result<ArrayRef> {
+/// Escapes control characters, and puts a quote before a cell that a spreadsheet would take for a formula.
+fn escape_text(array: &ArrayRef) -> anyhow::Result<ArrayRef> {
     if array.data_type().is_primitive() || *array.data_type() == DataType::Boolean {
         return Ok(array.clone());
     }

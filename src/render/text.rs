@@ -84,7 +84,7 @@ pub fn sparklines(out: &mut String, timeline: &Timeline) -> fmt::Result {
     Ok(())
 }
 
-fn colour_of(severity: Severity) -> &'static str {
+fn colour_of(severity: Severity) -> anstyle::Style {
     [DIM, YELLOW, RED][severity as usize]
 }
 
