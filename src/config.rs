@@ -1,16 +1,19 @@
-//! `retryscope.toml`.
+//! The configuration file, `retryscope.toml`: its tables, their defaults, and errors that say where a mistake is.
+
+mod units;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow};
 use jiff::SignedDuration;
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Serialize};
 
 use crate::format::definition::Definition;
 use crate::parse::decode::time::DateOrder;
 use crate::suggest;
 use crate::telemetry::Mapping;
+pub use units::{Network, Size, Span};
 
 pub const DEFAULT_FILE: &str = "retryscope.toml";
 
@@ -50,15 +53,15 @@ pub struct Host {
     pub capacity: Option<f64>,
     /// Added to this host's alerts, over those of `[daemon]`.
     #[serde(default)]
-    pub labels: Labels,
+    pub labels: AlertLabels,
 }
 
 /// Labels for alerts, whose names Alertmanager accepts and retryscope does not set itself.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(try_from = "BTreeMap<String, String>")]
-pub struct Labels(pub BTreeMap<String, String>);
+pub struct AlertLabels(pub BTreeMap<String, String>);
 
-impl TryFrom<BTreeMap<String, String>> for Labels {
+impl TryFrom<BTreeMap<String, String>> for AlertLabels {
     type Error = String;
 
     fn try_from(labels: BTreeMap<String, String>) -> Result<Self, String> {
@@ -98,7 +101,7 @@ pub struct Daemon {
     /// Further rules whose findings are alerts.
     pub alert_on: Vec<String>,
     /// Added to every alert.
-    pub labels: Labels,
+    pub labels: AlertLabels,
     pub scrape: Vec<url::Url>,
     pub scrape_interval: Span,
     pub statsd: Option<std::net::SocketAddr>,
@@ -118,7 +121,7 @@ impl Default for Daemon {
             keep_firing: seconds(120),
             silence_after: seconds(600),
             alert_on: Vec::new(),
-            labels: Labels::default(),
+            labels: AlertLabels::default(),
             scrape: Vec::new(),
             scrape_interval: seconds(15),
             statsd: None,
@@ -129,83 +132,13 @@ impl Default for Daemon {
     }
 }
 
-/// A length of time such as `90s`, `15m` or `7d`. A bare number is seconds.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Span(pub SignedDuration);
-
-/// A number of bytes such as `512MB` or `2GiB`.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Size(pub u64);
-
-/// An address or a CIDR range.
-#[derive(Clone, Copy, Debug)]
-pub struct Network(pub ipnet::IpNet);
-
-impl Span {
-    pub fn micros(self) -> i64 {
-        self.0.as_micros() as i64
-    }
-}
-
-impl std::str::FromStr for Span {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let in_days = jiff::SpanRelativeTo::days_are_24_hours();
-        let duration = match text.parse::<f64>() {
-            Ok(seconds) => SignedDuration::try_from_secs_f64(seconds),
-            Err(_) => text.parse::<jiff::Span>().and_then(|span| span.to_duration(in_days)),
-        };
-        let duration = duration
-            .ok()
-            .filter(|duration| (0..100 * 365 * 86_400).contains(&duration.as_secs()) && !duration.is_negative());
-        duration.map(Self).ok_or_else(|| format!("`{text}` is not a length of time such as 90s, 15m or 7d"))
-    }
-}
-
-impl std::str::FromStr for Size {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
-        let unit = unit.to_lowercase();
-        let power = ["", "k", "m", "g", "t"]
-            .iter()
-            .position(|prefix| *prefix == unit.trim_end_matches('b').trim_end_matches('i'));
-        let base: f64 = if unit.contains('i') { 1024.0 } else { 1000.0 };
-        match (number.trim().parse::<f64>(), power) {
-            (Ok(number), Some(power)) if number > 0.0 => Ok(Self((number * base.powi(power as i32)) as u64)),
-            _ => Err(format!("`{text}` is not a size such as 512MB or 2GiB")),
-        }
-    }
-}
-
-impl std::str::FromStr for Network {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let network = text.parse().or_else(|_| text.parse::<std::net::IpAddr>().map(Into::into));
-        network.map(Self).map_err(|_| format!("`{text}` is not an address or a range such as 10.0.0.0/8"))
-    }
-}
-
-macro_rules! deserialize_from_text {
-    ($($name:ty),*) => {$(
-        impl<'de> Deserialize<'de> for $name {
-            fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-                let value = toml::Value::deserialize(deserializer)?;
-                value.as_str().map_or_else(|| value.to_string().parse(), str::parse).map_err(serde::de::Error::custom)
-            }
-        }
-    )*};
-}
-deserialize_from_text!(Span, Size, Network);
-
 impl Config {
     /// Reads `path`, or else `retryscope.toml` in the current folder if there is one.
     pub fn load(path: Option<&Path>) -> anyhow::Result<Self> {
-        let Some(path) = path.or(Some(Path::new(DEFAULT_FILE)).filter(|path| path.exists())) else {
-            return Ok(Self::default());
+        let path = match path {
+            Some(path) => path,
+            None if Path::new(DEFAULT_FILE).exists() => Path::new(DEFAULT_FILE),
+            None => return Ok(Self::default()),
         };
         let text = std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
         let mut config = Self::parse(&path.display().to_string(), &text)?;
@@ -227,10 +160,10 @@ impl Config {
     /// The labels of an alert about `host`, or about no host.
     pub fn labels_of(&self, host: Option<&str>) -> BTreeMap<String, String> {
         let mut labels = self.daemon.labels.0.clone();
-        for (_, settings) in
-            self.hosts.iter().filter(|(name, _)| host.is_some_and(|host| host.eq_ignore_ascii_case(name)))
-        {
-            labels.extend(settings.labels.0.clone());
+        for (name, settings) in &self.hosts {
+            if host.is_some_and(|host| host.eq_ignore_ascii_case(name)) {
+                labels.extend(settings.labels.0.clone());
+            }
         }
         labels
     }
@@ -238,22 +171,26 @@ impl Config {
     /// Where the last of `words` stands, each being looked for after the one before.
     pub fn position_of(&self, words: &[&str]) -> String {
         let (name, text) = &self.origin;
-        position(
-            name,
-            text,
-            words.iter().fold(0, |from, word| text[from..].find(word).map_or(from, |offset| from + offset)),
-        )
+        let mut at = 0;
+        for word in words {
+            if let Some(offset) = text[at..].find(word) {
+                at += offset;
+            }
+        }
+        position(name, text, at)
     }
 }
 
+/// The byte offset `at` as `name:line:column`.
 fn position(name: &str, text: &str, at: usize) -> String {
     let before = &text[..text.floor_char_boundary(at)];
     let column = before.chars().rev().take_while(|&character| character != '\n').count() + 1;
     format!("{name}:{}:{column}", before.matches('\n').count() + 1)
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, strum::IntoStaticStr)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum NotifierKind {
     Alertmanager,
     Webhook,
@@ -262,11 +199,7 @@ pub enum NotifierKind {
 
 impl NotifierKind {
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Alertmanager => "alertmanager",
-            Self::Webhook => "webhook",
-            Self::Slack => "slack",
-        }
+        self.into()
     }
 }
 
