@@ -17,7 +17,7 @@ use crate::{analysis, words};
 pub struct Args {
     /// The form of the report
     #[arg(long, short, value_enum, default_value = "text")]
-    output: Output,
+    output: ReportFormat,
     /// Exits 1 if a finding is at least this severe, as the gate of a load test
     #[arg(long, value_enum, value_name = "SEVERITY")]
     fail_on: Option<Severity>,
@@ -26,7 +26,7 @@ pub struct Args {
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-enum Output {
+enum ReportFormat {
     Text,
     Json,
     Markdown,
@@ -36,11 +36,13 @@ enum Output {
 pub async fn run(args: &Args) -> anyhow::Result<Exit> {
     let job = args.input.job()?;
     let (engine, judgement) = match args.output {
-        Output::Html => args.input.judge(&job, &[analysis::explain::SQL, analysis::throttle::SQL].concat()).await?,
+        ReportFormat::Html => {
+            args.input.judge(&job, &[analysis::explain::SQL, analysis::throttle::SQL].concat()).await?
+        }
         _ => args.input.judge_without_samples(&job, &[]).await?,
     };
     tracing::debug!("judged");
-    let judged = if args.output == Output::Html { judgement.findings.clone() } else { Vec::new() };
+    let judged = if args.output == ReportFormat::Html { judgement.findings.clone() } else { Vec::new() };
     let report = analysis::build(&engine, judgement, ALWAYS).await?;
     tracing::debug!("reported");
     if report.summary.requests == 0 && engine.input.requests > 0 {
@@ -52,12 +54,13 @@ pub async fn run(args: &Args) -> anyhow::Result<Exit> {
         anyhow::bail!("--since, --until and --where leave no request; the lines that were parsed run from {span}");
     }
     match args.output {
-        Output::Text => print(&crate::render::text::render(&report)?)?,
-        Output::Markdown => print(&crate::render::markdown::render(&report)?)?,
-        Output::Html => {
-            super::Stdout.write_all(crate::render::html::render(&engine, &report, &judged).await?.as_bytes())?
+        ReportFormat::Text => print(&crate::render::text::render(&report)?)?,
+        ReportFormat::Markdown => print(&crate::render::markdown::render(&report)?)?,
+        ReportFormat::Html => {
+            let page = crate::render::html::render(&engine, &report, &judged).await?;
+            super::Stdout.write_all(page.as_bytes())?;
         }
-        Output::Json => {
+        ReportFormat::Json => {
             let mut out = BufWriter::with_capacity(1 << 16, super::Stdout);
             serde_json::to_writer(&mut out, &report).map_err(std::io::Error::from)?;
             writeln!(out)?;

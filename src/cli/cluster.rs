@@ -54,18 +54,14 @@ pub async fn run(args: &Args) -> anyhow::Result<Exit> {
     match &args.role {
         Role::Scheduler { .. } => node::scheduler(listen, args.advertise.as_deref()).await?,
         Role::Executor { scheduler, control_port, .. } => {
-            let address = scheduler
-                .trim_start_matches("df://")
-                .rsplit_once(':')
-                .and_then(|(host, port)| Some((host, port.parse().ok()?)));
-            node::executor(
-                address.context("--scheduler is HOST:PORT")?,
-                listen,
-                *control_port,
-                args.advertise.as_deref(),
-            )
-            .await?;
+            let scheduler = host_and_port(scheduler).context("--scheduler is HOST:PORT")?;
+            node::executor(scheduler, listen, *control_port, args.advertise.as_deref()).await?;
         }
     }
     Ok(Exit::Done)
+}
+
+fn host_and_port(address: &str) -> Option<(&str, u16)> {
+    let (host, port) = address.trim_start_matches("df://").rsplit_once(':')?;
+    Some((host, port.parse().ok()?))
 }

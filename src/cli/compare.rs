@@ -35,7 +35,7 @@ pub struct Args {
 }
 
 /// The paths and the time that make one side.
-type Side = (Vec<String>, Range<Micros>);
+type PathsAndTime = (Vec<String>, Range<Micros>);
 
 pub async fn run(args: &Args) -> anyhow::Result<Exit> {
     let job = args.input.job()?;
@@ -43,18 +43,19 @@ pub async fn run(args: &Args) -> anyhow::Result<Exit> {
     let before = judge(&args.input, &job, before).await.context("before")?;
     let after = judge(&args.input, &job, after).await.context("after")?;
     let comparison = compare::compare(&before, &after).await?;
-    print(&match args.output {
+    let text = match args.output {
         Output::Text => compare::text(&comparison)?,
         Output::Json => serde_json::to_string(&comparison)? + "\n",
         Output::Markdown => compare::markdown(&comparison)?,
-    })?;
+    };
+    print(&text)?;
     Ok(match Exit::after_reading(&before.0.input) {
         Exit::Done => Exit::after_reading(&after.0.input),
         exit => exit,
     })
 }
 
-fn sides(args: &Args, job: &Job) -> anyhow::Result<[Side; 2]> {
+fn sides(args: &Args, job: &Job) -> anyhow::Result<[PathsAndTime; 2]> {
     let paths = &args.input.paths;
     let windows = match (&args.at, args.before.as_ref().zip(args.after.as_ref()), &paths[..]) {
         (Some(at), ..) => {
@@ -83,7 +84,7 @@ fn parse_range(text: &str, job: &Job) -> anyhow::Result<Range<Micros>> {
 }
 
 /// Each side is judged alone, so that no finding rests on evidence from the other.
-async fn judge(input: &InputArgs, job: &Job, (paths, window): Side) -> anyhow::Result<Judged> {
+async fn judge(input: &InputArgs, job: &Job, (paths, window): PathsAndTime) -> anyhow::Result<Judged> {
     let window = window.start.max(job.plan.window.start)..window.end.min(job.plan.window.end);
     ensure!(!window.is_empty(), "--since and --until leave none of this time");
     let input = InputArgs { paths, ..input.clone() };

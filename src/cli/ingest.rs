@@ -59,13 +59,14 @@ fn ingest(args: &Args, job: &Job) -> anyhow::Result<Exit> {
         progress.set_length(inputs.sources.iter().map(|source| source.size).sum());
         let appended = append(inputs.sources, &place, &options, &progress)?;
         progress.finish_and_clear();
+        // If another writer got in first, the input is read again against what the dataset now holds.
         let Appended::Done { mut tally, files_already_stored, bytes } = appended else { continue };
         let is_first_commit = Dataset::open(&place)?.is_none();
         tally.failures.append(&mut inputs.failures);
-        if tally.used > 0
-            || files_already_stored == 0 && tally.lost() > 0
-            || tally.lines + files_already_stored as u64 == 0 && is_first_commit
-        {
+        // Adding nothing is no failure if the dataset held the files already, or if it exists and they are empty.
+        let is_all_unreadable = files_already_stored == 0 && tally.lost() > 0;
+        let is_empty_dataset = is_first_commit && tally.lines == 0 && files_already_stored == 0;
+        if tally.used > 0 || is_all_unreadable || is_empty_dataset {
             check_read(&tally, job)?;
         } else {
             eprint!("{}", crate::render::text::losses(&tally));

@@ -100,8 +100,11 @@ enum Output {
 
 /// The user's folder for what retryscope keeps between runs.
 fn state_folder() -> Option<std::path::PathBuf> {
-    let chosen = std::env::var_os("XDG_STATE_HOME").filter(|folder| !folder.is_empty()).map(std::path::PathBuf::from);
-    Some(chosen.or_else(|| Some(std::env::home_dir()?.join(".local/state")))?.join("retryscope"))
+    let base = match std::env::var_os("XDG_STATE_HOME") {
+        Some(folder) if !folder.is_empty() => std::path::PathBuf::from(folder),
+        _ => std::env::home_dir()?.join(".local/state"),
+    };
+    Some(base.join("retryscope"))
 }
 
 async fn run(command: Command) -> anyhow::Result<Exit> {
@@ -130,8 +133,7 @@ async fn run(command: Command) -> anyhow::Result<Exit> {
     }
 }
 
-pub fn main() -> ExitCode {
-    let command = Cli::parse().command;
+fn start_logging() {
     let filter = EnvFilter::try_from_env("RETRYSCOPE_LOG").unwrap_or_else(|_| EnvFilter::new("retryscope=info"));
     let is_terminal = io::IsTerminal::is_terminal(&io::stderr());
     tracing_subscriber::fmt()
@@ -140,6 +142,11 @@ pub fn main() -> ExitCode {
         .with_ansi(is_terminal)
         .with_target(false)
         .init();
+}
+
+pub fn main() -> ExitCode {
+    let command = Cli::parse().command;
+    start_logging();
     // SQL plans nest deeply, and a debug build's frames are large.
     let takes_any_sql = matches!(command, Command::Query(_) | Command::Shell(_) | Command::QueryWorker);
     let stack_bytes = if takes_any_sql { crate::sql::guard::STACK_BYTES } else { 8 << 20 };

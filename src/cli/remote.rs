@@ -12,8 +12,8 @@ use crate::pipeline::Job;
 
 pub async fn query(server: &url::Url, sql: &str, job: &Job) -> anyhow::Result<SendableRecordBatchStream> {
     let window = &job.plan.window;
-    let [from, to] = [(window.start, ALWAYS.start), (window.end, ALWAYS.end)]
-        .map(|(end, open)| (end != open).then_some(end / MILLISECOND));
+    let from = (window.start != ALWAYS.start).then_some(window.start / MILLISECOND);
+    let to = (window.end != ALWAYS.end).then_some(window.end / MILLISECOND);
     let mut url = server.clone();
     url.set_path(&format!("{}/api/v1/query", server.path().trim_end_matches('/')));
     let mut request = reqwest::Client::builder()
@@ -28,9 +28,14 @@ pub async fn query(server: &url::Url, sql: &str, job: &Job) -> anyhow::Result<Se
     let status = response.status();
     if status == reqwest::StatusCode::UNAUTHORIZED {
         bail!("the daemon wants its token; set {TOKEN}");
-    } else if !status.is_success() {
+    }
+    if !status.is_success() {
+        // A proxy in front of the daemon may answer with a body that is not JSON.
         let body: Value = response.json().await.unwrap_or_default();
-        bail!("{}", body["error"].as_str().map_or_else(|| format!("the server answered {status}"), str::to_owned));
+        match body["error"].as_str() {
+            Some(error) => bail!("{error}"),
+            None => bail!("the server answered {status}"),
+        }
     }
     if response.headers().get("x-truncated").is_some_and(|value| value == "true") {
         eprintln!("The daemon cut the result at its limit; narrow the query, or raise daemon.query_rows.");
@@ -38,5 +43,6 @@ pub async fn query(server: &url::Url, sql: &str, job: &Job) -> anyhow::Result<Se
     let reader = StreamReader::try_new(std::io::Cursor::new(response.bytes().await?), None)
         .context("the server is not a retryscope daemon")?;
     let schema = reader.schema();
-    Ok(Box::pin(MemoryStream::try_new(reader.collect::<Result<_, _>>()?, schema, None)?))
+    let batches = reader.collect::<Result<_, _>>()?;
+    Ok(Box::pin(MemoryStream::try_new(batches, schema, None)?))
 }

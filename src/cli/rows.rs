@@ -86,9 +86,10 @@ fn table(batches: &[RecordBatch]) -> anyhow::Result<Table> {
             table.add_row(columns.iter().map(|column| words::printable(&column.value(row).to_string()).into_owned()));
         }
     }
-    for (column, _) in table.column_iter_mut().zip(schema.fields()).filter(|(_, field)| field.data_type().is_numeric())
-    {
-        column.set_cell_alignment(CellAlignment::Right);
+    for (column, field) in table.column_iter_mut().zip(schema.fields()) {
+        if field.data_type().is_numeric() {
+            column.set_cell_alignment(CellAlignment::Right);
+        }
     }
     Ok(table)
 }

@@ -23,6 +23,7 @@ use crate::words;
 
 /// A daemon shares its machine with a gateway, and works the same in far less than a command's default.
 const DEFAULT_MEMORY: u64 = 512_000_000;
+/// How long the requests that have begun may take to finish, once the daemon is told to stop.
 const DRAIN: Duration = Duration::from_secs(15);
 
 #[derive(clap::Args)]
@@ -71,29 +72,11 @@ pub async fn run(args: &Args) -> anyhow::Result<Exit> {
     }
     let settings = args.settings()?;
     let access = Access::from_environment(args.listen, settings.job.config.daemon.public_url.as_deref())?;
-    let mut patterns = Vec::new();
-    for path in &args.paths {
-        ensure!(
-            path != "-" && !path.contains("://"),
-            "serve follows local files; send other logs to POST /api/v1/logs"
-        );
-        let is_dataset = Dataset::open(&Place::Folder(path.into()))?.is_some();
-        ensure!(
-            !is_dataset,
-            "{path} is a dataset, which serve cannot follow; `analyze {path} --output html` makes its dashboard"
-        );
-        if !glob::glob(path).is_ok_and(|mut matches| matches.next().is_some()) && !std::path::Path::new(path).exists() {
-            eprintln!("Nothing is at {path} yet; waiting for it.");
-        }
-        patterns.push(std::path::absolute(path)?.display().to_string());
-    }
-    let scratch = (args.demo && args.data_dir.is_none()).then(tempfile::tempdir).transpose()?;
+    let patterns = absolute_patterns(&args.paths)?;
+    let scratch = if args.demo && args.data_dir.is_none() { Some(tempfile::tempdir()?) } else { None };
     let folder = match args.data_dir.as_deref().or(scratch.as_ref().map(|scratch| scratch.path())) {
         Some(folder) => folder.to_owned(),
-        // Each set of paths has a store of its own, so that yesterday's export never mixes with today's log.
-        None => state_folder()
-            .context("pass --data-dir")?
-            .join(&blake3::hash(patterns.join("\n").as_bytes()).to_hex()[..12]),
+        None => default_data_folder(&patterns)?,
     };
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
@@ -119,6 +102,35 @@ pub async fn run(args: &Args) -> anyhow::Result<Exit> {
     Ok(Exit::Done)
 }
 
+/// Refuses the paths that cannot be followed, and warns of those where nothing is yet.
+fn absolute_patterns(paths: &[String]) -> anyhow::Result<Vec<String>> {
+    let mut patterns = Vec::new();
+    for path in paths {
+        ensure!(
+            path != "-" && !path.contains("://"),
+            "serve follows local files; send other logs to POST /api/v1/logs"
+        );
+        let is_dataset = Dataset::open(&Place::Folder(path.into()))?.is_some();
+        ensure!(
+            !is_dataset,
+            "{path} is a dataset, which serve cannot follow; `analyze {path} --output html` makes its dashboard"
+        );
+        let has_match = glob::glob(path).is_ok_and(|mut matches| matches.next().is_some());
+        if !has_match && !std::path::Path::new(path).exists() {
+            eprintln!("Nothing is at {path} yet; waiting for it.");
+        }
+        patterns.push(std::path::absolute(path)?.display().to_string());
+    }
+    Ok(patterns)
+}
+
+/// Each set of paths has a store of its own, so that yesterday's export never mixes with today's log.
+fn default_data_folder(patterns: &[String]) -> anyhow::Result<PathBuf> {
+    let parent = state_folder().context("pass --data-dir")?;
+    let hash = blake3::hash(patterns.join("\n").as_bytes()).to_hex();
+    Ok(parent.join(&hash[..12]))
+}
+
 async fn print_replay(args: &Args) -> anyhow::Result<Exit> {
     let input = InputArgs { paths: args.paths.clone(), reading: args.reading.clone(), ..InputArgs::default() };
     let Settings { mut job, rules } = Settings::new(input.job()?)?;
@@ -128,24 +140,15 @@ async fn print_replay(args: &Args) -> anyhow::Result<Exit> {
     let changes = replay::replay(&job, &engine, &judgement, &rules).await?;
     let mut out = String::new();
     for (at, alert) in changes.iter().filter(|(_, alert)| !alert.is_superseded) {
-        let state = format!("{:?}", alert.state).to_lowercase();
-        let host = alert.host.as_deref().unwrap_or_default();
-        writeln!(
-            out,
-            "{}",
-            format!(
-                "{}  {state:8}  {} {} {}",
-                words::instant(words::timestamp(*at)),
-                alert.rule,
-                alert.severity,
-                words::printable(host)
-            )
-            .trim_end()
-        )?;
+        let time = words::instant(words::timestamp(*at));
+        let state = alert.state.name();
+        let host = words::printable(alert.host.as_deref().unwrap_or_default());
+        let heading = format!("{time}  {state:8}  {} {} {host}", alert.rule, alert.severity.name());
+        writeln!(out, "{}", heading.trim_end())?;
         if alert.state == AlertState::Firing {
-            std::iter::once(&alert.summary)
-                .chain(&alert.clients)
-                .try_for_each(|line| writeln!(out, "    {}", wrap(line, 4)))?;
+            for line in std::iter::once(&alert.summary).chain(&alert.clients) {
+                writeln!(out, "    {}", wrap(line, 4))?;
+            }
         }
     }
     print(if changes.is_empty() { "Nothing would have fired.\n" } else { &out })?;

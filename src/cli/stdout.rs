@@ -11,7 +11,10 @@ pub fn is_closed() -> bool {
 }
 
 fn note<T>(outcome: io::Result<T>) -> io::Result<T> {
-    outcome.inspect_err(|error| _ = IS_CLOSED.fetch_or(error.kind() == io::ErrorKind::BrokenPipe, Relaxed))
+    if outcome.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
+        IS_CLOSED.store(true, Relaxed);
+    }
+    outcome
 }
 
 /// Writes bytes as they are.

@@ -54,7 +54,8 @@ pub async fn run(args: &Args) -> anyhow::Result<Exit> {
     if let Some(unknown) = plan.spared.iter().find(|spared| spared.reason == Reason::Unknown) {
         anyhow::bail!(explain::unknown_client(&engine, &unknown.client).await?);
     }
-    print(&plan.render(args.gateway.unwrap_or_else(|| Gateway::that_wrote(&engine.input, &job.options.catalog)))?)?;
+    let gateway = args.gateway.unwrap_or_else(|| Gateway::that_wrote(&engine.input, &job.options.catalog));
+    print(&plan.render(gateway)?)?;
     if plan.limits.is_empty() {
         eprintln!("The snippet limits nobody; its comments say why.");
     }

@@ -160,7 +160,7 @@ impl Verdicts {
 
     /// Whether both would have the same alerts open, whatever their figures.
     pub fn has_conditions_of(&self, other: &Self) -> bool {
-        let named = |it: &Condition| (it.rule.clone(), it.host.clone(), it.subject.clone(), it.severity.clone());
+        let named = |it: &Condition| (it.rule.clone(), it.host.clone(), it.subject.clone(), it.severity);
         self.unjudged == other.unjudged && self.conditions.iter().map(named).eq(other.conditions.iter().map(named))
     }
 
@@ -238,11 +238,7 @@ impl Circumstances<'_> {
                 _ => finding.severity,
             };
             let condition = self.condition(finding, Some(&troubled.host));
-            conditions.extend(condition.map(|it| Condition {
-                severity: severity.name().to_owned(),
-                began: troubled.began,
-                ..it
-            }));
+            conditions.extend(condition.map(|it| Condition { severity, began: troubled.began, ..it }));
         }
         if finding.host().is_some() || self.troubled_hosts.iter().all(|troubled| troubled.rule != finding.rule) {
             conditions.extend(self.condition(finding, finding.host()));
@@ -273,7 +269,7 @@ impl Circumstances<'_> {
         Some(Condition {
             rule: finding.rule.clone(),
             host: host.map(str::to_owned),
-            severity: finding.severity.name().to_owned(),
+            severity: finding.severity,
             summary: sentences.collect::<Vec<_>>().join(" "),
             action: finding.action.clone(),
             clients: if is_about_load { self.offenders_on(host) } else { self.clients_of_rule(finding) },
@@ -307,7 +303,7 @@ pub fn own_condition(rule: &str, subject: &str, summary: String, action: &str, b
     Condition {
         rule: rule.to_owned(),
         subject: Some(subject.to_owned()),
-        severity: Severity::Warning.name().to_owned(),
+        severity: Severity::Warning,
         summary,
         action: action.to_owned(),
         began,

@@ -22,13 +22,17 @@ pub async fn play(daemon: Arc<Daemon>, mut scenario: Scenario) {
         let mut lines = Vec::new();
         while let Some(record) = simulation.next() {
             while record.ended_at > wall_clock() {
-                if let Some(room) = daemon.intake.reserve(lines.len()).filter(|_| !lines.is_empty()) {
-                    daemon.intake.submit("demo", "demo", Payload::Text(std::mem::take(&mut lines).into()), room).await;
+                if !lines.is_empty()
+                    && let Some(room) = daemon.intake.reserve(lines.len())
+                {
+                    let payload = Payload::Text(std::mem::take(&mut lines).into());
+                    daemon.intake.submit("demo", "demo", payload, room).await;
                 }
                 tokio::time::sleep(Duration::from_millis(500)).await;
             }
             simulation.write(&record, Style::Json, &mut lines);
         }
-        (scenario.start, scenario.seed) = (wall_clock() / SECOND, scenario.seed + 1);
+        scenario.start = wall_clock() / SECOND;
+        scenario.seed += 1;
     }
 }

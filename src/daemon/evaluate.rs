@@ -22,16 +22,23 @@ const PROBLEM_HOLD: Micros = 15 * SECOND;
 
 /// What is kept of a clock group from one evaluation to the next.
 #[derive(Default)]
-struct Judged {
+struct GroupMemory {
     recent: Recent,
-    verdicts: Option<(Arc<View>, Present, Verdicts)>,
+    cached: Option<CachedVerdicts>,
 }
 
-/// A group is known by the tracks that it is judged without.
-type JudgedGroups = BTreeMap<Vec<(String, u8)>, Judged>;
+/// Verdicts, which stay true as long as neither the view nor the clocks change.
+struct CachedVerdicts {
+    view: Arc<View>,
+    present: Present,
+    verdicts: Verdicts,
+}
+
+/// The key of a group is the list of tracks that it leaves out, which are those on other clocks.
+type GroupMemories = BTreeMap<Vec<(String, u8)>, GroupMemory>;
 
 pub async fn run(daemon: Arc<Daemon>) {
-    let mut judged = JudgedGroups::new();
+    let mut judged = GroupMemories::new();
     let mut saved_at = Instant::now();
     let mut is_unsaved = false;
     while !daemon.is_stopping() {
@@ -39,10 +46,8 @@ pub async fn run(daemon: Arc<Daemon>) {
         let groups = daemon.state.lock().sources.clock_groups(wall_clock(), HORIZON);
         let outcome = AssertUnwindSafe(judge(&daemon, &groups, &mut judged)).catch_unwind().await;
         let outcome = outcome.unwrap_or_else(|_| Err(anyhow::anyhow!("an internal error; see the daemon's stderr")));
-        daemon.set_problem(
-            Part::Evaluation,
-            outcome.as_ref().err().map(|error| format!("the rules cannot run: {error:#}")),
-        );
+        let problem = outcome.as_ref().err().map(|error| format!("the rules cannot run: {error:#}"));
+        daemon.set_problem(Part::Evaluation, problem);
         is_unsaved |= move_alerts(&daemon, outcome.as_ref().ok(), !groups.is_empty());
 
         // Saving only once a page is out means that a crash can repeat it, but never lose it.
@@ -50,26 +55,25 @@ pub async fn run(daemon: Arc<Daemon>) {
             daemon.notifiers.drain(INTERVAL / 2).await;
         }
         if (is_unsaved || saved_at.elapsed() > SAVE_INTERVAL) && daemon.notifiers.is_idle() {
-            let saver = daemon.clone();
-            let saved =
-                tokio::task::spawn_blocking(move || saver.save_state()).await.map_err(anyhow::Error::from).flatten();
+            let saved = daemon.save_state_in_background().await;
             saved_at = Instant::now();
             is_unsaved = saved.is_err();
             daemon.set_problem(Part::Saving, saved.err().map(|error| format!("{error:#}")));
         }
         prepare_first_view(&daemon);
-        // Resting as long as it worked leaves a busy daemon's cores to the intake.
+        // The loop rests for as long as it has worked, which leaves a busy daemon's cores to the intake.
         tokio::time::sleep(INTERVAL.max(began.elapsed()).min(10 * INTERVAL)).await;
     }
 }
 
 /// Judges each group on its own clock. With none, the dashboard's view is still kept up to date.
-async fn judge(daemon: &Arc<Daemon>, groups: &[ClockGroup], judged: &mut JudgedGroups) -> anyhow::Result<Verdicts> {
+async fn judge(daemon: &Arc<Daemon>, groups: &[ClockGroup], judged: &mut GroupMemories) -> anyhow::Result<Verdicts> {
     let now = daemon.log_clock();
     let standing_still = [ClockGroup { present: Present { slowest: now, newest: now }, without: Vec::new() }];
     let groups = if groups.is_empty() { &standing_still } else { groups };
     let changes = daemon.views.take_changes(daemon);
-    // After a failure the slices are gone with the changes, so that the next try starts afresh.
+    // The changes can be taken only once. If this evaluation fails, the slices that have not seen them are dropped
+    // too, so that the next one starts afresh.
     let mut earlier = std::mem::take(judged);
     let mut all = Verdicts::default();
     for (index, group) in groups.iter().enumerate() {
@@ -82,15 +86,15 @@ async fn judge(daemon: &Arc<Daemon>, groups: &[ClockGroup], judged: &mut JudgedG
                 view.engine.input.failures.first().map(|failure| format!("cannot read {failure}")),
             );
         }
-        let verdicts = match state.verdicts.take() {
-            Some((known, present, verdicts)) if Arc::ptr_eq(&known, &view) && present == group.present => verdicts,
+        let verdicts = match state.cached.take() {
+            Some(cached) if Arc::ptr_eq(&cached.view, &view) && cached.present == group.present => cached.verdicts,
             _ => {
                 let engine = daemon.with_lines_of(&view.engine, &(group.present.slowest - 5 * MINUTE..ALWAYS.end));
                 Verdicts::at(group.present, &engine, &view.judgement).await?
             }
         };
         all.merge(&verdicts);
-        state.verdicts = Some((view, group.present, verdicts));
+        state.cached = Some(CachedVerdicts { view, present: group.present, verdicts });
         judged.insert(group.without.clone(), state);
     }
     Ok(all)
@@ -114,7 +118,9 @@ fn move_alerts(daemon: &Daemon, verdicts: Option<&Verdicts>, has_live_log: bool)
         own.push(Condition { pending: PROBLEM_HOLD, ..condition });
     }
     let mut state = daemon.state.lock();
-    let changes = verdicts.unwrap_or(&Verdicts::default()).step(&mut state.alerts, wall, coverage, own, &config);
+    let no_verdicts = Verdicts::default();
+    let verdicts = verdicts.unwrap_or(&no_verdicts);
+    let changes = verdicts.step(&mut state.alerts, wall, coverage, own, &config);
     let firing = state.alerts.firing(wall);
     drop(state);
     for alert in changes.iter().filter(|alert| !alert.is_superseded) {

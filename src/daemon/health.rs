@@ -1,4 +1,4 @@
-//! How well the daemon can see.
+//! How well the daemon can see: the state of each source, the lines that were lost, and what is wrong.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -73,8 +73,21 @@ pub struct SourceHealth {
     pub error: Option<String>,
 }
 
+/// What the store holds, as of one commit.
+struct StoreTotals {
+    tally: Tally,
+    stored_bytes: u64,
+    first: Option<Micros>,
+    /// Leaves out a file that ends far in the future, since a stray date would hide how late the log is.
+    last: Option<Micros>,
+}
+
 fn seconds(micros: Micros) -> f64 {
     micros.max(0) as f64 / SECOND as f64
+}
+
+fn whole_seconds(micros: Micros) -> f64 {
+    (micros / SECOND) as f64
 }
 
 impl Daemon {
@@ -104,13 +117,17 @@ impl Daemon {
         let settings = self.settings();
         let limits = &settings.job.config.daemon;
         let state = self.state.lock();
-        match state.sources.has_live_log(wall, limits) {
-            _ if is_empty && !state.is_loading => Sight::NoData,
-            true if has_view && !is_blinded && state.sources.lapses(wall, limits).is_empty() => Sight::Live,
-            true if has_view => Sight::Degraded,
-            _ if state.is_loading || !has_view => Sight::Loading,
-            _ if state.sources.0.values().any(|source| source.was_live) => Sight::Stale,
-            _ => Sight::Finished,
+        if is_empty && !state.is_loading {
+            Sight::NoData
+        } else if has_view && state.sources.has_live_log(wall, limits) {
+            let sees_all = !is_blinded && state.sources.lapses(wall, limits).is_empty();
+            if sees_all { Sight::Live } else { Sight::Degraded }
+        } else if state.is_loading || !has_view {
+            Sight::Loading
+        } else if state.sources.0.values().any(|source| source.was_live) {
+            Sight::Stale
+        } else {
+            Sight::Finished
         }
     }
 
@@ -122,14 +139,15 @@ impl Daemon {
         let clock = self.log_clock();
         let groups = self.state.lock().sources.clock_groups(wall_clock(), HORIZON);
         let clocks = groups.iter().map(|group| group.present.newest).filter(|other| clock - other <= WIDEST_CLOCK_GAP);
-        clocks.fold(clock, Micros::min) - HORIZON + SECOND..ALWAYS.end
+        let slowest = clocks.fold(clock, Micros::min);
+        slowest - HORIZON + SECOND..ALWAYS.end
     }
 
     /// The engine, with the lines that were read and skipped in `span` in place of those of the store's whole life.
     pub fn with_lines_of(&self, engine: &Engine, span: &Range<Micros>) -> Engine {
         let wall = wall_clock();
         let reaches_present = span.end > self.log_clock();
-        let is_all = self.store.inspect(|commit| commit.files.iter().all(|file| span.contains(&file.first)));
+        let covers_store = self.store.inspect(|commit| commit.files.iter().all(|file| span.contains(&file.first)));
         let mut input = Tally::clone(&engine.input);
         if reaches_present {
             let problems = self.problems.lock();
@@ -137,13 +155,12 @@ impl Daemon {
             input.blind_spots.extend(blinding.map(|(_, problem)| format!("retryscope is blind: {problem}.")));
         }
         let state = self.state.lock();
-        let lapses = state.sources.lapses(wall, &engine.config.daemon).into_iter().filter(|_| reaches_present);
-        let lapses: Vec<_> = lapses.collect();
+        let lapses = if reaches_present { state.sources.lapses(wall, &engine.config.daemon) } else { Vec::new() };
         let mut in_span = Tally::default();
         for (name, tally) in state.ledger.within(span) {
-            let is_told = lapses.iter().any(|lapse| lapse.subject == name);
+            let is_reported = lapses.iter().any(|lapse| lapse.subject == name);
             let held_requests = state.sources.logs().all(|(log_name, log)| log_name != name || log.lines > 0);
-            if !is_told
+            if !is_reported
                 && held_requests
                 && tally.lost() >= FEWEST_LOST_LINES
                 && is_mostly_unread(tally.used, tally.lost())
@@ -157,9 +174,9 @@ impl Daemon {
         drop(state);
         input.sources = in_span.sources;
         input.blind_spots.extend(lapses.into_iter().map(|lapse| lapse.summary));
-        // A view is made only when rows change, and unreadable lines change none.
+        // The view's own counts may be out of date: a view is remade only when rows change, and unreadable lines add none.
         let counted =
-            if is_all && reaches_present { self.store.inspect(|commit| commit.tally.clone()) } else { in_span };
+            if covers_store && reaches_present { self.store.inspect(|commit| commit.tally.clone()) } else { in_span };
         input.examples = self.store.inspect(|commit| commit.tally.examples.clone());
         input.examples.retain(|example| counted.skipped.contains_key(&example.reason));
         input.lines = counted.lines;
@@ -182,18 +199,22 @@ impl Daemon {
                 status: source.status(wall, limits),
                 lines: source.lines,
                 unreadable_share: only_log.and_then(|log| log.unreadable_share(wall)),
-                clock_offset_seconds: only_log.and_then(|log| log.clock_offset(wall)).map(|it| (it / SECOND) as f64),
+                clock_offset_seconds: only_log.and_then(|log| log.clock_offset(wall)).map(whole_seconds),
                 silent_seconds: silent_seconds(source.heard_at),
                 error: source.error.clone(),
                 bytes_behind: 0,
             });
-            let files = source.logs.iter().filter(|_| only_log.is_none()).map(|(name, log)| SourceHealth {
+            if only_log.is_some() {
+                continue;
+            }
+            // A source with several logs gets a row for each, below its own.
+            let files = source.logs.iter().map(|(name, log)| SourceHealth {
                 name: name.clone(),
                 kind: source.kind.clone(),
                 status: source.status_of(log, wall, limits),
                 lines: log.lines,
                 unreadable_share: log.unreadable_share(wall),
-                clock_offset_seconds: log.clock_offset(wall).map(|offset| (offset / SECOND) as f64),
+                clock_offset_seconds: log.clock_offset(wall).map(whole_seconds),
                 silent_seconds: silent_seconds(log.heard_at),
                 ..SourceHealth::default()
             });
@@ -238,10 +259,11 @@ impl Daemon {
         let view = self.views.recent();
         let sight = self.sight();
         let clock = self.log_clock();
-        let (tally, stored_bytes, first, last) = self.store.inspect(|commit| {
-            let files = || commit.files.iter();
-            let last = files().map(|file| file.last).filter(|last| *last <= clock + HORIZON).max();
-            (commit.tally.clone(), files().map(|file| file.bytes).sum(), files().map(|file| file.first).min(), last)
+        let StoreTotals { tally, stored_bytes, first, last } = self.store.inspect(|commit| StoreTotals {
+            tally: commit.tally.clone(),
+            stored_bytes: commit.files.iter().map(|file| file.bytes).sum(),
+            first: commit.files.iter().map(|file| file.first).min(),
+            last: commit.files.iter().map(|file| file.last).filter(|last| *last <= clock + HORIZON).max(),
         });
         let sources = self.source_health(wall);
         let problems = self.problems(wall, &sources);

@@ -1,5 +1,7 @@
 //! What the daemon remembers across a restart, beside its store.
 
+use std::sync::Arc;
+
 use anyhow::Context;
 use serde::{Deserialize, Serialize};
 
@@ -35,17 +37,20 @@ impl State {
             Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(Self::default()),
             bytes => bytes.map_err(anyhow::Error::from).and_then(|bytes| unseal(&bytes)),
         };
-        let damage = saved
-            .as_ref()
-            .err()
-            .map(|error| format!("{}: {error:#}; alerts and silences start afresh", store.place.locate(FILE)));
-        (Self { is_loading: true, ..saved.unwrap_or_default() }, damage)
+        match saved {
+            Ok(saved) => (Self { is_loading: true, ..saved }, None),
+            Err(error) => {
+                let damage = format!("{}: {error:#}; alerts and silences start afresh", store.place.locate(FILE));
+                (Self { is_loading: true, ..Self::default() }, Some(damage))
+            }
+        }
     }
 }
 
 impl Daemon {
     /// Once this returns, a restart neither repeats a page nor forgets a silence.
     pub fn save_state(&self) -> anyhow::Result<()> {
+        // Saves take turns, so that an older state cannot overwrite a newer one.
         static SAVING: parking_lot::Mutex<()> = parking_lot::Mutex::new(());
         let _turn = SAVING.lock();
         let bytes = seal(&*self.state.lock())?;
@@ -53,5 +58,11 @@ impl Daemon {
             .place
             .put(FILE, bytes, IfExists::Replace)
             .with_context(|| format!("cannot write {}", self.store.place.locate(FILE)))
+    }
+
+    /// [`Self::save_state`] on a thread that may block.
+    pub async fn save_state_in_background(self: &Arc<Self>) -> anyhow::Result<()> {
+        let daemon = Arc::clone(self);
+        tokio::task::spawn_blocking(move || daemon.save_state()).await?
     }
 }

@@ -82,7 +82,7 @@ impl Vocabulary {
     fn candidates(&self, typed: &str) -> (usize, Vec<String>) {
         let start = typed.trim_end_matches(|it: char| it.is_alphanumeric() || matches!(it, '_' | '\\')).len();
         let word = &typed[start..];
-        let prefix = typed[start..].to_lowercase();
+        let prefix = word.to_lowercase();
         let is_upper = word != prefix;
         let matching = self.0.iter().filter(|known| known.starts_with(&prefix));
         (start, matching.map(|known| if is_upper { known.to_uppercase() } else { known.clone() }).collect())

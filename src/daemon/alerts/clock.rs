@@ -1,4 +1,7 @@
-//! How far time has advanced in the logs.
+//! The watermark of a log: how far its own time has advanced.
+//!
+//! The newest stamp will not do, because one line with a wrong date would carry the clock away. The clock moves only
+//! to a time that a quorum of lines has reached.
 
 use std::cmp::Reverse;
 
@@ -23,10 +26,12 @@ pub struct EventClock {
     ahead: Vec<Witness>,
 }
 
+/// The lines of one batch that are stamped with one second.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 struct Witness {
     time: Micros,
     lines: u64,
+    /// How many lines have been read, with these or since, in batches that were much older.
     doubts: u64,
 }
 
@@ -68,10 +73,13 @@ impl EventClock {
 fn reached_by(witnesses: &mut [Witness], lines: u64) -> Option<Micros> {
     witnesses.sort_unstable_by_key(|witness| Reverse(witness.time));
     let mut seen = 0;
-    witnesses.iter().find_map(|witness| {
+    for witness in witnesses {
         seen += witness.lines;
-        (seen >= lines).then_some(witness.time)
-    })
+        if seen >= lines {
+            return Some(witness.time);
+        }
+    }
+    None
 }
 
 #[cfg(test)]

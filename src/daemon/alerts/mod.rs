@@ -10,9 +10,11 @@ use std::collections::{BTreeMap, VecDeque};
 use serde::{Deserialize, Serialize};
 
 use crate::model::time::Micros;
+use crate::rules::Severity;
 pub use clock::EventClock;
-pub use silence::{Matcher, Silence};
+pub use silence::{Silence, SilenceMatcher};
 
+/// How many resolved alerts are kept for the dashboard.
 const RESOLVED_KEPT: usize = 200;
 
 /// Something wrong that holds now. The rule, host and subject identify it.
@@ -22,7 +24,7 @@ pub struct Condition {
     pub host: Option<String>,
     /// A source, or a failing rule's name.
     pub subject: Option<String>,
-    pub severity: String,
+    pub severity: Severity,
     pub summary: String,
     pub action: String,
     /// Worst first.
@@ -34,12 +36,19 @@ pub struct Condition {
     pub labels: BTreeMap<String, String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::IntoStaticStr)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum AlertState {
     Firing,
     Pending,
     Resolved,
+}
+
+impl AlertState {
+    pub fn name(self) -> &'static str {
+        self.into()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -50,7 +59,7 @@ pub struct Alert {
     pub host: Option<String>,
     pub subject: Option<String>,
     /// Never falls while the alert fires, so that a storm on a threshold escalates once.
-    pub severity: String,
+    pub severity: Severity,
     pub summary: String,
     pub action: String,
     pub clients: Vec<String>,
@@ -92,7 +101,7 @@ impl From<&Condition> for Alert {
 
 /// A pending or firing alert.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-struct Open {
+struct OpenAlert {
     alert: Alert,
     first_seen: Micros,
     /// The first of the latest run of steps without its condition.
@@ -103,10 +112,24 @@ struct Open {
     up_to_date: bool,
     /// The severity that receivers know it by, where it has risen since.
     #[serde(default)]
-    outdated_severity: Option<String>,
+    outdated_severity: Option<Severity>,
 }
 
-impl Open {
+impl OpenAlert {
+    fn new(condition: &Condition, now: Micros) -> Self {
+        let mut open = Self {
+            alert: Alert::from(condition),
+            first_seen: now,
+            clear_since: None,
+            announced: false,
+            up_to_date: false,
+            outdated_severity: None,
+        };
+        open.hold(condition, now);
+        open
+    }
+
+    /// Brings the alert up to date with its condition, which holds at `now`. It may fire or escalate.
     fn hold(&mut self, condition: &Condition, now: Micros) {
         let before = std::mem::replace(&mut self.alert, Alert::from(condition));
         self.clear_since = None;
@@ -115,7 +138,7 @@ impl Open {
             self.alert.state = AlertState::Firing;
             self.alert.fired_at = before.fired_at;
             self.alert.labels = before.labels;
-            if rank(&condition.severity) > rank(&before.severity) {
+            if condition.severity > before.severity {
                 self.up_to_date = false;
                 if self.announced {
                     self.outdated_severity.get_or_insert(before.severity);
@@ -136,18 +159,10 @@ impl Open {
     }
 }
 
-fn rank(severity: &str) -> u8 {
-    match severity {
-        "critical" => 2,
-        "warning" => 1,
-        _ => 0,
-    }
-}
-
 /// Every alert and silence. Restored from its serialized form, it announces nothing twice.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Alerts {
-    open: Vec<Open>,
+    open: Vec<OpenAlert>,
     /// Newest first.
     resolved: VecDeque<Alert>,
     silences: Vec<Silence>,
@@ -170,7 +185,7 @@ impl Alerts {
         for condition in active.iter().filter(|condition| judged(&condition.rule, condition.host.as_deref())) {
             let identity = (condition.rule.clone(), condition.host.clone(), condition.subject.clone());
             let worst = conditions.entry(identity).or_insert(condition);
-            if rank(&condition.severity) > rank(&worst.severity) {
+            if condition.severity > worst.severity {
                 *worst = condition;
             }
         }
@@ -187,21 +202,17 @@ impl Alerts {
             self.open.push(open);
         }
         for condition in conditions.into_values() {
-            let alert = Alert::from(condition);
-            let mut open = Open {
-                alert,
-                first_seen: now,
-                clear_since: None,
-                announced: false,
-                up_to_date: false,
-                outdated_severity: None,
-            };
-            open.hold(condition, now);
-            self.open.push(open);
+            self.open.push(OpenAlert::new(condition, now));
         }
 
         self.silences.retain(|silence| silence.until > now);
         self.mark_silenced();
+        self.announce_firing(now, &mut changes);
+        changes
+    }
+
+    /// Adds to `changes` each firing alert that its receivers do not know as it now is, unless it is silenced.
+    fn announce_firing(&mut self, now: Micros, changes: &mut Vec<Alert>) {
         for open in self.open.iter_mut().filter(|open| open.alert.state == AlertState::Firing) {
             if !open.alert.silenced && !open.up_to_date {
                 open.announced = true;
@@ -214,25 +225,24 @@ impl Alerts {
             }
             open.up_to_date = !open.alert.silenced;
         }
-        changes
     }
 
     /// Returns the resolution, if anyone is waiting for it.
-    fn close(&mut self, open: Open, now: Micros) -> Option<Alert> {
+    fn close(&mut self, open: OpenAlert, now: Micros) -> Option<Alert> {
         if open.alert.state != AlertState::Firing {
             return None;
         }
         let alert = Alert { state: AlertState::Resolved, resolved_at: Some(now), ..open.alert };
         self.resolved.push_front(alert.clone());
         self.resolved.truncate(RESOLVED_KEPT);
-        let severity = open.outdated_severity.unwrap_or_else(|| alert.severity.clone());
+        let severity = open.outdated_severity.unwrap_or(alert.severity);
         open.announced.then_some(Alert { severity, ..alert })
     }
 
     /// Firing alerts, then pending ones, each worst first; then the latest resolved ones.
     pub fn list(&self) -> Vec<Alert> {
         let mut alerts: Vec<Alert> = self.open.iter().map(|open| open.alert.clone()).collect();
-        alerts.sort_by_key(|alert| (alert.state, std::cmp::Reverse(rank(&alert.severity))));
+        alerts.sort_by_key(|alert| (alert.state, std::cmp::Reverse(alert.severity)));
         alerts.extend(self.resolved.iter().cloned());
         alerts
     }

@@ -7,14 +7,14 @@ use crate::model::time::Micros;
 
 /// A field that is left out matches every alert.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Matcher {
+pub struct SilenceMatcher {
     pub rule: Option<String>,
     pub host: Option<String>,
     #[serde(default)]
     pub subject: Option<String>,
 }
 
-impl Matcher {
+impl SilenceMatcher {
     pub fn matches(&self, alert: &Alert) -> bool {
         self.rule.as_ref().is_none_or(|rule| *rule == alert.rule)
             && (self.host.is_none() || self.host == alert.host)
@@ -25,14 +25,14 @@ impl Matcher {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Silence {
     pub id: u64,
-    pub matcher: Matcher,
+    pub matcher: SilenceMatcher,
     pub until: Micros,
     pub comment: String,
 }
 
 impl Alerts {
     /// Returns the silence's id. `until` is on the clock that [`Alerts::step`] is given.
-    pub fn silence(&mut self, matcher: Matcher, until: Micros, comment: String) -> u64 {
+    pub fn silence(&mut self, matcher: SilenceMatcher, until: Micros, comment: String) -> u64 {
         self.last_silence_id += 1;
         self.silences.push(Silence { id: self.last_silence_id, matcher, until, comment });
         self.mark_silenced();

@@ -36,22 +36,24 @@ impl Access {
     }
 }
 
-fn text(request: &Request, name: header::HeaderName) -> Option<&str> {
+/// A header that is not text reads as `?`, so that it counts as present and matches nothing.
+fn header_text(request: &Request, name: header::HeaderName) -> Option<&str> {
     request.headers().get(name).map(|value| value.to_str().unwrap_or("?"))
 }
 
 /// A bearer token, or a Basic password for senders such as Kong that can only put it in the URL.
-fn presented(request: &Request) -> Option<blake3::Hash> {
-    let (scheme, value) = text(request, header::AUTHORIZATION)?.split_once(' ')?;
+fn presented_token(request: &Request) -> Option<blake3::Hash> {
+    let (scheme, value) = header_text(request, header::AUTHORIZATION)?.split_once(' ')?;
     if !scheme.eq_ignore_ascii_case("basic") {
         return Some(blake3::hash(value.trim().as_bytes()));
     }
     let pair = BASE64_STANDARD.decode(value.trim()).ok()?;
-    Some(blake3::hash(pair.splitn(2, |&byte| byte == b':').nth(1)?))
+    let password = pair.splitn(2, |&byte| byte == b':').nth(1)?;
+    Some(blake3::hash(password))
 }
 
 async fn require(token: Option<blake3::Hash>, request: Request, next: Next) -> Result<Response, Failure> {
-    if token.is_some() && presented(&request) != token {
+    if token.is_some() && presented_token(&request) != token {
         return Err(Failure(StatusCode::UNAUTHORIZED, "send the right token as `Authorization: Bearer TOKEN`".into()));
     }
     Ok(next.run(request).await)
@@ -69,7 +71,7 @@ pub async fn to_send(State(app): Shared, request: Request, next: Next) -> Result
 pub async fn check_origin(State(app): Shared, request: Request, next: Next) -> Result<Response, Failure> {
     let name_of = |authority: &str| Some(authority.parse::<Authority>().ok()?.host().to_ascii_lowercase());
     let is_public = |authority: &str| app.access.public_host.is_some() && name_of(authority) == app.access.public_host;
-    let host = text(&request, header::HOST).unwrap_or("localhost");
+    let host = header_text(&request, header::HOST).unwrap_or("localhost");
     let is_loopback = name_of(host).is_some_and(|name| {
         name == "localhost" || name.trim_matches(['[', ']']).parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
     });
@@ -81,7 +83,7 @@ pub async fn check_origin(State(app): Shared, request: Request, next: Next) -> R
     }
     let is_ours =
         |origin: &str| origin.split_once("://").is_some_and(|(_, authority)| authority == host || is_public(authority));
-    if !text(&request, header::ORIGIN).is_none_or(is_ours) {
+    if !header_text(&request, header::ORIGIN).is_none_or(is_ours) {
         return Err(Failure(StatusCode::FORBIDDEN, "requests from other sites are not allowed".into()));
     }
     Ok(next.run(request).await)

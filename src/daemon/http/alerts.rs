@@ -1,4 +1,4 @@
-//! Alerts and silences.
+//! The API that lists alerts, and adds and removes silences.
 
 use axum::Json;
 use axum::extract::{Path, State};
@@ -8,11 +8,12 @@ use serde_json::{Value, json};
 
 use super::{Failure, Shared};
 use crate::config::Span;
-use crate::daemon::alerts::Matcher;
+use crate::daemon::alerts::SilenceMatcher;
 use crate::daemon::conditions::{OWN_ALERTS, alerting_rules};
 use crate::daemon::wall_clock;
 
 const MAX_SILENCES: usize = 1000;
+const MAX_COMMENT_CHARACTERS: usize = 1000;
 
 pub async fn list(State(app): Shared) -> Json<Value> {
     let state = app.daemon.state.lock();
@@ -34,10 +35,8 @@ pub async fn silence(State(app): Shared, Json(new): Json<NewSilence>) -> Result<
     let settings = app.daemon.settings();
     let known = || alerting_rules(&settings.job.config).chain(OWN_ALERTS);
     if let Some(rule) = new.rule.as_deref().filter(|rule| known().all(|known| known != *rule)) {
-        return Err(Failure::bad_request(format!(
-            "no alert is named `{rule}`.{}",
-            crate::suggest::hint(rule, known())
-        )));
+        let hint = crate::suggest::hint(rule, known());
+        return Err(Failure::bad_request(format!("no alert is named `{rule}`.{hint}")));
     }
     let id = {
         let mut state = app.daemon.state.lock();
@@ -46,15 +45,16 @@ pub async fn silence(State(app): Shared, Json(new): Json<NewSilence>) -> Result<
             return Err(Failure::bad_request("there are 1,000 silences already"));
         }
         state.alerts.silence(
-            Matcher { rule: new.rule, host: new.host, subject: new.subject },
+            SilenceMatcher { rule: new.rule, host: new.host, subject: new.subject },
             now + new.duration.micros(),
-            new.comment.chars().take(1000).collect(),
+            new.comment.chars().take(MAX_COMMENT_CHARACTERS).collect(),
         )
     };
-    let daemon = app.daemon.clone();
-    let saved = tokio::task::spawn_blocking(move || daemon.save_state()).await?;
-    // Whoever is told that a silence failed still counts on being paged.
-    saved.inspect_err(|_| _ = app.daemon.state.lock().alerts.unsilence(id))?;
+    if let Err(error) = app.daemon.save_state_in_background().await {
+        // Whoever is told that a silence failed still counts on being paged.
+        app.daemon.state.lock().alerts.unsilence(id);
+        return Err(error.into());
+    }
     Ok(Json(json!({ "id": id })))
 }
 
@@ -62,6 +62,6 @@ pub async fn unsilence(State(app): Shared, Path(id): Path<u64>) -> Result<Json<V
     if !app.daemon.state.lock().alerts.unsilence(id) {
         return Err(Failure(StatusCode::NOT_FOUND, format!("there is no silence {id}")));
     }
-    tokio::task::spawn_blocking(move || app.daemon.save_state()).await??;
+    app.daemon.save_state_in_background().await?;
     Ok(Json(json!({})))
 }

@@ -14,13 +14,14 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 use tokio::task::{AbortHandle, Id, JoinSet};
 
-/// A connection is closed once it has waited this long for a request's whole head. Senders keep theirs for less.
+/// A connection is closed once it has waited this long for a request's headers. Senders close an idle one sooner, so
+/// they never write to a connection that is closing.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(100);
 /// A new connection must begin its first request sooner.
 const FIRST_BYTE_TIMEOUT: Duration = Duration::from_secs(15);
 const MOST_CONNECTIONS: u64 = 4096;
 
-/// What decides which connection gives way to a new one. The least goes first.
+/// Decides which connection is closed to make room for a new one: the least in this order, which is the longest idle.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Activity {
     is_answering: bool,
@@ -46,7 +47,11 @@ pub async fn serve(listener: TcpListener, router: Router, mut stopping: watch::R
         tokio::select! {
             _ = stopping.changed() => break,
             Some(ended) = tasks.join_next_with_id() => {
-                open.remove(&ended.map_or_else(|error| error.id(), |(id, ())| id));
+                let id = match ended {
+                    Ok((id, ())) => id,
+                    Err(error) => error.id(),
+                };
+                open.remove(&id);
             }
             accepted = listener.accept(), if has_room => {
                 let Ok((stream, _)) = accepted else {
@@ -59,7 +64,7 @@ pub async fn serve(listener: TcpListener, router: Router, mut stopping: watch::R
                     idlest.abort();
                 }
                 let activity = Arc::new(Mutex::new(Activity { is_answering: false, since: Instant::now() }));
-                let task = tasks.spawn(converse(stream, router.clone(), activity.clone(), stopping.clone()));
+                let task = tasks.spawn(serve_connection(stream, router.clone(), activity.clone(), stopping.clone()));
                 open.insert(task.id(), (task, activity));
             }
         }
@@ -68,7 +73,12 @@ pub async fn serve(listener: TcpListener, router: Router, mut stopping: watch::R
     while tasks.join_next().await.is_some() {}
 }
 
-async fn converse(stream: TcpStream, router: Router, activity: SharedActivity, mut stopping: watch::Receiver<()>) {
+async fn serve_connection(
+    stream: TcpStream,
+    router: Router,
+    activity: SharedActivity,
+    mut stopping: watch::Receiver<()>,
+) {
     tokio::select! {
         biased;
         spoke = tokio::time::timeout(FIRST_BYTE_TIMEOUT, stream.readable()) => if spoke.is_err() { return },

@@ -69,23 +69,30 @@ async fn receive(app: &std::sync::Arc<App>, request: Request) -> Result<(Bytes, 
     }
     let app = app.clone();
     tokio::task::spawn_blocking(move || {
-        let sent = Cursor::new(sent);
-        let sent: Reader = if is_deflated { Box::new(flate2::read::ZlibDecoder::new(sent)) } else { Box::new(sent) };
-        let mut reader =
-            decompress(sent).map_err(|error| Failure(StatusCode::UNSUPPORTED_MEDIA_TYPE, error.to_string()))?;
-        let mut body = Vec::new();
-        let mut piece = vec![0; 64 << 10];
-        let mut room_for_body = app.daemon.intake.reserve(0).ok_or_else(full)?;
-        while let length @ 1.. = reader
-            .read(&mut piece)
-            .map_err(|error| Failure::bad_request(format!("cannot decompress the body: {error}")))?
-        {
-            keep(&app, &piece[..length], &mut body, &mut room_for_body)?;
-        }
+        let decompressed = decompress_body(&app, sent, is_deflated);
+        // The compressed bytes hold their room in the queue until they have been freed.
         drop(room);
-        Ok((body.into(), room_for_body))
+        decompressed
     })
     .await?
+}
+
+fn decompress_body(app: &App, sent: Vec<u8>, is_deflated: bool) -> Result<(Bytes, Room), Failure> {
+    let sent = Cursor::new(sent);
+    let sent: Reader = if is_deflated { Box::new(flate2::read::ZlibDecoder::new(sent)) } else { Box::new(sent) };
+    let mut reader =
+        decompress(sent).map_err(|error| Failure(StatusCode::UNSUPPORTED_MEDIA_TYPE, error.to_string()))?;
+    let mut body = Vec::new();
+    let mut piece = vec![0; 64 << 10];
+    let mut room = app.daemon.intake.reserve(0).ok_or_else(full)?;
+    let damaged = |error| Failure::bad_request(format!("cannot decompress the body: {error}"));
+    loop {
+        let length = reader.read(&mut piece).map_err(damaged)?;
+        if length == 0 {
+            return Ok((body.into(), room));
+        }
+        keep(app, &piece[..length], &mut body, &mut room)?;
+    }
 }
 
 async fn store(app: &App, source: &str, kind: &'static str, payload: Payload, room: Room) -> Result<Tally, Failure> {
@@ -94,12 +101,12 @@ async fn store(app: &App, source: &str, kind: &'static str, payload: Payload, ro
 }
 
 #[derive(serde::Deserialize)]
-pub struct Sender {
+pub struct SenderParameters {
     /// Tells this sender from others, so that its silence is noticed.
     source: Option<String>,
 }
 
-impl Sender {
+impl SenderParameters {
     fn name(&self, app: &App) -> Result<String, Failure> {
         let Some(source) = &self.source else { return Ok("http".to_owned()) };
         let is_plain = source.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
@@ -113,7 +120,11 @@ impl Sender {
     }
 }
 
-pub async fn logs(State(app): Shared, Query(sender): Query<Sender>, request: Request) -> Result<Response, Failure> {
+pub async fn logs(
+    State(app): Shared,
+    Query(sender): Query<SenderParameters>,
+    request: Request,
+) -> Result<Response, Failure> {
     let source = sender.name(&app)?;
     let (body, room) = receive(&app, request).await?;
     let bytes = body.len();
@@ -140,12 +151,18 @@ async fn otlp(State(app): Shared, signal: Signal, request: Request) -> Result<Re
         .is_some_and(|kind| kind.as_bytes().starts_with(PROTOBUF.as_bytes()));
     let (body, room) = receive(&app, request).await?;
     let settings = app.daemon.settings();
-    let parse = move || match is_protobuf {
-        true => telemetry::parse_otlp_protobuf(signal, &body, "otlp", &settings.job.options.metrics),
-        false => Ok(telemetry::parse(Kind::Otlp, &body, "otlp", wall_clock(), &settings.job.options.metrics)),
+    let parse = move || {
+        let mappings = &settings.job.options.metrics;
+        if is_protobuf {
+            telemetry::parse_otlp_protobuf(signal, &body, "otlp", mappings)
+        } else {
+            Ok(telemetry::parse(Kind::Otlp, &body, "otlp", wall_clock(), mappings))
+        }
     };
     let parsed = tokio::task::spawn_blocking(parse).await?.map_err(Failure::bad_request)?;
-    if let Some((_, cause)) = parsed.rejects.first().filter(|_| parsed.used + parsed.ignored == 0) {
+    if parsed.used + parsed.ignored == 0
+        && let Some((_, cause)) = parsed.rejects.first()
+    {
         return Err(Failure::bad_request(cause));
     }
     store(&app, "otlp", "otlp", Payload::Telemetry(parsed), room).await?;

@@ -1,4 +1,4 @@
-//! `/metrics`. Labels come from closed sets, never from a log.
+//! `/metrics`: the daemon's figures for Prometheus. Labels come from closed sets, never from a log.
 
 use std::sync::atomic::AtomicU64;
 
@@ -13,7 +13,7 @@ use serde::Deserialize;
 
 use super::{Failure, Shared};
 use crate::daemon::alerts::AlertState;
-use crate::daemon::health::Sight;
+use crate::daemon::health::{Health, Sight};
 use crate::model::tally::Skip;
 use crate::model::time::{MINUTE, SECOND};
 use crate::sql;
@@ -30,21 +30,30 @@ struct Minute {
     status_503: f64,
 }
 
-type Labels = Vec<(&'static str, String)>;
+type LabelPairs = Vec<(&'static str, String)>;
 
-fn label(name: &'static str, value: impl ToString) -> Labels {
+fn label(name: &'static str, value: impl ToString) -> LabelPairs {
     vec![(name, value.to_string())]
 }
 
-fn gauge(registry: &mut Registry, name: &str, help: &str, values: impl IntoIterator<Item = (Labels, f64)>) {
-    let family = Family::<Labels, Gauge<f64, AtomicU64>>::default();
-    values.into_iter().for_each(|(labels, value)| _ = family.get_or_create(&labels).inc_by(value));
+/// A gauge's one value, if it has any.
+fn unlabelled(value: Option<f64>) -> Option<(LabelPairs, f64)> {
+    value.map(|value| (LabelPairs::new(), value))
+}
+
+fn gauge(registry: &mut Registry, name: &str, help: &str, values: impl IntoIterator<Item = (LabelPairs, f64)>) {
+    let family = Family::<LabelPairs, Gauge<f64, AtomicU64>>::default();
+    for (labels, value) in values {
+        family.get_or_create(&labels).inc_by(value);
+    }
     registry.register(name, help, family);
 }
 
-fn counter(registry: &mut Registry, name: &str, help: &str, values: impl IntoIterator<Item = (Labels, u64)>) {
-    let family = Family::<Labels, Counter>::default();
-    values.into_iter().for_each(|(labels, value)| _ = family.get_or_create(&labels).inc_by(value));
+fn counter(registry: &mut Registry, name: &str, help: &str, values: impl IntoIterator<Item = (LabelPairs, u64)>) {
+    let family = Family::<LabelPairs, Counter>::default();
+    for (labels, value) in values {
+        family.get_or_create(&labels).inc_by(value);
+    }
     registry.register(name, help, family);
 }
 
@@ -54,27 +63,7 @@ pub async fn scrape(State(app): Shared) -> Result<impl IntoResponse, Failure> {
     let health = daemon.health();
     let now = daemon.log_clock() / SECOND * SECOND;
     let view = daemon.views.recent();
-    let plain = |value: Option<f64>| value.map(|value| (Labels::new(), value));
-
-    counter(registry, "lines_read", "Lines read", [(Labels::new(), health.lines)]);
-    let skipped = health.skipped.iter().map(|(reason, lines)| (*reason, *lines)).chain([(Skip::Malformed, 0)]);
-    counter(
-        registry,
-        "lines_skipped",
-        "Lines that gave no request",
-        skipped.map(|(reason, lines)| (label("reason", reason.name()), lines)),
-    );
-    counter(
-        registry,
-        "lines_late",
-        "Lines that came more than `lateness` behind the newest",
-        [(Labels::new(), health.late_lines)],
-    );
-    let deliveries = health.notifiers.iter().flat_map(|it| {
-        [("sent", it.sent), ("failed", it.failed), ("dropped", it.dropped)]
-            .map(|(result, count)| ([label("notifier", &it.name), label("result", result)].concat(), count))
-    });
-    counter(registry, "notifications", "Messages to notifiers", deliveries);
+    register_counters(registry, &health);
 
     // A log that has gone quiet has no present rates, and must not go on showing its last ones.
     let minute: Option<Minute> = match view.as_ref().filter(|_| health.state != Sight::Stale) {
@@ -83,21 +72,7 @@ pub async fn scrape(State(app): Shared) -> Result<impl IntoResponse, Failure> {
         }
         None => None,
     };
-    let of_minute = |value: fn(&Minute) -> f64| plain(minute.as_ref().map(value));
-    gauge(registry, "request_rate", "Requests a second in the log's last minute", of_minute(|it| it.requests / 60.0));
-    gauge(registry, "retry_rate", "Retries a second in the log's last minute", of_minute(|it| it.retries / 60.0));
-    gauge(registry, "goodput_rate", "Successes a second in the log's last minute", of_minute(|it| it.succeeded / 60.0));
-    gauge(
-        registry,
-        "amplification_ratio",
-        "Requests over first attempts in the log's last minute",
-        of_minute(|it| it.requests / (it.requests - it.retries).max(1.0)),
-    );
-    let ratios = minute.iter().flat_map(|it| {
-        [(429, it.status_429), (503, it.status_503)]
-            .map(|(status, count)| (label("status", status), count / it.requests.max(1.0)))
-    });
-    gauge(registry, "status_ratio", "The share of a status in the log's last minute", ratios);
+    register_rates(registry, minute.as_ref());
 
     let rules = daemon.settings().rules.clone();
     let by_rule = |value: &dyn Fn(&str) -> usize| {
@@ -118,25 +93,74 @@ pub async fn scrape(State(app): Shared) -> Result<impl IntoResponse, Failure> {
         by_rule(&|rule| health.not_judged.iter().filter(|it| it.failed && it.rule == rule).count()),
     );
     let alerts = daemon.state.lock().alerts.list();
-    let states = [("pending", AlertState::Pending), ("firing", AlertState::Firing)];
+    let states = [AlertState::Pending, AlertState::Firing];
     gauge(
         registry,
         "alerts",
         "Open alerts",
-        states.map(|(name, state)| (label("state", name), alerts.iter().filter(|it| it.state == state).count() as f64)),
+        states.map(|state| (label("state", state.name()), alerts.iter().filter(|it| it.state == state).count() as f64)),
     );
-    gauge(registry, "problems", "The problems that /api/v1/health lists", plain(Some(health.problems.len() as f64)));
-    gauge(registry, "lag_seconds", "The age of the newest stored request", plain(health.lag_seconds));
-    gauge(
-        registry,
-        "source_behind_bytes",
-        "Bytes of followed files not yet read",
-        plain(Some(health.sources.iter().map(|it| it.bytes_behind as f64).sum())),
-    );
-    gauge(registry, "store_bytes", "The size of the store", plain(Some(health.stored_bytes as f64)));
-    gauge(registry, "evaluation_seconds", "How long the last evaluation took", plain(health.evaluation_seconds));
+    register_health(registry, &health);
 
     let mut text = String::new();
     prometheus_client::encoding::prometheus_text::encode(&mut text, registry)?;
     Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text))
+}
+
+fn register_counters(registry: &mut Registry, health: &Health) {
+    counter(registry, "lines_read", "Lines read", [(LabelPairs::new(), health.lines)]);
+    let skipped = health.skipped.iter().map(|(reason, lines)| (*reason, *lines)).chain([(Skip::Malformed, 0)]);
+    counter(
+        registry,
+        "lines_skipped",
+        "Lines that gave no request",
+        skipped.map(|(reason, lines)| (label("reason", reason.name()), lines)),
+    );
+    counter(
+        registry,
+        "lines_late",
+        "Lines that came more than `lateness` behind the newest",
+        [(LabelPairs::new(), health.late_lines)],
+    );
+    let deliveries = health.notifiers.iter().flat_map(|it| {
+        [("sent", it.sent), ("failed", it.failed), ("dropped", it.dropped)]
+            .map(|(result, count)| ([label("notifier", &it.name), label("result", result)].concat(), count))
+    });
+    counter(registry, "notifications", "Messages to notifiers", deliveries);
+}
+
+fn register_rates(registry: &mut Registry, minute: Option<&Minute>) {
+    let of_minute = |value: fn(&Minute) -> f64| unlabelled(minute.map(value));
+    gauge(registry, "request_rate", "Requests a second in the log's last minute", of_minute(|it| it.requests / 60.0));
+    gauge(registry, "retry_rate", "Retries a second in the log's last minute", of_minute(|it| it.retries / 60.0));
+    gauge(registry, "goodput_rate", "Successes a second in the log's last minute", of_minute(|it| it.succeeded / 60.0));
+    gauge(
+        registry,
+        "amplification_ratio",
+        "Requests over first attempts in the log's last minute",
+        of_minute(|it| it.requests / (it.requests - it.retries).max(1.0)),
+    );
+    let ratios = minute.iter().flat_map(|it| {
+        [(429, it.status_429), (503, it.status_503)]
+            .map(|(status, count)| (label("status", status), count / it.requests.max(1.0)))
+    });
+    gauge(registry, "status_ratio", "The share of a status in the log's last minute", ratios);
+}
+
+fn register_health(registry: &mut Registry, health: &Health) {
+    gauge(
+        registry,
+        "problems",
+        "The problems that /api/v1/health lists",
+        unlabelled(Some(health.problems.len() as f64)),
+    );
+    gauge(registry, "lag_seconds", "The age of the newest stored request", unlabelled(health.lag_seconds));
+    gauge(
+        registry,
+        "source_behind_bytes",
+        "Bytes of followed files not yet read",
+        unlabelled(Some(health.sources.iter().map(|it| it.bytes_behind as f64).sum())),
+    );
+    gauge(registry, "store_bytes", "The size of the store", unlabelled(Some(health.stored_bytes as f64)));
+    gauge(registry, "evaluation_seconds", "How long the last evaluation took", unlabelled(health.evaluation_seconds));
 }

@@ -80,6 +80,7 @@ async fn harden(mut response: Response) -> Response {
     response
 }
 
+/// An error response: its status, and the message for its JSON body.
 pub struct Failure(StatusCode, String);
 
 impl Failure {

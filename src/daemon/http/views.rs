@@ -34,15 +34,17 @@ impl Period {
         if span.is_empty() {
             return Err(Failure::bad_request("`from` must be before `to`; both are epoch milliseconds"));
         }
-        Ok(self.from.or(self.to).map(|_| span))
+        let has_an_end = self.from.is_some() || self.to.is_some();
+        Ok(has_an_end.then_some(span))
     }
 }
 
 async fn view(app: &App, period: Period) -> Result<(Arc<View>, Range<Micros>), Failure> {
-    if app.daemon.views.recent().is_none()
-        || (app.daemon.sight() == Sight::Loading
-            && app.daemon.views.recent().is_some_and(|view| view.engine.input.used == 0))
-    {
+    let is_loading = match app.daemon.views.recent() {
+        Some(view) => view.engine.input.used == 0 && app.daemon.sight() == Sight::Loading,
+        None => true,
+    };
+    if is_loading {
         return Err(Failure::busy("the log is still being read"));
     }
     let span = period.span()?.unwrap_or_else(|| app.daemon.default_span());
@@ -56,11 +58,8 @@ async fn view(app: &App, period: Period) -> Result<(Arc<View>, Range<Micros>), F
 async fn build(app: &App, period: Period) -> Result<Report, Failure> {
     let (view, span) = view(app, period).await?;
     let engine = app.daemon.with_lines_of(&view.engine, &span);
-    Ok(app
-        .queries
-        .runtime
-        .spawn(async move { crate::analysis::build(&engine, view.judgement.clone(), span).await })
-        .await??)
+    let report = async move { crate::analysis::build(&engine, view.judgement.clone(), span).await };
+    Ok(app.queries.runtime.spawn(report).await??)
 }
 
 pub async fn report(State(app): Shared, Query(period): Query<Period>) -> Result<Json<Report>, Failure> {

@@ -17,20 +17,20 @@ const TIMEOUT: Duration = Duration::from_secs(10);
 const LONGEST_WAIT: Duration = Duration::from_secs(3600);
 const ALERTS_PATH: &str = "/api/v2/alerts";
 
-pub struct Endpoint {
+pub struct ReceiverEndpoint {
     client: Client,
     url: Url,
 }
 
 #[derive(Debug)]
-pub struct Failure {
+pub struct DeliveryFailure {
     pub reason: String,
     pub retryable: bool,
     /// What the receiver asked for; zero if nothing.
     pub wait: Duration,
 }
 
-impl Endpoint {
+impl ReceiverEndpoint {
     /// `environment` looks up a variable.
     pub fn new(config: &NotifierConfig, environment: impl Fn(&str) -> Option<String>) -> anyhow::Result<Self> {
         let variable = |key: &str, name: &str| {
@@ -54,8 +54,9 @@ impl Endpoint {
 
         let mut headers = HeaderMap::new();
         if let Some(name) = &config.token_env {
-            let mut bearer = HeaderValue::from_str(&format!("Bearer {}", variable("token_env", name)?))
-                .context("the token cannot be sent in a header")?;
+            let token = variable("token_env", name)?;
+            let mut bearer =
+                HeaderValue::from_str(&format!("Bearer {token}")).context("the token cannot be sent in a header")?;
             bearer.set_sensitive(true);
             headers.insert(AUTHORIZATION, bearer);
         }
@@ -71,16 +72,16 @@ impl Endpoint {
         Ok(Self { client: client.build().context("cannot set up an HTTP client")?, url })
     }
 
-    pub async fn post(&self, body: Value) -> Result<(), Failure> {
+    pub async fn post(&self, body: Value) -> Result<(), DeliveryFailure> {
         let sent = self.client.post(self.url.clone()).json(&body).send().await;
         let response =
-            sent.map_err(|error| Failure { reason: describe(&error), retryable: true, wait: Duration::ZERO })?;
+            sent.map_err(|error| DeliveryFailure { reason: describe(&error), retryable: true, wait: Duration::ZERO })?;
         let status = response.status();
         if status.is_success() {
             return Ok(());
         }
         let asked = response.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok());
-        Err(Failure {
+        Err(DeliveryFailure {
             // The body is left out because error pages repeat the URL.
             reason: format!("the receiver answered {status}"),
             retryable: status.is_server_error()

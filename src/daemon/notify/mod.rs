@@ -19,7 +19,8 @@ use tokio::task::JoinHandle;
 
 use super::alerts::{Alert, AlertState, Condition};
 use crate::config::{NotifierConfig, NotifierKind};
-use endpoint::Endpoint;
+use crate::rules::Severity;
+use endpoint::ReceiverEndpoint;
 pub use queue::NotifierHealth;
 use queue::Queue;
 
@@ -50,7 +51,8 @@ impl Notifiers {
         let mut notifiers = Vec::new();
         for (index, config) in configs.iter().enumerate() {
             let name = name_of(index, config);
-            let queue = Arc::new(queue_for(&name, config, dashboard_url).with_context(|| format!("notifier {name}"))?);
+            let queue = queue_for(&name, config, dashboard_url).with_context(|| format!("notifier {name}"))?;
+            let queue = Arc::new(queue);
             let worker = tokio::spawn(Arc::clone(&queue).run());
             notifiers.push(Notifier { queue, worker, resent_at: Mutex::new(None) });
         }
@@ -70,7 +72,8 @@ impl Notifiers {
             if queue.kind == NotifierKind::Alertmanager && is_due && queue.is_idle() {
                 *resent_at = Some(now);
                 let unchanged = firing.iter().filter(|&alert| !changes.contains(alert));
-                queue.push(&changes.iter().chain(unchanged).cloned().collect::<Vec<_>>());
+                let all: Vec<Alert> = changes.iter().chain(unchanged).cloned().collect();
+                queue.push(&all);
             } else {
                 queue.push(changes);
             }
@@ -104,7 +107,7 @@ pub async fn send_test(
     let now = Timestamp::now().as_microsecond();
     let condition = Condition {
         rule: "retryscope_test".to_owned(),
-        severity: "info".to_owned(),
+        severity: Severity::Info,
         summary: "This is a test alert from retryscope.".to_owned(),
         action: "None: alerts reach this receiver.".to_owned(),
         began: now,
@@ -137,6 +140,6 @@ fn name_of(index: usize, config: &NotifierConfig) -> String {
 }
 
 fn queue_for(name: &str, config: &NotifierConfig, dashboard_url: &str) -> anyhow::Result<Queue> {
-    let endpoint = Endpoint::new(config, |variable| std::env::var(variable).ok())?;
+    let endpoint = ReceiverEndpoint::new(config, |variable| std::env::var(variable).ok())?;
     Ok(Queue::new(name.to_owned(), config.kind, endpoint, dashboard_url))
 }

@@ -9,7 +9,8 @@ use xxhash_rust::xxh3::xxh3_64;
 use crate::daemon::alerts::{Alert, AlertState};
 use crate::model::time::{MILLISECOND, MINUTE, Micros};
 
-/// Four resends long, so that an alert outlives a few lost ones and still ends if the daemon dies.
+/// How long Alertmanager keeps an alert that is not sent again. This is four resends, so that an alert outlives a few
+/// lost ones and still ends if the daemon dies.
 const LEASE: Micros = 4 * MINUTE;
 const WORST_CLIENTS: usize = 10;
 /// How Alertmanager writes "no end yet".
@@ -64,9 +65,9 @@ pub fn webhook(alert: &Alert, dashboard_url: &str) -> Value {
 fn labels(alert: &Alert) -> BTreeMap<&str, String> {
     let mut labels = BTreeMap::from([("job", "retryscope".to_owned())]);
     labels.extend(alert.labels.iter().map(|(name, value)| (name.as_str(), value.clone())));
-    labels.extend(present([
+    labels.extend(without_empty([
         ("alertname", alert.rule.clone()),
-        ("severity", alert.severity.clone()),
+        ("severity", alert.severity.name().to_owned()),
         ("host", alert.host.clone().unwrap_or_default()),
         ("subject", alert.subject.clone().unwrap_or_default()),
     ]));
@@ -74,15 +75,15 @@ fn labels(alert: &Alert) -> BTreeMap<&str, String> {
 }
 
 fn annotations(alert: &Alert) -> BTreeMap<&'static str, String> {
-    present([
-        ("severity", alert.severity.clone()),
+    without_empty([
+        ("severity", alert.severity.name().to_owned()),
         ("summary", alert.summary.clone()),
         ("action", alert.action.clone()),
         ("clients", worst_clients(alert)),
     ])
 }
 
-fn present(pairs: [(&'static str, String); 4]) -> BTreeMap<&'static str, String> {
+fn without_empty(pairs: [(&'static str, String); 4]) -> BTreeMap<&'static str, String> {
     pairs.into_iter().filter(|(_, value)| !value.is_empty()).collect()
 }
 

@@ -10,13 +10,13 @@ use parking_lot::Mutex;
 use serde::Serialize;
 use tokio::sync::Notify;
 
-use super::endpoint::{Endpoint, Failure};
+use super::endpoint::{DeliveryFailure, ReceiverEndpoint};
 use super::{payload, slack};
 use crate::config::NotifierKind;
 use crate::daemon::alerts::Alert;
 use crate::words;
 
-/// In messages. The oldest is dropped first, because later ones tell the present state.
+/// How many messages may wait. The oldest is dropped first, because later ones tell the present state.
 pub const CAPACITY: usize = 1000;
 const ALERTMANAGER_BATCH: usize = 64;
 /// Gives up on a message after one to two hours, since the network that it needs may be part of the incident.
@@ -55,22 +55,23 @@ impl NotifierHealth {
 }
 
 #[derive(Default)]
-struct State {
+struct DeliveryBacklog {
     waiting: VecDeque<Vec<Alert>>,
     health: NotifierHealth,
 }
 
 pub struct Queue {
     pub kind: NotifierKind,
-    endpoint: Endpoint,
+    endpoint: ReceiverEndpoint,
     dashboard_url: String,
-    state: Mutex<State>,
+    state: Mutex<DeliveryBacklog>,
     wake: Notify,
 }
 
 impl Queue {
-    pub fn new(name: String, kind: NotifierKind, endpoint: Endpoint, dashboard_url: &str) -> Self {
-        let state = State { waiting: VecDeque::new(), health: NotifierHealth { name, ..NotifierHealth::default() } };
+    pub fn new(name: String, kind: NotifierKind, endpoint: ReceiverEndpoint, dashboard_url: &str) -> Self {
+        let state =
+            DeliveryBacklog { waiting: VecDeque::new(), health: NotifierHealth { name, ..NotifierHealth::default() } };
         Self { kind, endpoint, dashboard_url: dashboard_url.to_owned(), state: Mutex::new(state), wake: Notify::new() }
     }
 
@@ -105,7 +106,7 @@ impl Queue {
     }
 
     /// Builds the body anew for each attempt, so that its times are fresh.
-    pub async fn attempt(&self, alerts: &[Alert]) -> Result<(), Failure> {
+    pub async fn attempt(&self, alerts: &[Alert]) -> Result<(), DeliveryFailure> {
         let body = match (self.kind, alerts) {
             (_, []) => return Ok(()),
             (NotifierKind::Alertmanager, _) => {
@@ -139,7 +140,7 @@ impl Queue {
         }
     }
 
-    fn record(&self, outcome: &Result<(), Failure>) {
+    fn record(&self, outcome: &Result<(), DeliveryFailure>) {
         let mut state = self.state.lock();
         state.health.queued -= 1;
         match outcome {
@@ -152,12 +153,12 @@ impl Queue {
     }
 }
 
-fn is_retryable(failure: &Failure) -> bool {
+fn is_retryable(failure: &DeliveryFailure) -> bool {
     failure.retryable
 }
 
 /// The backoff comes on top of `Retry-After`, so that senders told the same wait do not return together.
-fn delay(failure: &Failure, backoff: Option<Duration>) -> Option<Duration> {
+fn delay(failure: &DeliveryFailure, backoff: Option<Duration>) -> Option<Duration> {
     backoff.map(|backoff| failure.wait + backoff)
 }
 
@@ -167,7 +168,7 @@ mod tests {
 
     #[test]
     fn a_retry_never_comes_before_the_wait_is_over() {
-        let failure = Failure { reason: String::new(), retryable: true, wait: Duration::from_secs(30) };
+        let failure = DeliveryFailure { reason: String::new(), retryable: true, wait: Duration::from_secs(30) };
         assert_eq!(delay(&failure, Some(Duration::from_secs(2))), Some(Duration::from_secs(32)));
         assert_eq!(delay(&failure, None), None);
     }

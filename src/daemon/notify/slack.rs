@@ -19,7 +19,7 @@ pub fn message(alerts: &[Alert], dashboard_url: &str) -> Value {
 }
 
 fn title(alert: &Alert) -> String {
-    let state = if alert.state == AlertState::Resolved { "resolved" } else { alert.severity.as_str() };
+    let state = if alert.state == AlertState::Resolved { "resolved" } else { alert.severity.name() };
     let parts = [Some(alert.rule.as_str()), alert.host.as_deref(), alert.subject.as_deref()];
     let name = parts.into_iter().flatten().collect::<Vec<_>>().join(" · ");
     escape(&format!("[{}] {name}", state.to_uppercase()), TITLE_LIMIT)

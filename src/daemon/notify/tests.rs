@@ -1,3 +1,5 @@
+//! Tests of delivery, against a receiver on loopback.
+
 use std::collections::VecDeque;
 
 use axum::extract::State;
@@ -63,7 +65,7 @@ fn firing() -> Alert {
     let condition = Condition {
         rule: "retry_storm".into(),
         host: Some("api".into()),
-        severity: "critical".into(),
+        severity: Severity::Critical,
         summary: "Retries double the load.".into(),
         action: "Throttle acme.".into(),
         clients: vec!["acme".into(), "globex".into()],
@@ -151,9 +153,9 @@ async fn the_url_and_the_token_can_come_from_the_environment() {
     let receiver = Receiver::start(&[]).await;
     let config: NotifierConfig = toml::from_str("kind = 'webhook'\nurl_env = 'URL'\ntoken_env = 'TOKEN'").unwrap();
     let environment = |name: &str| Some(if name == "URL" { receiver.url.clone() } else { "dummy\n".to_owned() });
-    Endpoint::new(&config, environment).unwrap().post(json!({})).await.unwrap();
+    ReceiverEndpoint::new(&config, environment).unwrap().post(json!({})).await.unwrap();
     assert_eq!(receiver.posts()[0].headers["authorization"], "Bearer dummy");
-    let error = Endpoint::new(&config, |_| None).err().unwrap();
+    let error = ReceiverEndpoint::new(&config, |_| None).err().unwrap();
     assert_eq!(error.to_string(), "`url_env` names URL, which is not set");
 }
 
