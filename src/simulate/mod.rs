@@ -4,12 +4,16 @@
 //! requests in order of completion, as a gateway logs them. It holds only the requests that are in flight or waiting
 //! to be retried, and nothing for an idle client.
 
+mod group;
+mod host;
 mod policy;
 mod print;
+mod response;
 mod scenario;
 mod service;
 #[cfg(test)]
 mod tests;
+mod time_span;
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -18,14 +22,13 @@ use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 use serde::Serialize;
 
+use crate::model::time::SECOND;
+use group::{Group, Resend};
+use host::{HostState, IncomingCall};
 use policy::Pause;
 use print::Printer;
-pub use print::Style;
-pub use scenario::{Expect, Must, Scenario};
-use scenario::{Group, Resend};
-use service::{Call, Host, Response};
-
-const SECOND: i64 = 1_000_000;
+use response::SimulatedResponse;
+pub use scenario::{Expectation, Must, Scenario, Style};
 
 /// Saturates at about thirty years, so that sums of times cannot overflow.
 fn micros(seconds: f64) -> i64 {
@@ -43,7 +46,7 @@ fn lag(rng: &mut StdRng) -> i64 {
 
 /// One attempt at an operation. Its first field orders the queue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-struct Request {
+struct SimulatedRequest {
     at: i64,
     operation: u64,
     group: usize,
@@ -64,8 +67,8 @@ pub struct Record {
     pub ended_at: i64,
     /// From 1, over every layer of retries.
     pub attempt: u32,
-    request: Request,
-    response: Response,
+    request: SimulatedRequest,
+    response: SimulatedResponse,
     failed_items: u16,
     /// What the client chose to wait, if it tries again.
     pause: Option<Pause>,
@@ -91,27 +94,29 @@ impl Truth {
 }
 
 /// The state of a group of clients.
-struct Source {
-    service: usize,
+struct GroupState {
     /// Clients are numbered across all groups.
     first_client: u64,
     /// A named org goes by the number of its first client.
     org: Option<u64>,
     /// When the next operation starts, in the scenario's seconds.
     clock: f64,
+    /// The member of a periodic group that started the last operation.
     turn: u32,
 }
 
 pub struct Simulation {
     scenario: Scenario,
+    /// When the scenario starts, in epoch microseconds.
     origin: i64,
+    /// No request is sent at or after this time.
     horizon: i64,
     rng: StdRng,
-    sources: Vec<Source>,
-    hosts: Vec<Vec<Host>>,
+    groups: Vec<GroupState>,
+    hosts: Vec<Vec<HostState>>,
     /// When each group next starts an operation.
     arrivals: BinaryHeap<Reverse<(i64, usize)>>,
-    waiting: BinaryHeap<Reverse<Request>>,
+    waiting: BinaryHeap<Reverse<SimulatedRequest>>,
     in_flight: BinaryHeap<Reverse<Record>>,
     printer: Printer,
 }
@@ -119,13 +124,13 @@ pub struct Simulation {
 impl Simulation {
     pub fn new(scenario: &Scenario) -> Self {
         let origin = scenario.start.clamp(0, Scenario::LATEST_START) * SECOND;
-        let hosts = scenario.services.iter().map(|service| vec![Host::new(service); service.count.get() as usize]);
+        let hosts = scenario.services.iter().map(|service| vec![HostState::new(service); service.count.get() as usize]);
         let mut simulation = Self {
             scenario: scenario.clone(),
             origin,
             horizon: origin + micros(scenario.seconds),
             rng: StdRng::seed_from_u64(scenario.seed),
-            sources: Vec::new(),
+            groups: Vec::new(),
             hosts: hosts.collect(),
             arrivals: BinaryHeap::new(),
             waiting: BinaryHeap::new(),
@@ -134,11 +139,10 @@ impl Simulation {
         };
         let mut first_client = 0;
         for (index, group) in scenario.clients.iter().enumerate() {
-            let sibling = scenario.clients.iter().zip(&simulation.sources).find(|(other, _)| other.org == group.org);
-            let org = group.org.as_ref().map(|_| sibling.map_or(first_client, |(_, source)| source.first_client));
+            let sibling = scenario.clients.iter().zip(&simulation.groups).find(|(other, _)| other.org == group.org);
+            let org = group.org.as_ref().map(|_| sibling.map_or(first_client, |(_, state)| state.first_client));
             let clock = group.active.from + group.interval(group.active.from) * simulation.rng.random::<f64>();
-            let service = scenario.service_of(group).unwrap_or_default();
-            simulation.sources.push(Source { service, first_client, org, clock, turn: 0 });
+            simulation.groups.push(GroupState { first_client, org, clock, turn: 0 });
             simulation.schedule_arrival(index);
             first_client += u64::from(group.count.get());
         }
@@ -147,12 +151,12 @@ impl Simulation {
 
     /// Appends one line for a record of this simulation.
     pub fn write(&mut self, record: &Record, style: Style, out: &mut Vec<u8>) {
-        let client = self.sources[record.request.group].first_client + u64::from(record.request.member);
+        let client = self.groups[record.request.group].first_client + u64::from(record.request.member);
         self.printer.print(record, &self.scenario.clients[record.request.group], client, style, out);
     }
 
     fn schedule_arrival(&mut self, index: usize) {
-        let clock = self.sources[index].clock;
+        let clock = self.groups[index].clock;
         let at = self.origin + micros(clock);
         if clock < self.scenario.clients[index].active.to && at < self.horizon {
             self.arrivals.push(Reverse((at, index)));
@@ -161,17 +165,18 @@ impl Simulation {
 
     fn start_operations(&mut self, at: i64, index: usize) {
         let group = &self.scenario.clients[index];
-        let source = &mut self.sources[index];
+        let state = &mut self.groups[index];
         let rng = &mut self.rng;
         let count = group.count.get();
         let member = if group.periodic {
-            source.turn = (source.turn + 1) % count;
-            source.turn
+            state.turn = (state.turn + 1) % count;
+            state.turn
         } else {
-            ((rng.random::<f64>().powf(1.0 + group.skew) * f64::from(count)) as u32).min(count - 1)
+            let position = rng.random::<f64>().powf(1.0 + group.skew);
+            ((position * f64::from(count)) as u32).min(count - 1)
         };
         for _ in 0..group.burst.get() {
-            self.waiting.push(Reverse(Request {
+            self.waiting.push(Reverse(SimulatedRequest {
                 at: at + lag(rng),
                 operation: rng.random(),
                 group: index,
@@ -181,24 +186,24 @@ impl Simulation {
                 outer_attempt: 1,
                 length: rng.random_range(group.length[0]..=group.length[1]),
                 items: group.batch.map_or(0, |batch| batch.items),
-                upgraded: group.upgrade.as_ref().is_some_and(|upgrade| source.clock >= upgrade.at),
+                upgraded: group.upgrade.as_ref().is_some_and(|upgrade| state.clock >= upgrade.at),
             }));
         }
         let spread = if group.periodic { 1.0 } else { exponential(rng) };
-        source.clock += group.interval(source.clock) * spread;
+        state.clock += group.interval(state.clock) * spread;
         self.schedule_arrival(index);
     }
 
     /// The answer is settled on arrival, so the retry can be queued at once.
-    fn send(&mut self, request: Request) {
+    fn send(&mut self, request: SimulatedRequest) {
         let group = &self.scenario.clients[request.group];
-        let source = &self.sources[request.group];
+        let state = &self.groups[request.group];
         let rng = &mut self.rng;
-        let service = &self.scenario.services[source.service];
-        let host = &mut self.hosts[source.service][(request.member % service.count.get()) as usize];
-        let client = source.first_client + u64::from(request.member);
+        let service = &self.scenario.services[group.service];
+        let host = &mut self.hosts[group.service][(request.member % service.count.get()) as usize];
+        let client = state.first_client + u64::from(request.member);
         let now = (request.at - self.origin) as f64 / 1e6;
-        let call = Call { group, at: request.at, now, client, org: source.org.unwrap_or(client) };
+        let call = IncomingCall { group, at: request.at, now, client, org: state.org.unwrap_or(client) };
         let mut response = host.answer(service, &call, rng);
 
         let mut failed_items = request.items;
@@ -210,7 +215,9 @@ impl Simulation {
         let retry = next_attempt(group, request, &response, failed_items, rng);
         if let Some((next, _)) = retry {
             let workers = if request.attempt == 1 { group.fan_out } else { 1 };
-            self.waiting.extend((0..workers).map(|_| Reverse(Request { at: next.at + lag(rng), ..next })));
+            for _ in 0..workers {
+                self.waiting.push(Reverse(SimulatedRequest { at: next.at + lag(rng), ..next }));
+            }
         }
         let ended_at = response.ended_at;
         let attempt = request.attempt;
@@ -221,19 +228,25 @@ impl Simulation {
 
 fn next_attempt(
     group: &Group,
-    request: Request,
-    response: &Response,
+    request: SimulatedRequest,
+    response: &SimulatedResponse,
     failed_items: u16,
     rng: &mut StdRng,
-) -> Option<(Request, Pause)> {
+) -> Option<(SimulatedRequest, Pause)> {
     let upgrade = group.upgrade.as_ref().filter(|_| request.upgraded);
     let policy = upgrade.and_then(|upgrade| upgrade.retry.as_ref()).unwrap_or(&group.retry);
-    let (pause, inner_attempt, outer_attempt) = match policy.pause(request.inner_attempt, response, rng) {
-        Some(pause) => (pause, request.inner_attempt + 1, request.outer_attempt),
-        None => (group.outer.as_ref()?.pause(request.outer_attempt, response, rng)?, 1, request.outer_attempt + 1),
+    let mut next = SimulatedRequest { attempt: request.attempt.saturating_add(1), ..request };
+    let pause = if let Some(pause) = policy.pause(request.inner_attempt, response, rng) {
+        next.inner_attempt += 1;
+        pause
+    } else {
+        // The inner layer has given up, so the outer one may start it afresh.
+        let pause = group.outer.as_ref()?.pause(request.outer_attempt, response, rng)?;
+        next.inner_attempt = 1;
+        next.outer_attempt += 1;
+        pause
     };
-    let at = response.ended_at + pause.micros;
-    let mut next = Request { at, attempt: request.attempt.saturating_add(1), inner_attempt, outer_attempt, ..request };
+    next.at = response.ended_at + pause.micros;
     if failed_items < request.items && group.batch.is_some_and(|batch| batch.resend == Resend::Failed) {
         next.length = request.length / u32::from(request.items) * u32::from(failed_items);
         next.items = failed_items;

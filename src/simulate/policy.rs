@@ -5,31 +5,31 @@ use rand::rngs::StdRng;
 use serde::Deserialize;
 
 use super::micros;
-use super::service::{Response, Signal};
+use super::response::{SimulatedResponse, WaitHeader};
 
 /// The default is polite: three attempts, jittered backoff, and never back before the wait is over.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub(super) struct Policy {
+pub(super) struct ClientPolicy {
     /// Including the first.
     attempts: u32,
     delay: f64,
     factor: f64,
     cap: f64,
-    jitter: Jitter,
+    jitter: JitterMode,
     wait: Wait,
     /// The statuses that are retried.
     on: Vec<u16>,
 }
 
-impl Default for Policy {
+impl Default for ClientPolicy {
     fn default() -> Self {
         Self {
             attempts: 3,
             delay: 2.0,
             factor: 2.0,
             cap: 30.0,
-            jitter: Jitter::Equal,
+            jitter: JitterMode::Equal,
             wait: Wait::ObeyPlusJitter,
             on: vec![207, 429, 503],
         }
@@ -38,7 +38,7 @@ impl Default for Policy {
 
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(rename_all = "snake_case")]
-enum Jitter {
+enum JitterMode {
     None,
     /// From half of the backoff to all of it.
     Equal,
@@ -68,9 +68,9 @@ pub(super) struct Pause {
     pub advised: bool,
 }
 
-impl Policy {
+impl ClientPolicy {
     /// The pause after this many `failures`, or `None` to give up.
-    pub fn pause(&self, failures: u32, response: &Response, rng: &mut StdRng) -> Option<Pause> {
+    pub fn pause(&self, failures: u32, response: &SimulatedResponse, rng: &mut StdRng) -> Option<Pause> {
         if failures >= self.attempts || !self.on.contains(&response.status) {
             return None;
         }
@@ -78,15 +78,15 @@ impl Policy {
         // The exponent is bounded, since a delay of zero times infinity is not zero.
         let ceiling = (self.delay * self.factor.powi(failures.min(64) as i32 - 1)).min(self.cap);
         let backoff = micros(match self.jitter {
-            Jitter::None => ceiling,
-            Jitter::Equal => ceiling * (1.0 + chance) / 2.0,
-            Jitter::Full => ceiling * chance,
+            JitterMode::None => ceiling,
+            JitterMode::Equal => ceiling * (1.0 + chance) / 2.0,
+            JitterMode::Full => ceiling * chance,
         });
         let advice = response.asked().and_then(|asked| match self.wait {
             Wait::Ignore => None,
             Wait::ObeyPlusJitter => Some(asked + (asked.max(micros(ceiling)) as f64 * chance) as i64),
-            Wait::UntilReset if response.signal == Signal::SecondsAndReset => Some(response.until_reset()),
-            Wait::DateAsZero if response.signal == Signal::Date => Some(0),
+            Wait::UntilReset if response.signal == WaitHeader::SecondsAndReset => Some(response.until_reset()),
+            Wait::DateAsZero if response.signal == WaitHeader::Date => Some(0),
             Wait::AsMilliseconds => Some(asked / 1000),
             Wait::Capped => Some(asked.min(micros(self.cap))),
             Wait::Obey | Wait::UntilReset | Wait::DateAsZero => Some(asked),

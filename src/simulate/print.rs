@@ -3,40 +3,28 @@
 use std::net::Ipv4Addr;
 
 use jiff::Timestamp;
-use serde::Deserialize;
 
-use super::scenario::{Group, Omit, Scenario};
-use super::service::{Code, Scope, Signal};
+use super::group::Group;
+use super::response::{Code, WaitHeader};
+use super::scenario::{Omit, Scenario, Style};
 use super::{Record, SECOND};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, clap::ValueEnum)]
-#[serde(rename_all = "snake_case")]
-pub enum Style {
-    /// A gateway's JSON log, with client ids, durations and wait signals
-    #[default]
-    Json,
-    /// The stock combined format, with whole-second stamps
-    Combined,
-    /// The clients' own log, with an event for each attempt
-    Events,
-}
-
 /// Something that can be appended to a line.
-trait Piece {
+trait Printable {
     fn put(self, out: &mut Vec<u8>);
 }
 
 macro_rules! put {
-    ($out:expr, $($piece:expr),+) => {{ $(Piece::put($piece, $out);)+ }};
+    ($out:expr, $($piece:expr),+) => {{ $(Printable::put($piece, $out);)+ }};
 }
 
-impl Piece for &str {
+impl Printable for &str {
     fn put(self, out: &mut Vec<u8>) {
         out.extend_from_slice(self.as_bytes());
     }
 }
 
-impl Piece for u64 {
+impl Printable for u64 {
     fn put(mut self, out: &mut Vec<u8>) {
         let mut digits = [0; 20];
         let mut first = digits.len();
@@ -52,7 +40,7 @@ impl Piece for u64 {
     }
 }
 
-impl Piece for Ipv4Addr {
+impl Printable for Ipv4Addr {
     fn put(self, out: &mut Vec<u8>) {
         let [a, b, c, d] = self.octets().map(u64::from);
         put!(out, a, ".", b, ".", c, ".", d);
@@ -62,7 +50,7 @@ impl Piece for Ipv4Addr {
 /// Microseconds, written as seconds to the millisecond.
 struct Seconds(i64);
 
-impl Piece for Seconds {
+impl Printable for Seconds {
     fn put(self, out: &mut Vec<u8>) {
         let millis = self.0.unsigned_abs() / 1000;
         put!(out, millis / 1000, ".");
@@ -72,7 +60,7 @@ impl Piece for Seconds {
 
 struct Hex(u64);
 
-impl Piece for Hex {
+impl Printable for Hex {
     fn put(self, out: &mut Vec<u8>) {
         out.extend((0..16).map(|place| b"0123456789abcdef"[((self.0 >> (4 * place)) & 15) as usize]));
     }
@@ -120,14 +108,14 @@ impl Calendar {
 }
 
 /// The texts of one group.
-struct Labels {
+struct GroupTexts {
     name: Template,
     url: Template,
     host: Template,
     hosts: u32,
 }
 
-impl Labels {
+impl GroupTexts {
     fn put_name(&self, record: &Record, out: &mut Vec<u8>) {
         self.name.fill(u64::from(record.request.member) + 1, out);
     }
@@ -144,7 +132,7 @@ impl Labels {
 }
 
 pub(super) struct Printer {
-    labels: Vec<Labels>,
+    texts: Vec<GroupTexts>,
     omit: Vec<Omit>,
     /// A gateway writes the same fields on every line, so these two appear throughout or not at all.
     logs_ratelimit: bool,
@@ -155,10 +143,10 @@ pub(super) struct Printer {
 
 impl Printer {
     pub fn new(scenario: &Scenario) -> Self {
-        let labels = scenario.clients.iter().map(|group| {
-            let service = &scenario.services[scenario.service_of(group).unwrap_or_default()];
+        let texts = scenario.clients.iter().map(|group| {
+            let service = &scenario.services[group.service];
             let suffix = if group.count.get() > 1 { "-{n}" } else { "" };
-            Labels {
+            GroupTexts {
                 name: Template::new(&format!("{}{suffix}", group.name), "{n}"),
                 url: Template::new(&group.url, "{id}"),
                 host: Template::new(&service.host, "{n}"),
@@ -166,9 +154,9 @@ impl Printer {
             }
         });
         Self {
-            labels: labels.collect(),
+            texts: texts.collect(),
             omit: scenario.omit.clone(),
-            logs_ratelimit: scenario.services.iter().any(|service| service.sends(Signal::Ratelimit)),
+            logs_ratelimit: scenario.services.iter().any(|service| service.sends(WaitHeader::Ratelimit)),
             logs_retry_count: scenario.clients.iter().any(|group| group.attempt_header),
             stamps: Calendar::new("%d/%b/%Y:%H:%M:%S +0000"),
             http_dates: Calendar::new("%a, %d %b %Y %H:%M:%S GMT"),
@@ -176,7 +164,9 @@ impl Printer {
     }
 
     pub fn print(&mut self, record: &Record, group: &Group, client: u64, style: Style, out: &mut Vec<u8>) {
-        let address = group.address.unwrap_or(Ipv4Addr::from_bits(0x0a00_0001 + (client % 0x00ff_fffe) as u32));
+        // Clients are numbered through 10.0.0.0/8, from 10.0.0.1.
+        let own_address = Ipv4Addr::from_bits(0x0a00_0001 + (client % 0x00ff_fffe) as u32);
+        let address = group.address.unwrap_or(own_address);
         let (user_agent, deployment) = match &group.upgrade {
             Some(upgrade) if record.request.upgraded => (&upgrade.user_agent, &upgrade.deployment),
             _ => (&group.user_agent, &group.deployment),
@@ -190,7 +180,7 @@ impl Printer {
 
     fn combined(&mut self, record: &Record, group: &Group, address: Ipv4Addr, user_agent: &str, out: &mut Vec<u8>) {
         put!(out, address, " - - [", self.stamps.date(record.ended_at / SECOND), "] \"", group.method.as_str(), " ");
-        self.labels[record.request.group].put_url(record, group, out);
+        self.texts[record.request.group].put_url(record, group, out);
         let status = u64::from(record.response.status);
         let body_bytes: u64 = if status < 300 { 200 + record.request.operation % 4000 } else { 64 };
         put!(out, " HTTP/1.1\" ", status, " ", body_bytes, " \"-\" \"", user_agent, "\"\n");
@@ -198,23 +188,23 @@ impl Printer {
 
     fn json(&mut self, record: &Record, group: &Group, address: Ipv4Addr, user_agent: &str, out: &mut Vec<u8>) {
         let Record { request, response, .. } = record;
-        let labels = &self.labels[request.group];
+        let texts = &self.texts[request.group];
         let logs = |field: Omit| !self.omit.contains(&field);
         put!(out, "{\"time\":", Seconds(record.ended_at), ",\"remote_addr\":\"", address, "\"");
         if logs(Omit::ClientId) {
-            quoted(out, "client_id", |out| labels.put_name(record, out));
+            quoted(out, "client_id", |out| texts.put_name(record, out));
         }
         if logs(Omit::Org) {
             quoted(out, "org", |out| match &group.org {
                 Some(org) => put!(out, org.as_str()),
-                None => labels.put_name(record, out),
+                None => texts.put_name(record, out),
             });
         }
-        if logs(Omit::Host) {
-            quoted(out, "host", |out| labels.host.fill(u64::from(request.member % labels.hosts) + 1, out));
+        if logs(Omit::HostState) {
+            quoted(out, "host", |out| texts.host.fill(u64::from(request.member % texts.hosts) + 1, out));
         }
         quoted(out, "method", |out| put!(out, group.method.as_str()));
-        quoted(out, "uri", |out| labels.put_url(record, group, out));
+        quoted(out, "uri", |out| texts.put_url(record, group, out));
         put!(out, ",\"status\":", u64::from(response.status));
         if logs(Omit::RequestTime) {
             // The difference of the rounded stamps, so that subtracting it gives the start to the millisecond.
@@ -229,29 +219,29 @@ impl Printer {
         if logs(Omit::RetryAfter) {
             let http_dates = &mut self.http_dates;
             quoted(out, "retry_after", |out| match response.signal {
-                Signal::Seconds | Signal::SecondsAndReset => put!(out, response.wait_seconds().unsigned_abs()),
-                Signal::Date => put!(out, http_dates.date(response.reset_second())),
-                Signal::Epoch => put!(out, response.reset_second().unsigned_abs()),
-                Signal::Garbage => put!(out, "undefined"),
-                Signal::Reset | Signal::Ratelimit | Signal::None => {}
+                WaitHeader::Seconds | WaitHeader::SecondsAndReset => put!(out, response.wait_seconds().unsigned_abs()),
+                WaitHeader::Date => put!(out, http_dates.date(response.reset_second())),
+                WaitHeader::Epoch => put!(out, response.reset_second().unsigned_abs()),
+                WaitHeader::Garbage => put!(out, "undefined"),
+                WaitHeader::Reset | WaitHeader::Ratelimit | WaitHeader::None => {}
             });
         }
         if logs(Omit::RatelimitReset) {
             quoted(out, "ratelimit_reset", |out| {
-                if matches!(response.signal, Signal::Reset | Signal::SecondsAndReset) {
+                if matches!(response.signal, WaitHeader::Reset | WaitHeader::SecondsAndReset) {
                     put!(out, response.reset_second().unsigned_abs());
                 }
             });
         }
         if self.logs_ratelimit {
             quoted(out, "ratelimit", |out| {
-                if response.signal == Signal::Ratelimit {
+                if response.signal == WaitHeader::Ratelimit {
                     put!(out, r#"\"default\";r=0;t="#, response.wait_seconds().unsigned_abs());
                 }
             });
         }
         if logs(Omit::ErrorCode) {
-            quoted(out, "error_code", |out| put!(out, code_name(response.code)));
+            quoted(out, "error_code", |out| put!(out, <&str>::from(response.code)));
         }
         if logs(Omit::IdempotencyKey) {
             quoted(out, "idempotency_key", |out| {
@@ -287,12 +277,12 @@ impl Printer {
         put!(out, "{\"time\":", Seconds(record.ended_at));
         quoted(out, "service", |out| put!(out, group.name.as_str()));
         quoted(out, "deployment", |out| put!(out, deployment));
-        quoted(out, "client_id", |out| self.labels[request.group].put_name(record, out));
+        quoted(out, "client_id", |out| self.texts[request.group].put_name(record, out));
         quoted(out, "operation", |out| put!(out, group.method.as_str(), " ", group.url.as_str()));
         quoted(out, "operation_id", |out| put!(out, Hex(request.operation)));
         put!(out, ",\"attempt\":", u64::from(record.attempt), ",\"status\":", u64::from(response.status));
-        nullable(out, "error_code", (response.code != Code::None).then_some(Word(code_name(response.code))));
-        nullable(out, "quota_scope", response.scope.map(|scope| Word(scope_name(scope))));
+        nullable(out, "error_code", (response.code != Code::None).then_some(Word(response.code.into())));
+        nullable(out, "quota_scope", response.scope.map(|scope| Word(scope.into())));
         nullable(out, "retry_after", response.asked().map(Seconds));
         nullable(out, "delay", pause.map(|pause| Seconds(pause.micros)));
         nullable(out, "next_attempt_at", pause.map(|pause| Seconds(record.ended_at + pause.micros)));
@@ -312,7 +302,7 @@ impl Printer {
 /// A JSON string.
 struct Word(&'static str);
 
-impl Piece for Word {
+impl Printable for Word {
     fn put(self, out: &mut Vec<u8>) {
         put!(out, "\"", self.0, "\"");
     }
@@ -324,26 +314,10 @@ fn quoted(out: &mut Vec<u8>, key: &str, value: impl FnOnce(&mut Vec<u8>)) {
     put!(out, "\"");
 }
 
-fn nullable(out: &mut Vec<u8>, key: &str, value: Option<impl Piece>) {
+fn nullable(out: &mut Vec<u8>, key: &str, value: Option<impl Printable>) {
     put!(out, ",\"", key, "\":");
     match value {
         Some(value) => put!(out, value),
         None => put!(out, "null"),
-    }
-}
-
-fn code_name(code: Code) -> &'static str {
-    match code {
-        Code::None => "",
-        Code::RateLimit => "rate_limit",
-        Code::Backpressure => "backpressure",
-    }
-}
-
-fn scope_name(scope: Scope) -> &'static str {
-    match scope {
-        Scope::Client => "client",
-        Scope::Org => "org",
-        Scope::Global => "global",
     }
 }

@@ -1,3 +1,5 @@
+//! Tests that the generator is repeatable, and that its truth is true of its log.
+
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
