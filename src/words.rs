@@ -37,21 +37,25 @@ pub fn rate(value: f64) -> String {
     if value > 0.0 && value < 0.05 {
         return "under 0.1/s".to_owned();
     }
-    format!("{}/s", number(if value < 10.0 { (value * 10.0).round() / 10.0 } else { value.round() }))
+    let rounded = if value < 10.0 { (value * 10.0).round() / 10.0 } else { value.round() };
+    format!("{}/s", number(rounded))
 }
 
 pub fn percent(part: f64, whole: f64) -> String {
-    match if whole > 0.0 { 100.0 * part.min(whole) / whole } else { 0.0 } {
-        share if share > 0.0 && share < 0.1 => "under 0.1%".to_owned(),
-        share if share > 0.0 && share < 1.0 => format!("{share:.1}%"),
-        share => format!("{share:.0}%"),
+    let share = if whole > 0.0 { 100.0 * part.min(whole) / whole } else { 0.0 };
+    if share > 0.0 && share < 0.1 {
+        "under 0.1%".to_owned()
+    } else if share > 0.0 && share < 1.0 {
+        format!("{share:.1}%")
+    } else {
+        format!("{share:.0}%")
     }
 }
 
 /// `250 ms`, `42 s`, `3 min 5 s`, `2 h 10 min`, `3 days`.
 pub fn duration(seconds: f64) -> String {
     let whole = seconds.round() as u64;
-    let two = |large: u64, unit: &str, small: u64, small_unit: &str| match small {
+    let in_two_units = |large: u64, unit: &str, small: u64, small_unit: &str| match small {
         0 => format!("{large} {unit}"),
         _ => format!("{large} {unit} {small} {small_unit}"),
     };
@@ -59,12 +63,13 @@ pub fn duration(seconds: f64) -> String {
         _ if seconds < 0.9995 => format!("{:.0} ms", seconds * 1000.0),
         0..10 => format!("{} s", number((seconds * 10.0).round() / 10.0)),
         10..120 => format!("{whole} s"),
-        120..3600 => two(whole / 60, "min", whole % 60, "s"),
-        3600..172_800 => two(whole / 3600, "h", whole % 3600 / 60, "min"),
+        120..3600 => in_two_units(whole / 60, "min", whole % 60, "s"),
+        3600..172_800 => in_two_units(whole / 3600, "h", whole % 3600 / 60, "min"),
         _ => format!("{} days", count(whole / 86_400)),
     }
 }
 
+/// A time outside the calendar, such as the open end of a range, becomes the epoch or the calendar's end.
 pub fn timestamp(micros: Micros) -> Timestamp {
     Timestamp::from_microsecond(micros.clamp(0, Timestamp::MAX.as_microsecond())).unwrap_or_default()
 }
@@ -100,13 +105,15 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     if !text.contains(is_unsafe) {
         return Cow::Borrowed(text);
     }
-    text.chars()
-        .map(
-            |character| {
-                if is_unsafe(character) { character.escape_default().collect() } else { String::from(character) }
-            },
-        )
-        .collect()
+    let mut escaped = String::with_capacity(text.len());
+    for character in text.chars() {
+        if is_unsafe(character) {
+            escaped.extend(character.escape_default());
+        } else {
+            escaped.push(character);
+        }
+    }
+    Cow::Owned(escaped)
 }
 
 /// Text from a log, safe in a Markdown paragraph or table cell.

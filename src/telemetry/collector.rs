@@ -1,7 +1,7 @@
 //! Gathers what the readers find, and accounts for every record.
 
 use super::labels::Labels;
-use super::mapping::{Catalog, Mapping};
+use super::mapping::{Mapping, MetricCatalog};
 use super::spans::ClientSpan;
 use super::{Parsed, Sample, labels, spans};
 use crate::model::time::{Micros, SECOND};
@@ -10,7 +10,7 @@ use crate::model::time::{Micros, SECOND};
 const LAST_SECOND: f64 = 253_402_300_799.0;
 
 /// A counter's value as a reader found it.
-pub struct Point<'a> {
+pub struct DataPoint<'a> {
     pub name: &'a str,
     pub labels: Labels,
     pub value: f64,
@@ -19,19 +19,19 @@ pub struct Point<'a> {
     pub started_at: Option<Micros>,
 }
 
-pub struct Collector<'a> {
+pub struct TelemetryCollector<'a> {
     /// Where the current record starts.
     pub line: u32,
     source: &'a str,
     unstamped_at: Option<Micros>,
-    catalog: Catalog<'a>,
+    catalog: MetricCatalog<'a>,
     spans: Vec<ClientSpan>,
     parsed: Parsed,
 }
 
-impl<'a> Collector<'a> {
+impl<'a> TelemetryCollector<'a> {
     pub fn new(source: &'a str, unstamped_at: Option<Micros>, mappings: &'a [Mapping]) -> Self {
-        let catalog = Catalog::new(mappings);
+        let catalog = MetricCatalog::new(mappings);
         Self { line: 1, source, unstamped_at, catalog, spans: Vec::new(), parsed: Parsed::default() }
     }
 
@@ -56,7 +56,7 @@ impl<'a> Collector<'a> {
         self.catalog.knows(name)
     }
 
-    pub fn point(&mut self, mut point: Point<'_>) {
+    pub fn point(&mut self, mut point: DataPoint<'_>) {
         labels::redact(&mut point.labels);
         // NaN is how Prometheus marks a series that has gone.
         if point.value.is_nan() || !self.catalog.counts(point.name, &point.labels) {

@@ -14,14 +14,14 @@ const FIRST_EXPORT: Micros = 90 * SECOND;
 const LONGEST_SCRAPE_GAP: Micros = 10 * MINUTE;
 
 /// The growth of a series from `from` until the sample. A baseline is a step of 0.
-pub struct Step<'a> {
+pub struct CounterStep<'a> {
     pub from: Micros,
     pub sample: &'a Sample,
     pub increase: f64,
 }
 
 /// The steps of each series. The order of `samples` makes no difference.
-pub fn steps_by_series(samples: &[Sample]) -> Vec<Vec<Step<'_>>> {
+pub fn steps_by_series(samples: &[Sample]) -> Vec<Vec<CounterStep<'_>>> {
     let mut grouped: HashMap<(&str, &Labels, bool), Vec<&Sample>> = HashMap::new();
     for sample in samples {
         grouped.entry((sample.name.as_str(), &sample.labels, sample.cumulative)).or_default().push(sample);
@@ -41,36 +41,41 @@ pub fn steps_by_series(samples: &[Sample]) -> Vec<Vec<Step<'_>>> {
     all_series.iter().map(|series| steps(series, &history)).collect()
 }
 
-/// Equal StatsD lines are separate events, but a total, or a delta over a stated interval, can only be told once.
+/// Equal StatsD lines are separate events, but a total, or a delta over a stated interval, counts only once.
 fn is_copy(a: &Sample, b: &Sample) -> bool {
     (a.started_at, a.at) == (b.started_at, b.at) && (a.cumulative || (a.started_at.is_some() && a.value == b.value))
 }
 
-fn steps<'a>(series: &[&'a Sample], history: &History<'a>) -> Vec<Step<'a>> {
+fn steps<'a>(series: &[&'a Sample], history: &History<'a>) -> Vec<CounterStep<'a>> {
     let mut steps = Vec::with_capacity(series.len());
     let mut previous: Option<&Sample> = None;
     for &sample in series {
-        // Each start time is a life of its own, so replicas with equal labels do not read as resets.
+        // Only samples with one start time are compared, so that replicas with equal labels do not read as resets.
         let (from, increase) = match previous.filter(|previous| previous.started_at == sample.started_at) {
             _ if !sample.cumulative => (sample.started_at.unwrap_or(sample.at), sample.value),
             Some(previous) if sample.value < previous.value => (previous.at, sample.value),
             Some(previous) => (previous.at, sample.value - previous.value),
             None => history.zero_at(sample).map_or((sample.at, 0.0), |from| (from, sample.value)),
         };
-        steps.push(Step { from: from.min(sample.at), sample, increase });
+        steps.push(CounterStep { from: from.min(sample.at), sample, increase });
         previous = Some(sample);
     }
     steps
 }
 
-/// A client, one of its processes, and the name of a metric or a source.
-type Watch<'a> = (Option<&'a str>, Option<&'a str>, &'a str);
+/// What was being read at some time. Had a series of it existed then, it would have been read too.
+#[derive(PartialEq, Eq, Hash)]
+struct Watch<'a> {
+    client: Option<&'a str>,
+    instance: Option<&'a str>,
+    metric_or_source: &'a str,
+}
 
 /// When running totals were read, which decides what the first sample of a series is worth.
 struct History<'a> {
     readings: HashMap<Watch<'a>, BTreeSet<Micros>>,
     earliest: Micros,
-    /// No total was read twice, so whole lives are all that there is to tell.
+    /// No total was read twice, so each series can only give its growth since its process started.
     is_snapshot: bool,
 }
 
@@ -114,5 +119,5 @@ impl<'a> History<'a> {
 fn watches(sample: &Sample) -> [Watch<'_>; 2] {
     let client = labels::client(&sample.labels);
     let instance = labels::instance(&sample.labels);
-    [(client, instance, sample.name.as_str()), (client, instance, sample.source.as_str())]
+    [sample.name.as_str(), sample.source.as_str()].map(|metric_or_source| Watch { client, instance, metric_or_source })
 }

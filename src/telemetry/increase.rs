@@ -1,11 +1,16 @@
 //! What each counter's growth adds to the totals, such that plain sums count every request once.
+//!
+//! One client often counts the same requests several times: in its HTTP library, in its retry library and in its own
+//! code. Those families of counters are rivals. For each [`Measure`], such as the number of retries, a [`Contest`] picks
+//! the one family that answers at each moment, and the others add nothing to it. Two passes then fill the gaps: retries
+//! that nothing counts are attempts less calls, and attempts are never fewer than the other counters prove.
 
 use std::collections::BTreeMap;
 
 use super::Sample;
-use super::counters::{SAME_EXPORT, Step, steps_by_series};
+use super::counters::{CounterStep, SAME_EXPORT, steps_by_series};
 use super::labels::Labels;
-use super::mapping::{Catalog, Mapping, Meaning, Role};
+use super::mapping::{CounterRole, Mapping, MetricCatalog, SeriesMeaning};
 use crate::model::time::{MINUTE, Micros};
 
 /// A family keeps its rivals out for this long before its first sample and after its last.
@@ -39,13 +44,14 @@ pub struct Increase {
 
 /// Gives a row, in order of time, wherever a counter grew. `samples` may be in any order.
 pub fn increases(samples: &[Sample], mappings: &[Mapping]) -> Vec<Increase> {
-    let mut catalog = Catalog::new(mappings);
-    let mut by_traffic: BTreeMap<(String, String), Vec<Series<'_>>> = BTreeMap::new();
+    let mut catalog = MetricCatalog::new(mappings);
+    let mut by_traffic: BTreeMap<(String, String), Vec<CounterSeries<'_>>> = BTreeMap::new();
     for steps in steps_by_series(samples) {
         let Some(sample) = steps.first().map(|step| step.sample) else { continue };
         let Some(meaning) = catalog.meaning(&sample.name, &sample.labels) else { continue };
-        let series = Series { meaning, labels: label_text(&sample.labels), steps };
-        by_traffic.entry((series.meaning.client.clone(), series.meaning.traffic.clone())).or_default().push(series);
+        let series = CounterSeries { meaning, labels: label_text(&sample.labels), steps };
+        let traffic = (series.meaning.client.clone(), series.meaning.traffic.clone());
+        by_traffic.entry(traffic).or_default().push(series);
     }
     let mut rows: Vec<Increase> = by_traffic.values().flat_map(|rivals| attribute(rivals)).collect();
     rows.sort_by_key(|row| row.at);
@@ -56,10 +62,10 @@ fn label_text(labels: &Labels) -> String {
     labels.iter().map(|(name, value)| format!("{name}={value:?}")).collect::<Vec<_>>().join(",")
 }
 
-struct Series<'a> {
-    meaning: Meaning,
+struct CounterSeries<'a> {
+    meaning: SeriesMeaning,
     labels: String,
-    steps: Vec<Step<'a>>,
+    steps: Vec<CounterStep<'a>>,
 }
 
 /// A question that several families may answer, and only one should.
@@ -75,7 +81,7 @@ enum Measure {
 
 /// How directly a counter sees each request; the first is best.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum View {
+enum Vantage {
     Attempts,
     Other,
     Calls,
@@ -85,46 +91,56 @@ enum View {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Rank {
     family: usize,
-    view: View,
+    vantage: Vantage,
     translated: bool,
 }
 
 impl Measure {
     /// The standing of a series among its rivals, if it answers this question at all.
-    fn rank(self, meaning: &Meaning) -> Option<Rank> {
-        let has = |role: Role| meaning.roles.contains(&role);
-        let view = match (has(Role::Attempts), has(Role::Calls)) {
-            (true, _) => View::Attempts,
-            (false, true) => View::Calls,
-            (false, false) => View::Other,
+    fn rank(self, meaning: &SeriesMeaning) -> Option<Rank> {
+        let has = |role: CounterRole| meaning.roles.contains(&role);
+        let vantage = if has(CounterRole::Attempts) {
+            Vantage::Attempts
+        } else if has(CounterRole::Calls) {
+            Vantage::Calls
+        } else {
+            Vantage::Other
         };
         let answers = match self {
-            Self::Volume => view != View::Other,
-            Self::Retries => has(Role::Retries),
+            Self::Volume => vantage != Vantage::Other,
+            Self::Retries => has(CounterRole::Retries),
             Self::Responses => {
-                meaning.response.is_some() && (view != View::Other || has(Role::Responses) || has(Role::Errors))
+                meaning.response.is_some()
+                    && (vantage != Vantage::Other || has(CounterRole::Responses) || has(CounterRole::Errors))
             }
-            Self::GaveUp => has(Role::GaveUp),
-            Self::FirstAttempts => view == View::Calls && !meaning.family_counts_retries,
+            Self::GaveUp => has(CounterRole::GaveUp),
+            Self::FirstAttempts => vantage == Vantage::Calls && !meaning.family_counts_retries,
         };
-        answers.then_some(Rank { family: meaning.family, view, translated: meaning.translated })
+        answers.then_some(Rank { family: meaning.family, vantage, translated: meaning.translated })
     }
 }
 
 /// When each rank answered one question. A client that changes its library hands over from one to another.
 struct Contest {
     measure: Measure,
-    periods: BTreeMap<Rank, (Micros, Micros)>,
+    periods: BTreeMap<Rank, Tenure>,
+}
+
+/// From the first sample of a rank to its last.
+struct Tenure {
+    first: Micros,
+    last: Micros,
 }
 
 impl Contest {
-    fn new(measure: Measure, rivals: &[Series<'_>]) -> Self {
+    fn new(measure: Measure, rivals: &[CounterSeries<'_>]) -> Self {
         let mut periods = BTreeMap::new();
         for series in rivals {
             let Some(rank) = measure.rank(&series.meaning) else { continue };
-            let period = periods.entry(rank).or_insert((Micros::MAX, Micros::MIN));
+            let period = periods.entry(rank).or_insert(Tenure { first: Micros::MAX, last: Micros::MIN });
             for step in &series.steps {
-                *period = (period.0.min(step.from), period.1.max(step.sample.at));
+                period.first = period.first.min(step.from);
+                period.last = period.last.max(step.sample.at);
             }
         }
         Self { measure, periods }
@@ -133,8 +149,8 @@ impl Contest {
     /// The best rank whose period, widened by `margin`, holds all of `from..=to`.
     fn covering(&self, from: Micros, to: Micros, margin: Micros) -> Option<Rank> {
         let covers =
-            |(first, last): (Micros, Micros)| first.saturating_sub(margin) <= from && to <= last.saturating_add(margin);
-        self.periods.iter().find(|(_, period)| covers(**period)).map(|(rank, _)| *rank)
+            |period: &Tenure| period.first.saturating_sub(margin) <= from && to <= period.last.saturating_add(margin);
+        self.periods.iter().find(|(_, period)| covers(period)).map(|(rank, _)| *rank)
     }
 
     fn winner(&self, at: Micros) -> Option<Rank> {
@@ -142,17 +158,19 @@ impl Contest {
     }
 
     /// The step's increase if its series wins at that time, or else 0.
-    fn share(&self, meaning: &Meaning, step: &Step<'_>) -> f64 {
+    fn share(&self, meaning: &SeriesMeaning, step: &CounterStep<'_>) -> f64 {
         let wins = self.measure.rank(meaning).is_some_and(|rank| self.winner(step.sample.at) == Some(rank));
         if wins { step.increase } else { 0.0 }
     }
 }
 
 /// The rows for the series that count one client's calls of one kind.
-fn attribute(rivals: &[Series<'_>]) -> Vec<Increase> {
-    let [volume, retries, responses, gave_up, first_attempts] =
-        [Measure::Volume, Measure::Retries, Measure::Responses, Measure::GaveUp, Measure::FirstAttempts]
-            .map(|measure| Contest::new(measure, rivals));
+fn attribute(rivals: &[CounterSeries<'_>]) -> Vec<Increase> {
+    let volume = Contest::new(Measure::Volume, rivals);
+    let retries = Contest::new(Measure::Retries, rivals);
+    let responses = Contest::new(Measure::Responses, rivals);
+    let gave_up = Contest::new(Measure::GaveUp, rivals);
+    let first_attempts = Contest::new(Measure::FirstAttempts, rivals);
     let mut rows = Vec::new();
     let mut balance = Vec::new();
     let mut shortfalls = Vec::new();
@@ -161,20 +179,25 @@ fn attribute(rivals: &[Series<'_>]) -> Vec<Increase> {
         let response = meaning.response.unwrap_or_default();
         for step in series.steps.iter().filter(|step| step.increase > 0.0) {
             let at = step.sample.at;
-            let view = volume.winner(at).map(|rank| rank.view);
+            let vantage = volume.winner(at).map(|rank| rank.vantage);
             let sent = volume.share(meaning, step);
             let resent = retries.share(meaning, step);
             let answered = responses.share(meaning, step);
             let answered_if = |condition: bool| if condition { answered } else { 0.0 };
-            if view == Some(View::Attempts)
+            if vantage == Some(Vantage::Attempts)
                 && retries.winner(at).is_none()
                 && first_attempts.covering(step.from, at, SAME_EXPORT).is_some()
             {
-                balance.push(Entry { at, row: rows.len(), attempts: sent, calls: first_attempts.share(meaning, step) });
+                balance.push(AttemptsAndCalls {
+                    at,
+                    row: rows.len(),
+                    attempts: sent,
+                    calls: first_attempts.share(meaning, step),
+                });
             }
-            if view == Some(View::Attempts) {
-                let has = |role: Role| meaning.roles.contains(&role);
-                let ended = answered_if(has(Role::FinalResponses) && !has(Role::RetriedResponses));
+            if vantage == Some(Vantage::Attempts) {
+                let has = |role: CounterRole| meaning.roles.contains(&role);
+                let ended = answered_if(has(CounterRole::FinalResponses) && !has(CounterRole::RetriedResponses));
                 let implied_failures = resent + if response.failed { ended } else { 0.0 };
                 shortfalls.push(Shortfall {
                     at,
@@ -195,7 +218,7 @@ fn attribute(rivals: &[Series<'_>]) -> Vec<Increase> {
                 line: step.sample.line,
                 increase: step.increase,
                 // A count of calls leaves the retries out, while a count of attempts has them already.
-                requests: if view == Some(View::Calls) { sent + resent } else { sent },
+                requests: if vantage == Some(Vantage::Calls) { sent + resent } else { sent },
                 retries: resent,
                 status_429: answered_if(response.status == Some(429)),
                 status_503: answered_if(response.status == Some(503)),
@@ -211,6 +234,7 @@ fn attribute(rivals: &[Series<'_>]) -> Vec<Increase> {
     rows
 }
 
+/// One row's attempts as they are counted, and as other counters prove them.
 struct Shortfall {
     at: Micros,
     row: usize,
@@ -222,7 +246,8 @@ struct Shortfall {
     implied_failures: f64,
 }
 
-/// A counter of attempts may leave some out, as Envoy's does those that never connect. There are never fewer than are proved.
+/// Adds the attempts that retries and final responses prove, but that the counter of attempts left out. Envoy's, for
+/// one, leaves out those that never connect.
 fn add_uncounted_attempts(mut shortfalls: Vec<Shortfall>, rows: &mut [Increase]) {
     shortfalls.sort_by_key(|entry| entry.at);
     // A call may end an export later than its attempt was counted, but no later than that.
@@ -234,15 +259,19 @@ fn add_uncounted_attempts(mut shortfalls: Vec<Shortfall>, rows: &mut [Increase])
         unanswered = (-missing).clamp(0.0, counted);
         let implied_failures: f64 = export.iter().map(|entry| entry.implied_failures).sum();
         let counted_failures: f64 = export.iter().map(|entry| rows[entry.row].failures).sum();
-        for entry in export.iter().filter(|_| missing > 0.0) {
-            let share = entry.implied / implied;
-            rows[entry.row].requests += missing * share;
-            rows[entry.row].failures += (implied_failures - counted_failures).clamp(0.0, missing) * share;
+        if missing > 0.0 {
+            let missing_failures = (implied_failures - counted_failures).clamp(0.0, missing);
+            for entry in export {
+                let share = entry.implied / implied;
+                rows[entry.row].requests += missing * share;
+                rows[entry.row].failures += missing_failures * share;
+            }
         }
     }
 }
 
-struct Entry {
+/// One row's attempts and calls, whose difference over an export is its retries.
+struct AttemptsAndCalls {
     at: Micros,
     row: usize,
     attempts: f64,
@@ -250,7 +279,7 @@ struct Entry {
 }
 
 /// Where nothing counts retries they are attempts less calls, shared among the rows of the attempts.
-fn derive_retries(mut balance: Vec<Entry>, rows: &mut [Increase]) {
+fn derive_retries(mut balance: Vec<AttemptsAndCalls>, rows: &mut [Increase]) {
     balance.sort_by_key(|entry| entry.at);
     // A call may end an export later than its attempts. It is carried forward, so that no row is negative.
     let mut surplus: f64 = 0.0;

@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use super::labels;
 use super::labels::Labels;
-use super::response::Response;
+use super::response::RequestEnding;
 use crate::redact;
 
 /// The client of a series that names none.
@@ -37,7 +37,7 @@ static KNOWN: LazyLock<Vec<Mapping>> = LazyLock::new(|| {
 #[serde(deny_unknown_fields)]
 pub struct Mapping {
     name: Patterns,
-    counts: Role,
+    counts: CounterRole,
     /// Each of these labels must have one of its values; `*` is any value.
     #[serde(default)]
     when: BTreeMap<String, Texts>,
@@ -64,7 +64,7 @@ fn http() -> String {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Role {
+pub enum CounterRole {
     /// Every request sent, retries included.
     Attempts,
     /// Operations, each once however many attempts it took.
@@ -156,8 +156,8 @@ fn holds(labels: &Labels, label: &str, values: &Texts) -> bool {
 }
 
 /// What one series means.
-pub struct Meaning {
-    pub roles: Vec<Role>,
+pub struct SeriesMeaning {
+    pub roles: Vec<CounterRole>,
     pub client: String,
     pub deployment: Option<String>,
     pub traffic: String,
@@ -168,11 +168,11 @@ pub struct Meaning {
     /// The family has a counter of retries, even if no series of it has shown up.
     pub family_counts_retries: bool,
     /// How the counted requests ended, where the series says.
-    pub response: Option<Response>,
+    pub response: Option<RequestEnding>,
 }
 
 /// A user's mappings, then the built-in ones.
-pub struct Catalog<'a> {
+pub struct MetricCatalog<'a> {
     own: &'a [Mapping],
     families: HashMap<String, Option<Family<'a>>>,
 }
@@ -191,18 +191,18 @@ impl<'a> Family<'a> {
         let members = || list.iter().filter(move |table| table.family == *family);
         Some(Self {
             place: first_place + list.iter().position(|table| table.family == *family)?,
-            counts_retries: members().any(|table| table.counts == Role::Retries),
+            counts_retries: members().any(|table| table.counts == CounterRole::Retries),
             tables: members().filter(|table| table.name.captures(name).is_some()).collect(),
         })
     }
 
     fn matching(&self, labels: &Labels) -> Vec<&'a Mapping> {
         let tables: Vec<_> = self.tables.iter().copied().filter(|table| table.accepts(labels)).collect();
-        if tables.iter().any(|table| table.counts == Role::Nothing) { Vec::new() } else { tables }
+        if tables.iter().any(|table| table.counts == CounterRole::Nothing) { Vec::new() } else { tables }
     }
 }
 
-impl<'a> Catalog<'a> {
+impl<'a> MetricCatalog<'a> {
     pub fn new(own: &'a [Mapping]) -> Self {
         Self { own, families: HashMap::new() }
     }
@@ -215,7 +215,7 @@ impl<'a> Catalog<'a> {
         self.family(name).is_some_and(|family| !family.matching(labels).is_empty())
     }
 
-    pub fn meaning(&mut self, name: &str, labels: &Labels) -> Option<Meaning> {
+    pub fn meaning(&mut self, name: &str, labels: &Labels) -> Option<SeriesMeaning> {
         let first_built_in = self.own.len();
         let family = self.family(name)?;
         let tables = family.matching(labels);
@@ -224,7 +224,7 @@ impl<'a> Catalog<'a> {
         let from_name = |part: &str| captures.name(part).map(|found| found.as_str());
         let from_label = |label: &Option<String>| label.as_deref().and_then(|label| label_value(labels, label));
 
-        let roles: Vec<Role> = tables.iter().map(|table| table.counts).collect();
+        let roles: Vec<CounterRole> = tables.iter().map(|table| table.counts).collect();
         let stated_code = from_name("code").or(tables.iter().find_map(|table| from_label(&table.code_label)));
         let client = table
             .client
@@ -232,14 +232,14 @@ impl<'a> Catalog<'a> {
             .or(from_label(&table.client_label))
             .or(labels::client(labels))
             .or(from_name("client"));
-        Some(Meaning {
+        Some(SeriesMeaning {
             client: redact::name(client.unwrap_or(UNKNOWN_CLIENT)).into_owned(),
             deployment: from_label(&table.deployment_label).or(labels::deployment(labels)).map(str::to_owned),
             traffic: table.traffic.clone(),
             family: family.place,
             translated: family.place >= first_built_in && !name.contains('.'),
             family_counts_retries: family.counts_retries,
-            response: Response::read(stated_code, labels, roles.contains(&Role::Errors)),
+            response: RequestEnding::read(stated_code, labels, roles.contains(&CounterRole::Errors)),
             roles,
         })
     }
@@ -258,16 +258,16 @@ impl<'a> Catalog<'a> {
 mod tests {
     use super::*;
 
-    fn roles(name: &str) -> Vec<Role> {
-        Catalog::new(&[]).meaning(name, &Labels::new()).map(|meaning| meaning.roles).unwrap_or_default()
+    fn roles(name: &str) -> Vec<CounterRole> {
+        MetricCatalog::new(&[]).meaning(name, &Labels::new()).map(|meaning| meaning.roles).unwrap_or_default()
     }
 
     #[test]
     fn names_match_in_either_spelling() {
-        assert_eq!(roles("http.client.request.duration.count"), [Role::Attempts]);
-        assert_eq!(roles("http_client_request_duration_seconds_count"), [Role::Attempts]);
-        assert_eq!(roles("shipping_retries_total"), [Role::Retries]);
-        assert_eq!(roles("api_errors_backpressure_total"), [Role::Errors]);
+        assert_eq!(roles("http.client.request.duration.count"), [CounterRole::Attempts]);
+        assert_eq!(roles("http_client_request_duration_seconds_count"), [CounterRole::Attempts]);
+        assert_eq!(roles("shipping_retries_total"), [CounterRole::Retries]);
+        assert_eq!(roles("api_errors_backpressure_total"), [CounterRole::Errors]);
     }
 
     #[test]

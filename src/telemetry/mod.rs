@@ -23,7 +23,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::model::time::Micros;
-use collector::Collector;
+use collector::TelemetryCollector;
 pub use increase::{Increase, increases};
 pub use mapping::Mapping;
 pub use recognise::recognise;
@@ -90,7 +90,7 @@ pub struct Parsed {
 /// Reads a whole file or request body. `unstamped_at` dates the samples that carry no time.
 pub fn parse(kind: Kind, bytes: &[u8], source: &str, unstamped_at: Micros, mappings: &[Mapping]) -> Parsed {
     let bytes = bytes.strip_prefix(BYTE_ORDER_MARK).unwrap_or(bytes);
-    let mut collector = Collector::new(source, Some(unstamped_at), mappings);
+    let mut collector = TelemetryCollector::new(source, Some(unstamped_at), mappings);
     match kind {
         Kind::PrometheusText => prometheus::read_text(bytes, &mut collector),
         Kind::PrometheusRange => json::each_document(bytes, &mut collector, prometheus::read_query_result),
@@ -103,7 +103,7 @@ pub fn parse(kind: Kind, bytes: &[u8], source: &str, unstamped_at: Micros, mappi
 /// Reads the body of an OTLP/HTTP export. Points with no time are rejected, as the protocol requires one.
 pub fn parse_otlp_protobuf(signal: Signal, bytes: &[u8], source: &str, mappings: &[Mapping]) -> Result<Parsed, String> {
     let batch = otlp::decode(signal, bytes).map_err(|cause| format!("{source}: not OTLP protobuf: {cause}"))?;
-    let mut collector = Collector::new(source, None, mappings);
+    let mut collector = TelemetryCollector::new(source, None, mappings);
     otlp::read_batch(&batch, &mut collector);
     Ok(collector.finish())
 }

@@ -6,10 +6,10 @@ use prost::Message;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::collector::{Collector, Point};
+use super::collector::{DataPoint, TelemetryCollector};
 use super::json::{items, number};
 use super::labels::{Labels, normalise};
-use super::spans::{ClientSpan, Ids};
+use super::spans::{ClientSpan, SpanIds};
 use super::{Signal, spans};
 use crate::model::time::Micros;
 
@@ -29,7 +29,7 @@ pub fn decode(signal: Signal, bytes: &[u8]) -> Result<Value, String> {
     }
 }
 
-pub fn read_batch(batch: &Value, collector: &mut Collector<'_>) {
+pub fn read_batch(batch: &Value, collector: &mut TelemetryCollector<'_>) {
     let metrics = field(batch, "resourceMetrics");
     let spans = field(batch, "resourceSpans");
     if !metrics.is_array() && !spans.is_array() {
@@ -61,13 +61,12 @@ pub fn read_batch(batch: &Value, collector: &mut Collector<'_>) {
     }
 }
 
-fn read_metric(metric: &Value, shared: &Labels, collector: &mut Collector<'_>) {
+fn read_metric(metric: &Value, shared: &Labels, collector: &mut TelemetryCollector<'_>) {
     let shapes = ["sum", "histogram", "exponentialHistogram", "summary", "gauge"];
-    let Some((shape, data)) =
-        shapes.map(|shape| (shape, field(metric, shape))).into_iter().find(|(_, data)| data.is_object())
-    else {
+    let Some(shape) = shapes.into_iter().find(|shape| field(metric, shape).is_object()) else {
         return collector.ignore(1);
     };
+    let data = field(metric, shape);
     let points = items(field(data, "dataPoints"));
     let name = metric["name"].as_str().unwrap_or_default();
     let candidates: Vec<(String, &[&str])> = match shape {
@@ -89,7 +88,7 @@ fn read_metric(metric: &Value, shared: &Labels, collector: &mut Collector<'_>) {
             collector.ignore(1);
             continue;
         }
-        // JSON leaves a zero out.
+        // Protobuf's JSON form leaves out a field that is zero.
         let Some(value) = stated.map_or(Some(0.0), number) else {
             collector.reject("value is not a number");
             continue;
@@ -99,11 +98,11 @@ fn read_metric(metric: &Value, shared: &Labels, collector: &mut Collector<'_>) {
         let at = time(point, "timeUnixNano");
         // A delta always gets a start, which is what lets a resent copy be noticed.
         let started_at = time(point, "startTimeUnixNano").or(at.filter(|_| !cumulative));
-        collector.point(Point { name: &name, labels, value, at, cumulative, started_at });
+        collector.point(DataPoint { name: &name, labels, value, at, cumulative, started_at });
     }
 }
 
-fn read_span(span: &Value, resource: &Labels, collector: &mut Collector<'_>) {
+fn read_span(span: &Value, resource: &Labels, collector: &mut TelemetryCollector<'_>) {
     if !is_enum(&span["kind"], 3, "SPAN_KIND_CLIENT") {
         return collector.ignore(1);
     }
@@ -119,7 +118,7 @@ fn read_span(span: &Value, resource: &Labels, collector: &mut Collector<'_>) {
         let text = field(span, key).as_str().filter(|id| id.bytes().any(|digit| digit != b'0'));
         text.unwrap_or_default().to_ascii_lowercase()
     };
-    let ids = Ids { trace: id("traceId"), span: id("spanId"), parent: id("parentSpanId") };
+    let ids = SpanIds { trace: id("traceId"), span: id("spanId"), parent: id("parentSpanId") };
     collector.span(ClientSpan::new(ids, started_at, ended_at, resource, &attributes));
 }
 

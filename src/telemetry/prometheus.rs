@@ -2,19 +2,19 @@
 
 use serde_json::Value;
 
-use super::collector::{Collector, Point, epoch};
+use super::collector::{DataPoint, TelemetryCollector, epoch};
 use super::json::{items, number};
 use super::labels::{Labels, normalise};
 use crate::model::time::Micros;
 
-pub struct Line {
+pub struct TextSample {
     pub name: String,
     pub labels: Labels,
     value: f64,
     at: Option<Micros>,
 }
 
-pub fn read_text(bytes: &[u8], collector: &mut Collector<'_>) {
+pub fn read_text(bytes: &[u8], collector: &mut TelemetryCollector<'_>) {
     // A family's samples follow its TYPE line, so only the latest gauge needs remembering.
     let mut gauge = String::new();
     collector.each_line(bytes, |text, collector| {
@@ -25,11 +25,11 @@ pub fn read_text(bytes: &[u8], collector: &mut Collector<'_>) {
             collector.ignore(1);
             return Ok(());
         }
-        let Line { name, labels, value, at } = parse_line(text)?;
+        let TextSample { name, labels, value, at } = parse_line(text)?;
         if name == gauge || !is_count(&name) {
             collector.ignore(1);
         } else {
-            collector.point(Point { name: &name, labels, value, at, cumulative: true, started_at: None });
+            collector.point(DataPoint { name: &name, labels, value, at, cumulative: true, started_at: None });
         }
         Ok(())
     });
@@ -40,7 +40,7 @@ fn is_count(name: &str) -> bool {
     !name.ends_with("_created") && !name.ends_with("_bucket")
 }
 
-pub fn parse_line(text: &str) -> Result<Line, &'static str> {
+pub fn parse_line(text: &str) -> Result<TextSample, &'static str> {
     let (name, rest) = text.split_at(text.find(|letter: char| !is_name_letter(letter)).unwrap_or(text.len()));
     let (mut labels, rest) = match rest.trim_start().strip_prefix('{') {
         Some(inside) => parse_labels(inside).ok_or("broken labels")?,
@@ -54,10 +54,13 @@ pub fn parse_line(text: &str) -> Result<Line, &'static str> {
     // An exemplar may follow a `#`.
     let mut words = rest.split('#').next().unwrap_or(rest).split_whitespace();
     let value = words.next().and_then(|word| word.parse::<f64>().ok()).ok_or("value is not a number")?;
-    let at = words.next().map(|word| word.parse::<f64>().ok().and_then(epoch).ok_or("bad time")).transpose()?;
+    let at = match words.next() {
+        Some(word) => Some(word.parse::<f64>().ok().and_then(epoch).ok_or("bad time")?),
+        None => None,
+    };
     match words.next() {
         Some(_) => Err("not a Prometheus sample"),
-        None => Ok(Line { name, labels, value, at }),
+        None => Ok(TextSample { name, labels, value, at }),
     }
 }
 
@@ -99,14 +102,17 @@ fn unquote(text: &str) -> Option<(String, &str)> {
     loop {
         match letters.next()? {
             '"' => return Some((value, letters.as_str())),
-            '\\' => value.push(letters.next().map(|escaped| if escaped == 'n' { '\n' } else { escaped })?),
+            '\\' => match letters.next()? {
+                'n' => value.push('\n'),
+                escaped => value.push(escaped),
+            },
             letter => value.push(letter),
         }
     }
 }
 
 /// Reads the answer to a range query or an instant query.
-pub fn read_query_result(document: &Value, collector: &mut Collector<'_>) {
+pub fn read_query_result(document: &Value, collector: &mut TelemetryCollector<'_>) {
     let Some(result) = document["data"]["result"].as_array() else {
         return collector.reject("not a successful Prometheus query");
     };
@@ -129,7 +135,7 @@ pub fn read_query_result(document: &Value, collector: &mut Collector<'_>) {
                 (_, None) => collector.reject("value is not a number"),
                 (at, Some(value)) => {
                     let labels = labels.clone();
-                    collector.point(Point { name: &name, labels, value, at, cumulative: true, started_at: None });
+                    collector.point(DataPoint { name: &name, labels, value, at, cumulative: true, started_at: None });
                 }
             }
         }

@@ -38,7 +38,8 @@ pub fn recognise(head: &[u8]) -> Option<Kind> {
     }
     let described = lines.iter().any(|line| line.starts_with("# TYPE ") || line.starts_with("# HELP "));
     lines.retain(|line| !line.starts_with('#'));
-    if lines.iter().filter(|line| statsd::parse_line(line).is_ok()).count() * 2 > lines.len() {
+    let statsd_lines = lines.iter().filter(|line| statsd::parse_line(line).is_ok()).count();
+    if statsd_lines * 2 > lines.len() {
         return Some(Kind::Statsd);
     }
     // A word and a number could be anything, so ask for one more sign of Prometheus.

@@ -24,14 +24,14 @@ const OVERLOADED_PARTS: &[&str] = &["backpressure", "overload", "unavailable", "
 const FAILED_PARTS: &[&str] = &["error", "fail", "timeout", "timedout", "refused", "reset", "4xx", "5xx"];
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Response {
+pub struct RequestEnding {
     pub status: Option<u16>,
     pub throttled: bool,
     pub overloaded: bool,
     pub failed: bool,
 }
 
-impl Response {
+impl RequestEnding {
     /// `stated` is the code that a mapping points to. Gives `None` when the series says nothing of endings.
     pub fn read(stated: Option<&str>, labels: &Labels, counts_errors: bool) -> Option<Self> {
         let statuses = words(labels, STATUS_LABELS);
@@ -47,11 +47,10 @@ impl Response {
         let mentions = |parts: &[&str]| all.iter().any(|word| parts.iter().any(|part| word.contains(part)));
         let status = all.iter().filter_map(|word| word.parse::<u16>().ok()).find(|code| (100..600).contains(code));
         // The body's code outranks the status.
-        let (throttled, overloaded) = match (mentions(THROTTLED_PARTS), mentions(OVERLOADED_PARTS)) {
-            (true, _) => (true, false),
-            (false, true) => (false, true),
-            (false, false) => (status == Some(429), matches!(status, Some(503 | 529))),
-        };
+        let says_throttled = mentions(THROTTLED_PARTS);
+        let says_overloaded = mentions(OVERLOADED_PARTS);
+        let throttled = says_throttled || (!says_overloaded && status == Some(429));
+        let overloaded = !says_throttled && (says_overloaded || matches!(status, Some(503 | 529)));
         let erred = match status {
             Some(status) => status >= 400,
             None => {
@@ -80,7 +79,8 @@ mod tests {
     /// Throttled, overloaded and failed.
     fn read(pairs: &[(&str, &str)]) -> Option<[bool; 3]> {
         let labels: Labels = pairs.iter().map(|&(name, value)| (name.to_owned(), value.to_owned())).collect();
-        Response::read(None, &labels, false).map(|response| [response.throttled, response.overloaded, response.failed])
+        RequestEnding::read(None, &labels, false)
+            .map(|response| [response.throttled, response.overloaded, response.failed])
     }
 
     #[test]

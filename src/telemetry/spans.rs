@@ -1,4 +1,8 @@
-//! HTTP client spans as client events. Spans number their resends but name no operation, so one is worked out here.
+//! Turns HTTP client spans into client events.
+//!
+//! A span says how many times its request has been resent, but not which operation it belongs to. So the spans are
+//! taken in order of their start, and each resend joins an unfinished operation of the same process with the same
+//! request. A request that follows a redirect or an authentication challenge starts an operation of its own.
 
 use std::collections::{HashMap, HashSet};
 
@@ -9,18 +13,18 @@ use super::labels;
 use super::labels::{Labels, first};
 use crate::model::time::{MILLISECOND, Micros, SECOND};
 
-/// How many of the latest unfinished calls a resend is compared with. It keeps a storm on one URL linear.
+/// How many of the latest unfinished operations a resend is compared with. It keeps a storm on one URL linear.
 const CALLS_SEARCHED: usize = 256;
 
-/// Each is empty when the span has none.
-pub struct Ids {
+/// The identifiers of a span. Each is empty when the span has none.
+pub struct SpanIds {
     pub trace: String,
     pub span: String,
     pub parent: String,
 }
 
 pub struct ClientSpan {
-    ids: Ids,
+    ids: SpanIds,
     started_at: Micros,
     ended_at: Micros,
     service: String,
@@ -42,14 +46,14 @@ pub fn method(attributes: &Labels) -> Option<&str> {
 }
 
 impl ClientSpan {
-    pub fn new(ids: Ids, started_at: Micros, ended_at: Micros, resource: &Labels, attributes: &Labels) -> Self {
+    pub fn new(ids: SpanIds, started_at: Micros, ended_at: Micros, resource: &Labels, attributes: &Labels) -> Self {
         let number = |names: &[&str]| first(attributes, names).and_then(|text| text.parse::<u16>().ok()).unwrap_or(0);
         let method = method(attributes).unwrap_or_default();
         let url =
             first(attributes, &["url_full", "http_url", "http_target", "url_path", "url_template"]).unwrap_or("/");
         let (authority, path) = split_url(url);
-        let host =
-            first(attributes, &["server_address", "net_peer_name"]).map(labels::without_url_secrets).or(authority);
+        let server = first(attributes, &["server_address", "net_peer_name"]);
+        let host = server.map(labels::without_url_secrets).or(authority);
         let service = first(resource, &["service_name"]).unwrap_or("unknown");
         // A root span's resend starts a trace of its own.
         let trace = if ids.parent.is_empty() { "" } else { ids.trace.as_str() };
@@ -81,7 +85,7 @@ impl ClientSpan {
         self.status == 0 || self.status >= 400 || self.error_code.is_some()
     }
 
-    fn event(&self, call: &Call<'_>) -> Value {
+    fn event(&self, operation: &SpanOperation<'_>) -> Value {
         let mut event = json!({
             "time": self.ended_at as f64 / SECOND as f64,
             "duration_ms": (self.ended_at - self.started_at) as f64 / MILLISECOND as f64,
@@ -90,15 +94,18 @@ impl ClientSpan {
             "client_id": self.service,
             "operation": self.operation,
             "host": self.host,
-            "operation_id": format!("{:016x}", call.id),
-            "attempt": (self.resends - call.first_resend).saturating_add(1),
+            "operation_id": format!("{:016x}", operation.id),
+            "attempt": (self.resends - operation.first_resend).saturating_add(1),
             "status": self.status,
             "error_code": self.error_code,
             "trace_id": self.ids.trace,
         });
         // A null would claim that the header was looked for and not sent.
         if let Some(wait) = &self.retry_after {
-            event["retry_after"] = wait.parse::<u32>().map_or_else(|_| json!(wait), |seconds| json!(seconds));
+            event["retry_after"] = match wait.parse::<u32>() {
+                Ok(seconds) => json!(seconds),
+                Err(_) => json!(wait),
+            };
         }
         event
     }
@@ -122,7 +129,7 @@ fn hash(parts: &[&str]) -> u64 {
 }
 
 /// An operation, as far as its latest span.
-struct Call<'a> {
+struct SpanOperation<'a> {
     id: u64,
     latest: &'a ClientSpan,
     /// The resend count of its first attempt, which is above 0 after a redirect or a challenge.
@@ -132,44 +139,50 @@ struct Call<'a> {
 }
 
 #[derive(Default)]
-struct Calls<'a> {
+struct SpanOperations<'a> {
     /// Those that may yet be resent, by scope and request. After a redirect the next request may be any.
-    open: HashMap<(u64, Option<u64>), Vec<Call<'a>>>,
-    /// How many failing calls each parent has made with each request.
+    open: HashMap<(u64, Option<u64>), Vec<SpanOperation<'a>>>,
+    /// How many failing operations each parent has made with each request.
     failing: HashMap<u64, u64>,
 }
 
-impl<'a> Calls<'a> {
-    fn place(&mut self, span: &'a ClientSpan) -> Call<'a> {
+impl<'a> SpanOperations<'a> {
+    /// The operation that `span` continues or starts.
+    fn place(&mut self, span: &'a ClientSpan) -> SpanOperation<'a> {
         let earlier = self.take_earlier(span, Some(span.request)).or_else(|| self.take_earlier(span, None));
         let Some(earlier) = earlier else {
-            return Call { id: self.new_id(span), latest: span, first_resend: 0, challenged: false };
+            return SpanOperation { id: self.new_id(span), latest: span, first_resend: 0, challenged: false };
         };
         let challenged = matches!(earlier.latest.status, 401 | 407) && !earlier.challenged;
         if challenged || earlier.latest.is_redirect() {
             // The server asked for this request, so it is new work.
-            Call { id: self.new_id(span), latest: span, first_resend: span.resends, challenged }
+            SpanOperation { id: self.new_id(span), latest: span, first_resend: span.resends, challenged }
         } else {
-            Call { latest: span, ..earlier }
+            SpanOperation { latest: span, ..earlier }
         }
     }
 
-    fn take_earlier(&mut self, span: &ClientSpan, request: Option<u64>) -> Option<Call<'a>> {
+    /// Removes the open operation that `span` most likely resends: one with the same parent, then one that had ended.
+    fn take_earlier(&mut self, span: &ClientSpan, request: Option<u64>) -> Option<SpanOperation<'a>> {
         if span.resends == 0 {
             return None;
         }
-        let calls = self.open.get_mut(&(span.scope, request))?;
-        let recent = calls.iter().map(|call| call.latest).enumerate().skip(calls.len().saturating_sub(CALLS_SEARCHED));
+        let operations = self.open.get_mut(&(span.scope, request))?;
+        let recent = operations
+            .iter()
+            .map(|operation| operation.latest)
+            .enumerate()
+            .skip(operations.len().saturating_sub(CALLS_SEARCHED));
         let (index, _) = recent.filter(|(_, latest)| latest.resends < span.resends).max_by_key(|(_, latest)| {
             let same_parent = latest.ids.trace == span.ids.trace && latest.ids.parent == span.ids.parent;
             (same_parent, latest.ended_at <= span.started_at, latest.resends)
         })?;
-        Some(calls.remove(index))
+        Some(operations.remove(index))
     }
 
-    /// Where a call may have several spans, its id comes from what they share, so that it holds across batches.
+    /// Where an operation may have several spans, its id comes from what they share, so that it holds across batches.
     fn new_id(&mut self, span: &ClientSpan) -> u64 {
-        let Ids { trace, parent, span: own } = &span.ids;
+        let SpanIds { trace, parent, span: own } = &span.ids;
         if parent.is_empty() || (span.resends == 0 && !span.failed()) {
             return hash(&[trace.as_str(), own.as_str(), span.started_at.to_string().as_str()]) ^ span.request;
         }
@@ -179,11 +192,11 @@ impl<'a> Calls<'a> {
         shared.wrapping_add(*count)
     }
 
-    fn keep_if_open(&mut self, call: Call<'a>) {
-        let span = call.latest;
+    fn keep_if_open(&mut self, operation: SpanOperation<'a>) {
+        let span = operation.latest;
         if span.failed() || span.is_redirect() {
             let request = (!span.is_redirect()).then_some(span.request);
-            self.open.entry((span.scope, request)).or_default().push(call);
+            self.open.entry((span.scope, request)).or_default().push(operation);
         }
     }
 }
@@ -192,16 +205,19 @@ impl<'a> Calls<'a> {
 pub fn write_events(mut spans: Vec<ClientSpan>, events: &mut Vec<u8>) -> usize {
     let mut seen = HashSet::new();
     spans.retain(|span| {
-        span.ids.span.is_empty()
-            || seen.insert((hash(&[span.ids.trace.as_str(), span.ids.span.as_str()]), span.started_at))
+        if span.ids.span.is_empty() {
+            return true;
+        }
+        let id = hash(&[span.ids.trace.as_str(), span.ids.span.as_str()]);
+        seen.insert((id, span.started_at))
     });
     spans.sort_by_key(|span| (span.started_at, span.resends));
-    let mut calls = Calls::default();
+    let mut operations = SpanOperations::default();
     for span in &spans {
-        let call = calls.place(span);
-        events.extend_from_slice(span.event(&call).to_string().as_bytes());
+        let operation = operations.place(span);
+        events.extend_from_slice(span.event(&operation).to_string().as_bytes());
         events.push(b'\n');
-        calls.keep_if_open(call);
+        operations.keep_if_open(operation);
     }
     spans.len()
 }

@@ -1,21 +1,21 @@
 //! StatsD lines, with tags as DogStatsD, InfluxDB or Graphite write them.
 
-use super::collector::{Collector, Point, epoch};
+use super::collector::{DataPoint, TelemetryCollector, epoch};
 use super::labels::{Labels, normalise};
 use crate::model::time::Micros;
 
-pub struct Count {
+pub struct StatsdCount {
     name: String,
     labels: Labels,
     value: f64,
     at: Option<Micros>,
 }
 
-pub fn read_line(text: &str, collector: &mut Collector<'_>) -> Result<(), &'static str> {
+pub fn read_line(text: &str, collector: &mut TelemetryCollector<'_>) -> Result<(), &'static str> {
     let count = if text.starts_with('#') { None } else { parse_line(text)? };
     match count {
-        Some(Count { name, labels, value, at }) => {
-            collector.point(Point { name: &name, labels, value, at, cumulative: false, started_at: None });
+        Some(StatsdCount { name, labels, value, at }) => {
+            collector.point(DataPoint { name: &name, labels, value, at, cumulative: false, started_at: None });
         }
         None => collector.ignore(1),
     }
@@ -23,7 +23,7 @@ pub fn read_line(text: &str, collector: &mut Collector<'_>) -> Result<(), &'stat
 }
 
 /// Gives `None` for a sound line that counts nothing: a gauge, a set, an event or a service check.
-pub fn parse_line(text: &str) -> Result<Option<Count>, &'static str> {
+pub fn parse_line(text: &str) -> Result<Option<StatsdCount>, &'static str> {
     const NOT_STATSD: &str = "not a StatsD line";
     if text.starts_with("_e{") || text.starts_with("_sc|") {
         return Ok(None);
@@ -58,7 +58,7 @@ pub fn parse_line(text: &str) -> Result<Option<Count>, &'static str> {
         }
     }
     let name = if is_timer { format!("{name}.count") } else { name.to_owned() };
-    Ok(Some(Count { name, labels, value, at }))
+    Ok(Some(StatsdCount { name, labels, value, at }))
 }
 
 /// A tag with no value is dropped: it names no client or status, and may be the tail of a URL with a comma in it.

@@ -1,3 +1,5 @@
+//! Tests of counters, from their text to the sums of their increases.
+
 use serde_json::json;
 
 use super::{START, at, metric_batch, nanos, read};
