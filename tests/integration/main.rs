@@ -12,6 +12,7 @@ mod explain;
 mod formats;
 mod fuzz;
 mod invariance;
+mod layout;
 mod manual;
 mod rollups;
 mod rules;
