@@ -36,15 +36,15 @@ pub const ERROR_CODE: &str = "error_code";
 pub const SOURCE: &str = "source";
 
 /// The traits that a file may hold. Any other bit is derived on reading, or would spill into the next packed field.
-const STORED_TRAITS: u16 = Traits::WHOLE_SECONDS.0
-    | Traits::HAS_DURATION.0
-    | Traits::TEMPLATE_ONLY.0
-    | Traits::UNSAFE_METHOD.0
-    | Traits::HAS_IDEMPOTENCY_KEY.0
-    | Traits::LOGS_IDEMPOTENCY_KEY.0
-    | Traits::LOGS_UPSTREAM_RETRIES.0
-    | Traits::CLIENT_SIDE.0;
-const _: () = assert!(STORED_TRAITS & Traits::DERIVED.0 == 0);
+const STORED_TRAITS: u16 = Traits::WHOLE_SECONDS.bits()
+    | Traits::HAS_DURATION.bits()
+    | Traits::TEMPLATE_ONLY.bits()
+    | Traits::UNSAFE_METHOD.bits()
+    | Traits::HAS_IDEMPOTENCY_KEY.bits()
+    | Traits::LOGS_IDEMPOTENCY_KEY.bits()
+    | Traits::LOGS_UPSTREAM_RETRIES.bits()
+    | Traits::CLIENT_SIDE.bits();
+const _: () = assert!(STORED_TRAITS & Traits::DERIVED.bits() == 0);
 
 pub struct StoredColumn {
     pub name: &'static str,
@@ -187,8 +187,8 @@ pub static COLUMNS: &[StoredColumn] = &[
     StoredColumn {
         name: "traits",
         encoding: ColumnEncoding::Dictionary,
-        write: |rows| rows.integers_except(0, |request| (request.traits.0 & STORED_TRAITS).into()),
-        read: ReadAs::Field(|array, requests| fill::<Int64Type>(array, requests, |request, bits| request.traits = Traits(bits as u16 & STORED_TRAITS))),
+        write: |rows| rows.integers_except(0, |request| (request.traits.bits() & STORED_TRAITS).into()),
+        read: ReadAs::Field(|array, requests| fill::<Int64Type>(array, requests, |request, bits| request.traits = Traits::from_bits_retain(bits as u16 & STORED_TRAITS))),
     },
     StoredColumn { name: DETAILS, encoding: ColumnEncoding::Plain, write: |rows| rows.of_texts(details), read: ReadAs::Text },
 ];
