@@ -3,6 +3,7 @@
 // The daemon's JSON.
 
 type Severity = "info" | "warning" | "critical";
+type FindingKind = "accusation" | "excess" | "herd" | "info" | "service" | "symptom" | "storm";
 type Verdict = "retry_storm" | "outage" | "surge" | "throttling" | "findings" | "cannot_tell" | "healthy";
 
 interface Counts { requests: number; retries: number; succeeded: number; status_429: number; status_503: number }
@@ -13,8 +14,8 @@ interface Lines { lines: number; used: number; skipped: Record<string, number>; 
 interface Episode { from: string; to: string }
 
 interface Finding {
-  rule: string; severity: Severity; owner: string; client: string | null; from: string; to: string;
-  basis: string; summary: string; action: string; evidence: Record<string, unknown>;
+  rule: string; severity: Severity; owner: "client" | "server" | "both"; client: string | null; from: string; to: string;
+  basis: "observed" | "inferred"; summary: string; action: string; evidence: Record<string, unknown>;
   sample: { source: string; line: number }[];
 }
 
@@ -85,7 +86,7 @@ interface Health extends Lines {
 interface Schema {
   tables: { name: string; about: string; columns: { name: string; about: string }[] }[];
   reports: { name: string; about: string; sql: string }[];
-  rules: { name: string; finds: string; hurts: string; fix: string; wrong: string; sql: string }[];
+  rules: { name: string; kind: FindingKind; finds: string; hurts: string; fix: string; wrong: string; sql: string }[];
 }
 
 interface QueryResult { columns: string[]; rows: Record<string, unknown>[]; truncated: boolean; seconds: number }

@@ -3,6 +3,7 @@
 -- fix: Read the result of each item, and send only those that failed.
 -- wrong: A service that rolls back the whole batch when one item fails needs all of it again.
 -- owner: client
+-- kind: excess
 -- needs: events
 -- setting: min_retries = 5; how many such batches make a finding
 -- summary: Sent {retries} partly failed batches again whole, repeating {items_repeated} items that had succeeded.

@@ -4,6 +4,8 @@
 -- wrong: A new customer may bring a new version of a common library. A fault that began with the release and struck
 --   only its users looks the same. The log must hold the older version alone for a minute or more.
 -- owner: client
+-- kind: excess
+-- in_note: no
 -- needs: user_agent
 -- setting: min_factor = 2.0; how many times the older version's retries or concurrency the new one must reach
 -- setting: min_requests = 100; how many requests a version needs to be judged

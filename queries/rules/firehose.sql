@@ -5,6 +5,8 @@
 -- wrong: Many users behind one address look like one sender. Retries whose URL changes each time look like new work.
 --   A sender of brief bursts is spared, since it looks like one that pauses when refused.
 -- owner: client
+-- kind: excess
+-- tested_by: refusals
 -- needs: client
 -- setting: min_refusals = 100; how many refusals of new work make a finding
 -- setting: min_share = 0.3; the share of its requests that must be refused and not retried, while it is over its quota
@@ -13,7 +15,7 @@
 -- setting: min_spread = 0.25; the share of those seconds in which it must be refused
 -- summary: Kept sending new work through {throttled} refusals, at {rate} requests a second.
 WITH periods AS (
-    -- Long enough to hold both a refusal and its retry.
+    -- A period is five minutes, which is long enough to hold both a refusal and its retry.
     SELECT client, CAST(at AS BIGINT) / 300000000 AS slot, min(at) AS began, max(at) AS ended, count(*) * 10 AS seconds,
            sum(requests) AS requests, sum(throttled) AS throttled
     FROM client_load
@@ -31,5 +33,5 @@ WITH periods AS (
 SELECT senders.client, began, ended, requests, throttled, round(requests * 1.0 / seconds, 1) AS rate
 FROM senders JOIN attempts ON attempts.client = senders.client AND outcome = 'throttled' AND started_at BETWEEN began AND ended
 GROUP BY senders.client, began, ended, requests, throttled, seconds
--- A client that pauses on a 429 loses only what was in flight, all in one moment.
+-- The refusals must be spread over time. A client that pauses on a 429 loses only what was in flight, all in one moment.
 HAVING count(DISTINCT CAST(started_at AS BIGINT) / 1000000) >= $min_spread * seconds

@@ -3,6 +3,8 @@
 -- fix: Double the delay after each failure, up to a cap, and pick each wait at random between zero and that delay.
 -- wrong: A poller whose successes all lie before the start of the log looks like a loop.
 -- owner: client
+-- kind: accusation
+-- advice: backoff
 -- needs: subsecond
 -- setting: min_retries = 10; how many retries at an unchanged delay make a finding
 -- setting: min_share = 0.6; the share of its self-timed later retries that must repeat the delay before them

@@ -5,6 +5,7 @@
 --   `retries` in HAProxy and Kong. Do not retry a 429 or a 503 at the gateway.
 -- wrong: Tries that fail to connect to a dead instance cost the healthy ones nothing.
 -- owner: server
+-- kind: service
 -- needs: upstream
 -- setting: min_amplification = 1.3; upstream tries over requests, in half a minute
 -- setting: critical_amplification = 2.0; the same, for a critical finding

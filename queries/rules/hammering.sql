@@ -5,6 +5,9 @@
 -- wrong: In a log with no Retry-After field, the server may have asked for a wait under a second, and a library's
 --   quick first retry counts too. Users who share an address count as one client.
 -- owner: client
+-- kind: accusation
+-- tested_by: refusals
+-- advice: backoff
 -- setting: min_retries = 10; how many such retries make a finding
 -- setting: max_gap = 1.0; a retry must surely have come within this many seconds
 -- setting: critical_retries = 1000; how many make the finding critical
@@ -16,7 +19,8 @@ SELECT client, side,
        count(*) AS retries, max(streak) AS most_attempts
 FROM attempts
 WHERE confident AND refused AND gap_max < $max_gap
-  -- Where the server is known to have asked for nothing, a backoff may start with short gaps.
+  -- If the log shows that no wait was asked for, a fair backoff may start with short gaps, so only a fourth or later
+  -- attempt counts.
   AND (early OR (asked IS NULL AND (asked_as = 'not_logged' OR (attempt >= 4 AND previous_gap < $max_gap))))
 GROUP BY client, side, episode
 HAVING count(*) >= $min_retries

@@ -5,6 +5,8 @@
 -- wrong: A scheduler that runs a failed job again looks the same, and multiplies in the same way. Without an attempt
 --   header, only three or more equally long bursts show the pattern.
 -- owner: client
+-- kind: accusation
+-- advice: nested
 -- setting: min_retries = 10; how many retries in nested chains make a finding
 -- setting: min_share = 0.2; the share of the client's later retries that must be in such chains
 -- summary: Sent {retries} retries from one retry layer inside another, up to {most_attempts} attempts at one operation.

@@ -3,6 +3,8 @@
 -- fix: Retry only 408, 429 and 5xx. After a 401, refresh the credential once and then stop.
 -- wrong: A client may poll for something that does not exist yet. Browsers that ask again for a missing file are left out.
 -- owner: client
+-- kind: accusation
+-- tested_by: permanent_errors
 -- setting: min_retries = 10; how many futile retries make a finding
 -- summary: Repeated a request {retries} times after an error that a retry cannot mend, such as {status}.
 SELECT client, side, 'warning' AS severity,

@@ -5,6 +5,9 @@
 --   If the wait is longer than the client can afford, give up instead of retrying early.
 -- wrong: A proxy may drop the header after it is logged. Separate processes that share a key may send the same request.
 -- owner: client
+-- kind: accusation
+-- tested_by: refusals
+-- advice: backoff
 -- needs: wait
 -- setting: min_retries = 10; how many early retries make a finding
 -- summary: Retried {retries} times before the wait was over, after {mean_gap} s on average when asked for

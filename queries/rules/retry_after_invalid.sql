@@ -6,6 +6,7 @@
 -- wrong: The reset header may describe another quota. A client far over its limit is refused again however right the
 --   wait is.
 -- owner: server
+-- kind: service
 -- needs: wait
 -- setting: min_refusals = 10; how many such refusals make a finding
 -- setting: max_disagreement = 3.0; seconds by which Retry-After and the reset may differ, beyond a tenth of the wait

@@ -4,6 +4,7 @@
 --   More attempts in the same few seconds only add load.
 -- wrong: Giving up is right for work that is no longer wanted. Telemetry that does not record giving up shows nothing.
 -- owner: client
+-- kind: info
 -- needs: events
 -- setting: min_operations = 10; how many operations that gave up make a finding
 -- summary: {operations} operations gave up, after {mean_attempts} attempts on average.

@@ -3,6 +3,7 @@
 -- fix: Give each operation one owner that retries it: lease the job, or merge identical calls that are in flight.
 -- wrong: Hedged requests are parallel on purpose, though they should stop once the server refuses.
 -- owner: client
+-- kind: accusation
 -- needs: operation_id
 -- setting: min_retries = 10; how many surplus copies make a finding
 -- summary: Sent {retries} extra copies of retries that were already under way.

@@ -6,6 +6,8 @@
 -- wrong: Retries are inferred unless the log has an operation id, so the rule uses the low end of the estimate. It can
 --   miss a storm on one shared URL in a log with whole-second stamps.
 -- owner: both
+-- kind: storm
+-- pages: storm
 -- summary: Retries made the load {amplification}x real demand for {seconds} s{place}.
 SELECT CASE WHEN critical THEN 'critical' ELSE 'warning' END AS severity, began, ended,
        host, ' on ' || hosts AS place, seconds, ongoing, requests, retries, amplification, amplification_low,

@@ -6,12 +6,13 @@
 -- wrong: A scheduled job may meet its limit by design. A log that begins after the rise has no baseline. Times are
 --   rounded to 30 s, and of several places that rise at once only the worst is named.
 -- owner: client
+-- kind: symptom
 -- setting: min_rise = 0.1; how far the share must climb, besides doubling
 -- setting: min_refusals = 30; how many refusals make a finding
 -- summary: Rate limits refused up to {peak_percent}% of requests{place}, against a usual {usual_percent}%.
 WITH places AS (
     SELECT preference, host, route, min(slot) AS first_slot,
-           -- Among few slots, even the lower quartile can fall inside the rise.
+           -- The usual share is the lower quartile. With under eight slots that may lie inside the rise, so the least is used.
            CASE WHEN count(*) < 8 THEN min(throttled * 1.0 / greatest(requests, 1))
                 ELSE percentile_cont(throttled * 1.0 / greatest(requests, 1), 0.25) END AS usual,
            unnest(array_agg([slot, requests, throttled]) FILTER (WHERE throttled >= 5)) AS counts

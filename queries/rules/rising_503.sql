@@ -6,6 +6,8 @@
 -- wrong: Planned maintenance also answers 503. Times are rounded to 30 s, and of several places that fail at once only
 --   the worst is named.
 -- owner: server
+-- kind: symptom
+-- pages: overload
 -- setting: high_share = 0.05; this share is a finding whatever the baseline
 -- setting: min_rise = 0.01; how far a lower share must climb, besides tripling
 -- setting: min_refusals = 30; how many refusals make a finding
@@ -24,7 +26,8 @@ WITH places AS (
     WHERE counts[3] >= least($high_share * counts[2],
                              greatest(3 * usual, usual + $min_rise) * counts[2] + 2 * sqrt(usual * counts[2] + 1))
 ), worst AS (
-    -- A place that fails for over half an hour is kept apart, so that it hides nothing else.
+    -- Only the worst place of each slot is kept. Places that fail for over half an hour compete only with each other,
+    -- or one of them would hide every new rise.
     SELECT *, slot - lag(slot) OVER (PARTITION BY chronic ORDER BY slot, rank DESC, host, route) AS step FROM raised
 ), runs AS (
     SELECT *, count(CASE WHEN step > 3 THEN 1 END) OVER (PARTITION BY chronic ORDER BY slot) AS run

@@ -6,6 +6,7 @@
 -- wrong: A log cannot prove that the trigger has gone: a service that is still broken looks the same. Check its own
 --   health first.
 -- owner: server
+-- kind: service
 -- setting: min_seconds = 120; how long the overload must last
 -- setting: max_served = 0.8; goodput must stay below this share of real demand
 -- summary: For {seconds} s, demand of {demand}/s would have fit the {capacity}/s seen{place}, but retries made it

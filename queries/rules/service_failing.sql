@@ -6,6 +6,8 @@
 --   Throttling retries will not cure it.
 -- wrong: Clients that hang up by design, as on a long poll, count as failures. One broken route can stand for its host.
 -- owner: server
+-- kind: service
+-- pages: errors
 -- setting: critical_share = 0.25; the share of failures that is critical when it lasts over a minute
 -- summary: {percent}% of requests failed for {seconds} s{place}.
 SELECT CASE WHEN errors + overloaded >= $critical_share * requests AND seconds > 60 THEN 'critical' ELSE 'warning' END AS severity,

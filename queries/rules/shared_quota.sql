@@ -3,6 +3,9 @@
 -- fix: Pace the busy member below the organisation's limit, or give it a limit of its own inside that one.
 -- wrong: The quiet members may have smaller limits of their own, or the limit may cover everyone: see `unfair_limit`.
 -- owner: client
+-- kind: excess
+-- tested_by: refusals
+-- in_note: no
 -- needs: org
 -- setting: min_share = 0.6; the busy member's share of its organisation's requests in ten seconds
 -- setting: min_refusals = 10; how many refusals of the other members make a finding

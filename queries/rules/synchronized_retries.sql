@@ -5,13 +5,16 @@
 --   slightly different wait.
 -- wrong: Clients that obey one deadline exactly do as they were told. Small waves may be harmless to a large service.
 -- owner: client
+-- kind: herd
+-- advice: backoff
 -- needs: subsecond
 -- setting: min_wave = 10; how many delayed retries within a quarter of a second make a wave
 -- setting: min_ratio = 6.0; how many times the rate of the surrounding five seconds a wave must reach
 -- setting: min_waves = 2; how many waves make a finding
 -- summary: {retries} retries came back in {waves} waves, up to {largest_wave} within a quarter of a second.
 WITH quarters AS (
-    -- Client events get negative numbers: one integer key groups and sorts fastest.
+    -- Quarters of a second are numbered, with negative numbers for client events. That keeps the two sides apart in a
+    -- single integer key, which groups and sorts fastest.
     SELECT CAST(started_at AS BIGINT) / 250000 * (2 * CAST(side = 'gateway' AS BIGINT) - 1) AS quarter, count(*) AS retries,
            min(client) AS first_client, max(client) AS last_client, bool_and(observed) AS observed, min(operation) AS sample
     FROM attempts
@@ -20,6 +23,7 @@ WITH quarters AS (
 ), waves AS (
     SELECT *, quarter - lag(quarter) OVER (ORDER BY quarter) AS lull
     FROM (SELECT *, sum(retries) OVER (ORDER BY quarter RANGE BETWEEN 10 PRECEDING AND 10 FOLLOWING) AS around FROM quarters)
+    -- `around` covers 21 quarters: this one, and ten on either side.
     WHERE retries >= $min_wave AND retries * 21 >= $min_ratio * around
 )
 SELECT CASE WHEN min(first_client) = max(last_client) THEN min(first_client) END AS client,

@@ -5,6 +5,8 @@
 -- wrong: A queue consumer may be meant to try for ever, slowly. Identical operations that follow each other closely
 --   can look like one.
 -- owner: client
+-- kind: accusation
+-- advice: backoff
 -- setting: max_attempts = 10; the most attempts that one operation should take
 -- setting: min_retries = 10; how many attempts beyond that make a finding
 -- setting: min_share = 0.05; the share of the client's retries that must be beyond it

@@ -5,6 +5,7 @@
 -- wrong: In a log with no org field, members of one organisation look unrelated. Quiet clients may have spent a daily
 --   quota of their own.
 -- owner: server
+-- kind: service
 -- needs: client
 -- setting: min_clients = 5; how many unrelated quiet clients must be refused within ten seconds
 -- setting: quiet_requests = 15; a quiet client or organisation sends at most this many requests in ten seconds

@@ -4,6 +4,8 @@
 -- fix: Send one Idempotency-Key with every attempt at an operation, or look up the result before sending it again.
 -- wrong: The POST may only read, as a search or a GraphQL query does, or its body may hold an id that the server checks.
 -- owner: client
+-- kind: accusation
+-- tested_by: errors
 -- needs: idempotency_key
 -- setting: min_retries = 10; how many such repeats make a finding
 -- summary: Repeated a POST or PATCH {retries} times with no idempotency key, when it may already have taken effect.

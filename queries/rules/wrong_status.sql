@@ -5,6 +5,7 @@
 --   `limit_req_status 429`.
 -- wrong: The body code may be the one that is mistaken.
 -- owner: server
+-- kind: service
 -- needs: error_code
 -- setting: min_refusals = 10; how many such refusals make a finding
 -- summary: {requests} refusals for {cause}{place} were sent as {status}.

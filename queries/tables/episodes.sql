@@ -34,19 +34,28 @@
 -- column: slowdown; The mean duration over that of the five minutes before; null if the log lacks either.
 -- column: best_goodput; The most successes a second over any quarter of a minute in the log.
 -- column: traffic_share; The host's share of all requests in the log.
+
+-- How it works. One outage often strikes many hosts, and `host_episodes` has a row for each. This table sorts the rows of
+-- each sign by their start, and merges each into the one before unless it is new: it starts over 30 s later, or its length
+-- differs by over a minute and by over half. The figures of merged hosts are added up. A host whose requests are largely
+-- retries is never merged with one whose are not. The rows for all hosts together have a null `retried`, which keeps them
+-- apart from those of single hosts. The settings above are applied in `host_episodes`.
+--
+-- The signs are 1 for retrying, 2 for failing and 3 for rate limiting.
 WITH held AS (
     SELECT *, since - lag(since) OVER alike > 30 OR abs(seconds - lag(seconds) OVER alike) > greatest(60, seconds / 2) AS is_new
     FROM host_episodes
     WINDOW alike AS (PARTITION BY sign, retried ORDER BY since, scope)
 )
--- Hosts whose trouble begins and ends together share a row.
 SELECT CASE WHEN min(scope) = max(scope) THEN min(scope) ELSE '*' END AS scope,
+       -- Up to three hosts are named.
        CASE WHEN count(*) > 3 THEN count(*) || ' hosts' ELSE nullif(string_agg(scope, ', ' ORDER BY scope), '') END AS hosts,
        sign, min(since) AS since, max(since + seconds) - min(since) AS seconds, bool_or(ongoing) AS ongoing,
        bool_or(critical) AS critical,
        sum(requests) AS requests, sum(retries) AS retries, sum(retries_low) AS retries_low, sum(retries_high) AS retries_high,
        sum(succeeded) AS succeeded, sum(throttled) AS throttled, sum(overloaded) AS overloaded, sum(errors) AS errors,
        sum(CASE sign WHEN 1 THEN retries WHEN 2 THEN overloaded + errors ELSE throttled END) AS harm,
+       -- A baseline needs traffic from at least 20 s before the start.
        sum(CASE WHEN earliest <= -20 THEN demand_before END) AS demand_before, avg(throttled_before) AS throttled_before,
        sum(onset_demand) AS onset_demand, sum(onset_retries) AS onset_retries, sum(onset_failures) AS onset_failures,
        max(slowdown) AS slowdown, sum(best_goodput) AS best_goodput, sum(traffic_share) AS traffic_share

@@ -4,10 +4,8 @@ use std::sync::LazyLock;
 
 use serde::Deserialize;
 
-use crate::rules::{ACCUSATIONS, Finding, NotJudged};
-
-/// The rule that finds retries which return in waves.
-pub const HERD: &str = "synchronized_retries";
+use crate::model::finding::{Finding, FindingKind, LibraryAdvice};
+use crate::rules::NotJudged;
 
 #[derive(Deserialize)]
 pub struct Library {
@@ -35,21 +33,21 @@ pub fn library(user_agent: &str) -> Option<&'static Library> {
     LIBRARIES.library.iter().find(|library| user_agent.contains(&library.agent))
 }
 
-/// Adds the library's own setting to a finding's action, where its sample shows the library.
-pub fn name_the_setting(finding: &mut Finding) {
-    let is_about_backoff = finding.accuses()
-        && !["unsafe_retry", "permanent_error_retried", "retry_fan_out"].contains(&finding.rule.as_str());
-    let is_herd = finding.rule == HERD && finding.client.is_some();
-    let agent = finding.sample.first().and_then(|attempt| attempt.user_agent.as_deref());
-    if let Some(library) = agent.filter(|_| is_about_backoff || is_herd).and_then(library) {
-        let setting =
-            library.when_nested.as_ref().filter(|_| finding.rule == "nested_retries").unwrap_or(&library.setting);
-        finding.action = format!("{} For {}: {setting}", finding.action, library.name);
-    }
+/// The sentence that names the setting which cures a finding, where its sample shows the client's library.
+pub fn library_setting(finding: &Finding) -> Option<String> {
+    finding.client.as_ref()?;
+    let library = library(finding.sample.first()?.user_agent.as_deref()?)?;
+    let setting = match finding.meaning.advice {
+        LibraryAdvice::None => return None,
+        LibraryAdvice::Backoff => &library.setting,
+        LibraryAdvice::Nested => library.when_nested.as_ref().unwrap_or(&library.setting),
+    };
+    Some(format!("For {}: {setting}", library.name))
 }
 
-/// The rules on how clients retry that could not judge. While there are any, no finding is no acquittal.
+/// The rules on how clients retry that could not judge. While there are any, a lack of findings clears nobody.
 pub fn blind_to_conduct(not_judged: &[NotJudged]) -> Vec<&str> {
-    let rules = not_judged.iter().map(|entry| entry.rule.as_str());
-    rules.filter(|rule| *rule == HERD || ACCUSATIONS.contains(rule)).collect()
+    let on_conduct =
+        not_judged.iter().filter(|entry| matches!(entry.kind, FindingKind::Accusation | FindingKind::Herd));
+    on_conduct.map(|entry| entry.rule.as_str()).collect()
 }

@@ -1,7 +1,6 @@
 //! How a log was understood, what it cannot show, and what to log so that it can.
 
 use std::collections::BTreeMap;
-use std::fmt::{self, Write};
 use std::sync::LazyLock;
 
 use anyhow::Context;
@@ -14,22 +13,15 @@ use crate::format::catalog::{BUILT_IN, Catalog, built_in_file};
 use crate::format::definition::{Definition, Stamp};
 use crate::model::field::Field;
 use crate::model::tally::{Example, Skip, Tally};
-use crate::render::style::{BOLD, DIM, RESET, YELLOW, wrap};
 use crate::rules::{NotJudged, Rules};
-use crate::words;
-use crate::words::{count, counted, printable};
-
-const KEYS_SHOWN: usize = 5;
-const LABEL: usize = 9;
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Inspection {
     pub schema_version: u32,
-    pub formats: Vec<Format>,
+    pub formats: Vec<FormatRead>,
     /// By field, where the formats look for it.
     pub fields: BTreeMap<Field, Vec<String>>,
-    /// `subsecond` or `seconds`.
-    pub precision: &'static str,
+    pub precision: StampPrecision,
     /// What names a client.
     pub client: String,
     pub lines: u64,
@@ -38,11 +30,19 @@ pub struct Inspection {
     pub skipped_examples: Vec<Example>,
     pub failures: Vec<String>,
     pub not_judged: Vec<NotJudged>,
-    pub advice: Vec<Advice>,
+    pub advice: Vec<LoggingAdvice>,
 }
 
+#[derive(Clone, Copy, Debug, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum StampPrecision {
+    Subsecond,
+    Seconds,
+}
+
+/// A format that some of the input was read as.
 #[derive(Clone, Debug, Serialize)]
-pub struct Format {
+pub struct FormatRead {
     pub name: String,
     pub title: Option<String>,
     /// `start` or `end`. A wrapper has none, and nor do metrics and spans.
@@ -51,8 +51,9 @@ pub struct Format {
     pub time_zone: Option<String>,
 }
 
+/// How to make one gateway log all that the rules can use.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Advice {
+pub struct LoggingAdvice {
     #[serde(default)]
     pub gateway: String,
     pub title: String,
@@ -69,7 +70,7 @@ pub fn inspect(input: &Tally, catalog: &Catalog, config: &Config) -> anyhow::Res
         let zone = |definition: &Definition| {
             config.time_zone.as_deref().filter(|_| !definition.utc).unwrap_or("UTC").to_owned()
         };
-        Format {
+        FormatRead {
             name: name.clone(),
             title: definition.map(|definition| definition.title.clone()).filter(|title| !title.is_empty()),
             stamp: stamped.map(|definition| stamp(definition, input)),
@@ -88,14 +89,14 @@ pub fn inspect(input: &Tally, catalog: &Catalog, config: &Config) -> anyhow::Res
     let mut not_judged = Vec::new();
     for rule in Rules::load(config)?.all {
         if let Some(reason) = rule.blind_spot(input, config) {
-            not_judged.push(NotJudged { rule: rule.file.name.clone(), reason: reason.to_owned(), failed: false });
+            not_judged.push(rule.blind(reason));
         }
     }
     Ok(Inspection {
         schema_version: SCHEMA_VERSION,
         formats: input.formats.iter().map(format).collect(),
         fields,
-        precision: if input.subsecond { "subsecond" } else { "seconds" },
+        precision: if input.subsecond { StampPrecision::Subsecond } else { StampPrecision::Seconds },
         client: client(input, config),
         lines: input.lines,
         used: input.used,
@@ -147,79 +148,16 @@ fn client(input: &Tally, config: &Config) -> String {
     if order.is_empty() { "nothing, so no client can be accused".to_owned() } else { order.join(", else ") }
 }
 
-fn advice(definitions: &[&Definition]) -> anyhow::Result<Vec<Advice>> {
+fn advice(definitions: &[&Definition]) -> anyhow::Result<Vec<LoggingAdvice>> {
     let text = built_in_file("advice/gateways.toml").context("the advice for gateways is missing")?;
-    let mut all: BTreeMap<String, Advice> = toml::from_str(text)?;
+    let mut all: BTreeMap<String, LoggingAdvice> = toml::from_str(text)?;
     let mut advice = Vec::new();
     for definition in definitions {
         let pasted = [("nginx", &definition.nginx), ("apache", &definition.apache), ("envoy", &definition.envoy)];
         let gateway = pasted.iter().find(|(_, text)| text.is_some()).map_or(definition.gateway.as_str(), |it| it.0);
-        advice.extend(all.remove(gateway).map(|found| Advice { gateway: gateway.to_owned(), ..found }));
+        advice.extend(all.remove(gateway).map(|found| LoggingAdvice { gateway: gateway.to_owned(), ..found }));
     }
     Ok(advice)
-}
-
-fn labelled(out: &mut String, label: &str, text: &str) -> fmt::Result {
-    writeln!(out, "{BOLD}{label:LABEL$}{RESET}{}", wrap(text, LABEL))
-}
-
-pub fn render(inspection: &Inspection) -> Result<String, fmt::Error> {
-    let mut out = String::new();
-    for format in &inspection.formats {
-        let title = format.title.as_ref().map(|title| format!(": {title}")).unwrap_or_default();
-        labelled(&mut out, "Format", &format!("{}{title}", format.name))?;
-        if let (Some(stamp), Some(zone)) = (format.stamp, &format.time_zone) {
-            let precision =
-                if inspection.precision == "seconds" { "in whole seconds" } else { "to a fraction of a second" };
-            let text =
-                format!("Marks the {stamp} of the request, {precision}. One that names no zone is read as {zone}.");
-            labelled(&mut out, "Stamp", &text)?;
-        }
-    }
-    labelled(&mut out, "Client", &format!("Named by {}.", inspection.client))?;
-    labelled(
-        &mut out,
-        "Read",
-        &format!("{}, and used {}.", counted(inspection.lines, "line"), count(inspection.used)),
-    )?;
-    for (reason, lines) in &inspection.skipped {
-        labelled(
-            &mut out,
-            "Skipped",
-            &format!("{} ({}): {}.", counted(*lines, "line"), reason.name(), reason.explain()),
-        )?;
-        for example in inspection.skipped_examples.iter().filter(|example| example.reason == *reason) {
-            let place = format!("{}:{}: {}", example.source, example.line, example.text);
-            writeln!(out, "{:LABEL$}{DIM}{}{RESET}", "", printable(&place))?;
-        }
-    }
-    if !inspection.fields.is_empty() {
-        writeln!(out, "\n{BOLD}{:22}where the format looks for it{RESET}", "field found")?;
-    }
-    for (field, places) in &inspection.fields {
-        let more = if places.len() > KEYS_SHOWN { ", …" } else { "" };
-        let shown = places[..places.len().min(KEYS_SHOWN)].join(", ");
-        writeln!(out, "{:22}{}{more}", field.name(), wrap(&shown, 22))?;
-    }
-    blind_spots(&mut out, &inspection.not_judged)?;
-    for advice in &inspection.advice {
-        writeln!(out, "\n{BOLD}To log all that the rules can use from {}{RESET}", advice.title)?;
-        advice.note.iter().try_for_each(|note| writeln!(out, "{}", wrap(&note.trim().replace('\n', " "), 0)))?;
-        advice.config.iter().try_for_each(|config| writeln!(out, "\n{}", config.trim_end()))?;
-    }
-    Ok(out)
-}
-
-fn blind_spots(out: &mut String, not_judged: &[NotJudged]) -> fmt::Result {
-    let mut by_reason = BTreeMap::<&str, Vec<&str>>::new();
-    not_judged.iter().for_each(|entry| by_reason.entry(&entry.reason).or_default().push(&entry.rule));
-    if by_reason.is_empty() {
-        return writeln!(out, "\nEvery rule can judge this log.");
-    }
-    writeln!(out, "\n{YELLOW}Rules that cannot judge this log{RESET}")?;
-    by_reason
-        .iter()
-        .try_for_each(|(reason, rules)| writeln!(out, "  {}", wrap(&format!("{}: {reason}.", words::list(rules)), 2)))
 }
 
 #[cfg(test)]

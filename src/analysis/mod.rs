@@ -1,12 +1,28 @@
-//! From findings to what a person reads: the verdict, the advice, and each output format.
+//! From findings to conclusions: the verdict, one client's policy, a comparison and a remedy.
+//!
+//! Each part asks the engine for figures, with the SQL in `queries/analysis/`, and returns data for `render` to show.
 
 pub mod advice;
+mod caveats;
+mod clients;
 pub mod compare;
 pub mod explain;
+mod incidents;
 pub mod inspect;
+mod proxy;
 pub mod report;
 mod summary;
 pub mod throttle;
 mod verdict;
 
+use std::ops::Range;
+
 pub use summary::{build, needs};
+
+use crate::model::time::Micros;
+use crate::sql::{self, Parameter};
+
+/// The parameters `$since` and `$until`.
+fn within(span: &Range<Micros>) -> Vec<Parameter> {
+    vec![sql::time("since", span.start), sql::time("until", span.end)]
+}

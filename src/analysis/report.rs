@@ -1,12 +1,13 @@
 //! The report. Its JSON form is `analyze --output json`, and every other output is drawn from it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::model::finding::{Finding, Severity};
 use crate::model::tally::{Example, Skip};
-use crate::rules::{Finding, NotJudged, Severity};
+use crate::rules::NotJudged;
 
 pub const SCHEMA_VERSION: u32 = 1;
 
@@ -94,8 +95,8 @@ pub struct Incident {
     pub to: Timestamp,
     /// It lasts to the end of the log.
     pub ongoing: bool,
-    /// `demand`, `errors` or `retries`; `None` when the log begins mid-incident.
-    pub first_mover: Option<String>,
+    /// `None` when the log begins mid-incident.
+    pub first_mover: Option<FirstMover>,
     pub requests: f64,
     pub retries: f64,
     pub throttled: f64,
@@ -109,10 +110,26 @@ pub struct Incident {
     pub capacity: Option<f64>,
     pub amplification: f64,
     pub advice: Advice,
+    /// Most requests end in errors, as they do when a backend is dead.
+    #[serde(skip_serializing)]
+    pub may_be_down: bool,
+    /// Who sent the retries, as a sentence.
     #[serde(default)]
     pub who: Option<String>,
+    /// The clients that the sentence names.
+    #[serde(skip)]
+    pub named_clients: Vec<String>,
     #[serde(default)]
     pub top_clients: Vec<Share>,
+}
+
+/// What rose first in an incident.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum FirstMover {
+    Demand,
+    Errors,
+    Retries,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -202,19 +219,12 @@ impl Report {
         let seen_by = |client_side: bool| {
             let accused =
                 self.findings.iter().filter(|finding| finding.accuses() && finding.from_client_side == client_side);
-            accused.map(|finding| &finding.client).collect::<std::collections::HashSet<_>>()
+            accused.map(|finding| &finding.client).collect::<HashSet<_>>()
         };
         let gateway = seen_by(false);
         let own = seen_by(true);
         let by_address = self.clients.iter().any(|client| client.by_address);
         if by_address { gateway.len().max(own.len()) } else { gateway.union(&own).count() }
-    }
-
-    /// The rules that could not judge, grouped by why.
-    pub fn not_judged_by_reason(&self) -> BTreeMap<&str, Vec<&str>> {
-        let mut grouped = BTreeMap::<&str, Vec<&str>>::new();
-        self.not_judged.iter().for_each(|entry| grouped.entry(&entry.reason).or_default().push(&entry.rule));
-        grouped
     }
 }
 
@@ -224,4 +234,13 @@ impl Client {
         let known: Vec<&str> = [&self.name, &self.contact].into_iter().flatten().map(String::as_str).collect();
         if known.is_empty() { self.client.clone() } else { format!("{} ({})", self.client, known.join(", ")) }
     }
+}
+
+/// The rules that could not judge, grouped by why.
+pub fn by_reason(not_judged: &[NotJudged]) -> BTreeMap<&str, Vec<&str>> {
+    let mut grouped = BTreeMap::<&str, Vec<&str>>::new();
+    for entry in not_judged {
+        grouped.entry(&entry.reason).or_default().push(&entry.rule);
+    }
+    grouped
 }

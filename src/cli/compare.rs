@@ -44,9 +44,9 @@ pub async fn run(args: &Args) -> anyhow::Result<Exit> {
     let after = judge(&args.input, &job, after).await.context("after")?;
     let comparison = compare::compare(&before, &after).await?;
     print(&match args.output {
-        Output::Text => compare::text(&comparison)?,
+        Output::Text => crate::render::compare::text(&comparison)?,
         Output::Json => serde_json::to_string(&comparison)? + "\n",
-        Output::Markdown => compare::markdown(&comparison)?,
+        Output::Markdown => crate::render::compare::markdown(&comparison)?,
     })?;
     Ok(match Exit::after_reading(&before.0.input) {
         Exit::Done => Exit::after_reading(&after.0.input),

@@ -59,9 +59,9 @@ pub async fn run(args: &Args) -> anyhow::Result<Exit> {
         eprintln!("{caveat}");
     }
     print(&match args.output {
-        Output::Text => explain::render(&explanation, &judgement.not_judged)?,
-        Output::Json => serde_json::to_string(&explanation)? + "\n",
-        Output::Markdown => explanation.note,
+        Output::Text => crate::render::explain::text(&explanation, &judgement.not_judged)?,
+        Output::Json => serde_json::to_string(&crate::render::client::ClientDocument::new(explanation)?)? + "\n",
+        Output::Markdown => crate::render::note::write(&explanation)?,
     })?;
     Ok(Exit::after_reading(&engine.input))
 }

@@ -33,7 +33,7 @@ pub async fn run(args: &Args) -> anyhow::Result<Exit> {
     let engine = input.open(&job, Needs::default(), Workload::Rules).await?;
     let inspection = inspect::inspect(&engine.input, &job.options.catalog, &job.config)?;
     print(&match args.output {
-        Output::Text => inspect::render(&inspection)?,
+        Output::Text => crate::render::inspect::text(&inspection)?,
         Output::Json => serde_json::to_string(&inspection)? + "\n",
     })?;
     Ok(Exit::after_reading(&engine.input))

@@ -2,8 +2,9 @@
 
 use super::input::InputArgs;
 use super::{Exit, print};
-use crate::analysis::throttle::{Gateway, Options, Reason};
+use crate::analysis::throttle::{Options, Reason};
 use crate::analysis::{explain, throttle};
+use crate::render::throttle::{Gateway, snippet};
 
 #[derive(clap::Args)]
 #[command(after_help = "It only prints. Nothing changes until you paste the lines and reload the gateway.
@@ -54,7 +55,7 @@ pub async fn run(args: &Args) -> anyhow::Result<Exit> {
     if let Some(unknown) = plan.spared.iter().find(|spared| spared.reason == Reason::Unknown) {
         anyhow::bail!(explain::unknown_client(&engine, &unknown.client).await?);
     }
-    print(&plan.render(args.gateway.unwrap_or_else(|| Gateway::that_wrote(&engine.input, &job.options.catalog)))?)?;
+    print(&snippet(&plan, args.gateway.unwrap_or_else(|| Gateway::that_wrote(&engine.input, &job.options.catalog)))?)?;
     if plan.limits.is_empty() {
         eprintln!("The snippet limits nobody; its comments say why.");
     }

@@ -1,22 +1,18 @@
 //! Which findings are worth a page, and to whose host.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use serde::Deserialize;
 
 use super::alerts::{Alert, AlertState, Alerts, Condition};
 use crate::analysis::report::{Incident, Report, State, Summary};
 use crate::config::Config;
+use crate::model::finding::{Finding, Paging, Severity};
 use crate::model::time::{ALWAYS, MINUTE, Micros, SECOND};
-use crate::rules::{Finding, Judgement, Severity};
+use crate::rules::{Judgement, Rules, settings};
 use crate::sql;
 use crate::sql::Engine;
 
-const STORM: &str = "retry_storm";
-const FAILING: &str = "service_failing";
-const OVERLOAD: &str = "rising_503";
-/// One trouble can fire all of these, and only the first is a page.
-const ABOUT_LOAD: [&str; 3] = [STORM, FAILING, OVERLOAD];
 pub const RULE_FAILED: &str = "rule_failed";
 pub const SOURCE_SILENT: &str = "source_silent";
 pub const SOURCE_UNREADABLE: &str = "source_unreadable";
@@ -32,18 +28,12 @@ const CLIENTS_NAMED: usize = 5;
 /// The Host header is the client's to choose. Past this many, hosts that the configuration does not name share an alert.
 const MOST_HOST_ALERTS: usize = 20;
 
-const TROUBLED_HOSTS: &str = "SELECT scope AS host, (since + seconds) * 1000000 AS until, since * 1000000 AS began, ongoing, critical, \
-    CASE WHEN sign = 1 THEN 'retry_storm' WHEN errors > overloaded THEN 'service_failing' ELSE 'rising_503' END AS rule \
-    FROM host_episodes WHERE scope <> '' AND sign < 3 ORDER BY retries + errors + overloaded DESC, scope";
-const HOSTS_HEARD: &str = "SELECT DISTINCT host FROM host_load WHERE at >= $since AND host <> ''";
-const RETRYING_CLIENTS: &str = "SELECT DISTINCT host, client FROM attempts WHERE started_at >= $since AND weight > 0 AND array_has($clients, client)";
+const TROUBLED_HOSTS: &str = include_str!("../../queries/analysis/load_alerts.sql");
+const HOSTS_HEARD: &str = include_str!("../../queries/analysis/alert_hosts_heard.sql");
+const RETRYING_CLIENTS: &str = include_str!("../../queries/analysis/alert_retrying_clients.sql");
 
 /// What the daemon reads beside the rules and the report.
 pub const SQL: [&str; 3] = [TROUBLED_HOSTS, HOSTS_HEARD, RETRYING_CLIENTS];
-
-pub fn alerting_rules(config: &Config) -> impl Iterator<Item = &str> {
-    ABOUT_LOAD.into_iter().chain(config.daemon.alert_on.iter().map(String::as_str))
-}
 
 /// Where the clocks of the logs in view stand.
 #[derive(Clone, Copy, PartialEq)]
@@ -60,6 +50,8 @@ pub struct Verdicts {
     unjudged: HashSet<String>,
     /// The hosts that have had requests of late.
     hosts_heard: HashSet<String>,
+    /// For each rule that pages about load, its kind of trouble. An open alert knows only the name of its rule.
+    troubles: HashMap<String, Paging>,
 }
 
 /// How much of the present the daemon sees.
@@ -74,8 +66,7 @@ pub enum Coverage {
 #[derive(Deserialize)]
 struct TroubledHost {
     host: String,
-    /// The rule that is about this kind of trouble.
-    rule: String,
+    trouble: Paging,
     began: Micros,
     until: Micros,
     ongoing: bool,
@@ -88,28 +79,45 @@ struct HostRow {
     client: Option<String>,
 }
 
-/// What the findings that are going on are put into words with.
+/// The figures with which the findings that are going on are put into words.
 struct Circumstances<'a> {
     active: &'a [&'a Finding],
     report: Report,
     troubled_hosts: Vec<TroubledHost>,
     retrying_clients: Vec<HostRow>,
+    harmless: HarmlessStorm,
 }
 
-/// A few clients that are only being throttled cost nobody else anything.
-fn harms_nobody(incident: &Incident, last_minute: &Report) -> bool {
-    let Summary { requests, retries, succeeded, throttled, .. } = last_minute.summary;
-    let mut by_client: Vec<f64> = last_minute.clients.iter().map(|client| client.retries).collect();
-    by_client.sort_by(|one, other| other.total_cmp(one));
-    let failed = (requests.saturating_sub(succeeded + throttled) as f64).min(incident.overloaded + incident.errors);
-    let is_few = |top: f64, all: f64| top >= 0.8 * all;
-    failed < 0.02 * incident.requests.min(incident.offered * 60.0)
-        && (is_few(incident.top_clients.iter().map(|client| client.retries).sum(), incident.retries)
-            || is_few(by_client.iter().take(3).sum(), retries as f64))
+/// The settings that say when a storm is not worth a page: a few clients that are only being throttled harm nobody else.
+#[derive(Deserialize)]
+struct HarmlessStorm {
+    harmless_failure_share: f64,
+    few_clients_share: f64,
+    few_clients: f64,
+}
+
+impl HarmlessStorm {
+    /// The incident may have begun long ago, so its last minute is looked at as well as the whole of it.
+    fn describes(&self, incident: &Incident, last_minute: &Report) -> bool {
+        let Summary { requests, retries, succeeded, throttled, .. } = last_minute.summary;
+        let failed_of_late = requests.saturating_sub(succeeded + throttled) as f64;
+        let failed = failed_of_late.min(incident.overloaded + incident.errors);
+        let requests_in_a_minute = incident.requests.min(incident.offered * 60.0);
+        let overall = incident.top_clients.iter().map(|client| client.retries).collect();
+        let of_late = last_minute.clients.iter().map(|client| client.retries).collect();
+        failed < self.harmless_failure_share * requests_in_a_minute
+            && (self.come_from_few(overall, incident.retries) || self.come_from_few(of_late, retries as f64))
+    }
+
+    fn come_from_few(&self, mut retries_by_client: Vec<f64>, all_retries: f64) -> bool {
+        retries_by_client.sort_by(|one, other| other.total_cmp(one));
+        let from_few: f64 = retries_by_client.iter().take(self.few_clients as usize).sum();
+        from_few >= self.few_clients_share * all_retries
+    }
 }
 
 impl Verdicts {
-    pub async fn at(present: Present, engine: &Engine, judgement: &Judgement) -> anyhow::Result<Self> {
+    pub async fn at(present: Present, engine: &Engine, rules: &Rules, judgement: &Judgement) -> anyhow::Result<Self> {
         let now = present.slowest;
         // One host's lines may lag another's in the same log. Its trouble goes on as long as no calm traffic follows it.
         let is_going_on = |began: Micros, until: Micros, is_ongoing: bool| {
@@ -120,10 +128,13 @@ impl Verdicts {
             let is_ongoing = finding.evidence.get("ongoing").is_some_and(|ongoing| *ongoing == true);
             is_going_on(finding.from.as_microsecond(), finding.to.as_microsecond(), is_ongoing)
                 && finding.severity > Severity::Info
-                && alerting_rules(&engine.config).any(|rule| rule == finding.rule)
+                && rules.alerting(&engine.config).any(|rule| rule == finding.rule)
         };
         let mut verdicts =
             Self { unjudged: judgement.not_judged.iter().map(|entry| entry.rule.clone()).collect(), ..Self::default() };
+        for rule in rules.all.iter().filter(|rule| rule.header.meaning.pages.is_about_load()) {
+            verdicts.troubles.insert(rule.file.name.clone(), rule.header.meaning.pages);
+        }
         for failed in judgement.not_judged.iter().filter(|entry| entry.failed) {
             let summary = format!("{} is not being judged: {}", failed.rule, failed.reason);
             let action = "Fix the rule's SQL, then send SIGHUP.";
@@ -142,7 +153,8 @@ impl Verdicts {
         let accused = report.clients.iter().filter(|client| client.accused).map(|client| client.client.as_str());
         let parameters = [sql::time("since", since), sql::texts("clients", accused)];
         let retrying_clients = engine.rows(RETRYING_CLIENTS, &parameters).await?;
-        let circumstances = Circumstances { active: &active, report, troubled_hosts, retrying_clients };
+        let harmless = settings::read("load_alerts", &engine.config)?;
+        let circumstances = Circumstances { active: &active, report, troubled_hosts, retrying_clients, harmless };
         for finding in &active {
             verdicts.conditions.extend(circumstances.conditions_of(finding));
         }
@@ -156,6 +168,7 @@ impl Verdicts {
         self.unjudged.extend(other.unjudged.iter().cloned());
         self.unjudged.retain(|rule| self.conditions.iter().all(|condition| condition.rule != *rule));
         self.hosts_heard.extend(other.hosts_heard.iter().cloned());
+        self.troubles.extend(other.troubles.clone());
     }
 
     /// Whether both would have the same alerts open, whatever their figures.
@@ -193,13 +206,13 @@ impl Verdicts {
 
     /// Whether a graver alert stands for this condition, which has not been announced itself.
     fn is_told_already(&self, condition: &Condition, open: &[Alert]) -> bool {
-        let rank = |rule: &str| ABOUT_LOAD.iter().position(|known| *known == rule);
+        let Some(trouble) = self.troubles.get(&condition.rule) else { return false };
         let firing =
             open.iter().filter(|alert| alert.state == AlertState::Firing).map(|alert| (&alert.rule, &alert.host));
         let is_announced = firing.clone().any(|(rule, host)| *rule == condition.rule && *host == condition.host);
         let mut others = firing.chain(self.conditions.iter().map(|other| (&other.rule, &other.host)));
         let stands_for_it = |(rule, host): (&String, &Option<String>)| {
-            let is_graver = rank(rule).zip(rank(&condition.rule)).is_some_and(|(theirs, ours)| theirs < ours);
+            let is_graver = self.troubles.get(rule).is_some_and(|theirs| theirs < trouble);
             is_graver && (condition.host.is_none() || *host == condition.host)
         };
         !is_announced && others.any(stands_for_it)
@@ -226,15 +239,16 @@ fn share_alerts_past_the_limit(conditions: &mut [Condition], open: &[Alert], con
 impl Circumstances<'_> {
     /// A finding about load may stand for several hosts or name only the worst. Each host gets a condition of its own.
     fn conditions_of(&self, finding: &Finding) -> Vec<Condition> {
+        let trouble = finding.meaning.pages;
         let mut conditions = Vec::new();
-        for troubled in self.troubled_hosts.iter().filter(|troubled| troubled.rule == finding.rule) {
+        for troubled in self.troubled_hosts.iter().filter(|troubled| troubled.trouble == trouble) {
             let is_named = |other: &Finding| other.rule == finding.rule && other.host() == Some(&troubled.host);
             if self.active.iter().any(|other| is_named(other)) {
                 continue;
             }
-            let severity = match finding.rule.as_str() {
-                STORM if troubled.critical => Severity::Critical,
-                STORM => Severity::Warning,
+            let severity = match trouble {
+                Paging::Storm if troubled.critical => Severity::Critical,
+                Paging::Storm => Severity::Warning,
                 _ => finding.severity,
             };
             let condition = self.condition(finding, Some(&troubled.host));
@@ -244,7 +258,7 @@ impl Circumstances<'_> {
                 ..it
             }));
         }
-        if finding.host().is_some() || self.troubled_hosts.iter().all(|troubled| troubled.rule != finding.rule) {
+        if finding.host().is_some() || self.troubled_hosts.iter().all(|troubled| troubled.trouble != trouble) {
             conditions.extend(self.condition(finding, finding.host()));
         }
         conditions
@@ -252,15 +266,16 @@ impl Circumstances<'_> {
 
     fn condition(&self, finding: &Finding, host: Option<&str>) -> Option<Condition> {
         let report = &self.report;
-        let is_about_load = ABOUT_LOAD.contains(&finding.rule.as_str());
+        let is_about_load = finding.meaning.pages.is_about_load();
+        let is_storm = finding.meaning.pages == Paging::Storm;
         let of_its_kind = || {
             let incidents = report.incidents.iter().filter(|_| is_about_load);
-            incidents.filter(|incident| (finding.rule == STORM) == (incident.kind == State::RetryStorm))
+            incidents.filter(|incident| is_storm == (incident.kind == State::RetryStorm))
         };
         let incident = of_its_kind()
             .find(|incident| host.is_none() || incident.host.as_deref() == host)
             .or_else(|| of_its_kind().find(|incident| incident.host.is_none()));
-        if finding.rule == STORM && incident.is_some_and(|incident| harms_nobody(incident, report)) {
+        if is_storm && incident.is_some_and(|incident| self.harmless.describes(incident, report)) {
             return None;
         }
         let summary = incident.map_or(finding.summary.clone(), |it| {
@@ -278,7 +293,7 @@ impl Circumstances<'_> {
             action: finding.action.clone(),
             clients: if is_about_load { self.offenders_on(host) } else { self.clients_of_rule(finding) },
             began: finding.from.as_microsecond(),
-            pending: if is_about_load && finding.rule != STORM { OVERLOAD_HOLD } else { 0 },
+            pending: if is_about_load && !is_storm { OVERLOAD_HOLD } else { 0 },
             ..Condition::default()
         })
     }

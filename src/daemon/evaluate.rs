@@ -86,7 +86,7 @@ async fn judge(daemon: &Arc<Daemon>, groups: &[ClockGroup], judged: &mut JudgedG
             Some((known, present, verdicts)) if Arc::ptr_eq(&known, &view) && present == group.present => verdicts,
             _ => {
                 let engine = daemon.with_lines_of(&view.engine, &(group.present.slowest - 5 * MINUTE..ALWAYS.end));
-                Verdicts::at(group.present, &engine, &view.judgement).await?
+                Verdicts::at(group.present, &engine, &daemon.settings().rules, &view.judgement).await?
             }
         };
         all.merge(&verdicts);

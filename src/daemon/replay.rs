@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::alerts::{Alert, AlertState, Alerts};
-use super::conditions::{Coverage, Present, Verdicts, alerting_rules};
+use super::conditions::{Coverage, Present, Verdicts};
 use super::views::HORIZON;
+use crate::model::finding::Finding;
 use crate::model::time::{MINUTE, Micros, SECOND, slice_of};
 use crate::pipeline::{Derived, Job};
-use crate::rules::{Finding, Judgement, Rules};
+use crate::rules::{Judgement, Rules};
 use crate::sql::tables::Tables;
 use crate::sql::{Engine, Workload};
 
@@ -17,6 +18,7 @@ const STEP: Micros = 5 * SECOND;
 const STRIDE: Micros = 30 * SECOND;
 /// In the middle of a long incident little changes, so the steps are longer.
 const LONG_STEP: Micros = MINUTE;
+/// Within this long of the start or the end of a finding, the steps are short.
 const EDGE: Micros = 3 * MINUTE;
 
 /// Judges the log as it stood at some moments, and takes it that nothing changed between two that agree.
@@ -24,6 +26,7 @@ struct Moments<'a> {
     job: &'a Job,
     whole: &'a Engine,
     judgement: &'a Judgement,
+    /// Only those that alert.
     rules: Rules,
     log_end: Micros,
     judged: BTreeMap<Micros, Verdicts>,
@@ -39,14 +42,15 @@ impl Moments<'_> {
             // Accusations only name the clients in a page, so those of the whole log serve at every step.
             let has_begun = |finding: &&Finding| {
                 finding.accuses()
-                    && !is_alerting(self.job, &finding.rule)
+                    && !is_alerting(self.job, &self.rules, &finding.rule)
                     && finding.from.as_microsecond() < now
                     && finding.to.as_microsecond() >= now - EDGE
             };
             so_far.findings.extend(self.judgement.findings.iter().filter(has_begun).cloned());
-            // A page shows no sample chain.
+            // An alert shows no sample chain, so none need be fetched.
             so_far.is_sampled = true;
-            self.judged.insert(now, Verdicts::at(Present { slowest: now, newest: now }, &engine, &so_far).await?);
+            let present = Present { slowest: now, newest: now };
+            self.judged.insert(now, Verdicts::at(present, &engine, &self.rules, &so_far).await?);
         }
         Ok(&self.judged[&now])
     }
@@ -66,8 +70,8 @@ impl Moments<'_> {
     }
 }
 
-fn is_alerting(job: &Job, rule: &str) -> bool {
-    alerting_rules(&job.config).any(|alerting| alerting == rule)
+fn is_alerting(job: &Job, rules: &Rules, rule: &str) -> bool {
+    rules.alerting(&job.config).any(|alerting| alerting == rule)
 }
 
 /// The next moment to look at, if any `spans` of findings or open alerts call for one.
@@ -90,9 +94,9 @@ pub async fn replay(
     judgement: &Judgement,
     rules: &Rules,
 ) -> anyhow::Result<Vec<(Micros, Alert)>> {
-    let alerting = judgement.findings.iter().filter(|finding| is_alerting(job, &finding.rule));
+    let alerting = judgement.findings.iter().filter(|finding| is_alerting(job, rules, &finding.rule));
     let spans: Vec<_> = alerting.map(|finding| (finding.from.as_microsecond(), finding.to.as_microsecond())).collect();
-    let all = rules.all.iter().filter(|rule| is_alerting(job, &rule.file.name)).cloned().collect();
+    let all = rules.all.iter().filter(|rule| is_alerting(job, rules, &rule.file.name)).cloned().collect();
     let rules = Rules { all, needs: rules.needs.clone() };
     let log_end = whole.input.span.map_or(0, |(_, last)| last);
     let mut moments = Moments { job, whole, judgement, rules, log_end, judged: BTreeMap::new() };

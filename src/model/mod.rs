@@ -2,6 +2,7 @@
 
 pub mod failure;
 pub mod field;
+pub mod finding;
 pub mod identity;
 pub mod request;
 pub mod tally;

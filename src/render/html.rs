@@ -5,12 +5,13 @@ use std::collections::{BTreeMap, HashMap};
 use include_dir::{Dir, include_dir};
 use serde::Serialize;
 
+use super::client::ClientDocument;
 use crate::analysis::explain;
-use crate::analysis::explain::Explanation;
 use crate::analysis::report::Report;
 use crate::config::Config;
+use crate::model::finding::{Finding, FindingKind};
 use crate::model::time::ALWAYS;
-use crate::rules::{Finding, Rules};
+use crate::rules::{Rule, Rules};
 use crate::sql::catalog::TableDescription;
 use crate::sql::{Engine, catalog, reports};
 
@@ -19,32 +20,56 @@ static WEB: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/dashboards/web");
 /// A page shows so many findings of each rule, beside all those of the clients that it lists.
 const FINDINGS_PER_RULE: usize = 20;
 
-/// What the SQL console offers.
+/// What the SQL console offers, and what the page knows of each rule.
 #[derive(Serialize)]
 pub struct Schema {
     tables: Vec<TableDescription>,
-    reports: Vec<BTreeMap<&'static str, String>>,
-    rules: Vec<BTreeMap<&'static str, String>>,
+    reports: Vec<ReportDescription>,
+    rules: Vec<RuleDescription>,
+}
+
+#[derive(Serialize)]
+struct ReportDescription {
+    about: String,
+    name: String,
+    sql: String,
+}
+
+#[derive(Serialize)]
+struct RuleDescription {
+    finds: String,
+    fix: String,
+    hurts: String,
+    kind: FindingKind,
+    name: String,
+    sql: String,
+    wrong: String,
 }
 
 impl Schema {
     pub fn new(rules: &Rules, config: &Config) -> anyhow::Result<Self> {
-        let describe = |file: &crate::sql::files::SqlFile, keys: &[&'static str]| {
-            let header = keys.iter().map(|&key| (key, file.get(key).to_owned()));
-            anyhow::Ok(header.chain([("name", file.name.clone()), ("sql", file.with_settings(config)?)]).collect())
-        };
-        Ok(Self {
-            tables: catalog::describe(),
-            reports: reports::all(config)?
-                .iter()
-                .map(|report| describe(report, &["about"]))
-                .collect::<Result<_, _>>()?,
-            rules: rules
-                .all
-                .iter()
-                .map(|rule| describe(&rule.file, &["finds", "hurts", "fix", "wrong"]))
-                .collect::<Result<_, _>>()?,
-        })
+        let mut described = Vec::new();
+        for file in reports::all(config)? {
+            let about = file.get("about").to_owned();
+            described.push(ReportDescription { about, sql: file.with_settings(config)?, name: file.name });
+        }
+        let rules = rules.all.iter().map(|rule| RuleDescription::new(rule)).collect();
+        Ok(Self { tables: catalog::describe(), reports: described, rules })
+    }
+}
+
+impl RuleDescription {
+    fn new(rule: &Rule) -> Self {
+        let line = |key: &str| rule.file.get(key).to_owned();
+        Self {
+            finds: line("finds"),
+            fix: line("fix"),
+            hurts: line("hurts"),
+            kind: rule.header.meaning.kind,
+            name: rule.file.name.clone(),
+            sql: rule.sql.clone(),
+            wrong: line("wrong"),
+        }
     }
 }
 
@@ -74,38 +99,32 @@ pub fn page(data: &str) -> String {
         .replace("{{data}}", &data.replace('<', "\\u003c"))
 }
 
+/// What a page that is shared as a file carries in place of the daemon's API.
+#[derive(Serialize)]
+struct Embedded {
+    report: Report,
+    schema: Schema,
+    clients: BTreeMap<String, ClientDocument>,
+}
+
 /// The engine must have the columns that `explain` and `throttle` read. `judged` are the findings that the report was built from.
 pub async fn render(engine: &Engine, report: &Report, judged: &[Finding]) -> anyhow::Result<String> {
-    #[derive(Serialize)]
-    struct Data {
-        report: Report,
-        schema: Schema,
-        clients: BTreeMap<String, Explanation>,
+    let schema = Schema::new(&Rules::load(&engine.config)?, &engine.config)?;
+    let mut embedded = Embedded { report: report.clone(), schema, clients: BTreeMap::new() };
+    trim_findings(&mut embedded.report);
+    let mut tasks = Vec::new();
+    for client in &report.clients {
+        let engine = engine.clone();
+        let name = client.client.clone();
+        // A finding that names nobody may be of a herd in which this client takes part.
+        let is_relevant = |finding: &&Finding| finding.client.as_ref().is_none_or(|named| *named == name);
+        let findings: Vec<Finding> = judged.iter().filter(is_relevant).cloned().collect();
+        tasks.push(tokio::spawn(async move { explain::explain(&engine, &findings, &name, &ALWAYS).await }));
     }
-    let mut data = Data {
-        report: report.clone(),
-        schema: Schema::new(&Rules::load(&engine.config)?, &engine.config)?,
-        clients: BTreeMap::new(),
-    };
-    trim_findings(&mut data.report);
-    let explain = |name: &String| {
-        let (engine, name, findings) = (
-            engine.clone(),
-            name.clone(),
-            judged
-                .iter()
-                .filter(|it| it.client.as_ref().is_none_or(|client| client == name))
-                .cloned()
-                .collect::<Vec<_>>(),
-        );
-        tokio::spawn(async move {
-            anyhow::Ok(
-                explain::explain(&engine, &findings, &name, &ALWAYS).await?.map(|explanation| (name, explanation)),
-            )
-        })
-    };
-    for task in report.clients.iter().map(|client| explain(&client.client)).collect::<Vec<_>>() {
-        data.clients.extend(task.await??);
+    for task in tasks {
+        if let Some(explanation) = task.await?? {
+            embedded.clients.insert(explanation.client.clone(), ClientDocument::new(explanation)?);
+        }
     }
-    Ok(page(&serde_json::to_string(&data)?))
+    Ok(page(&serde_json::to_string(&embedded)?))
 }

@@ -2,8 +2,8 @@
 
 use std::fmt::{self, Write};
 
-use crate::analysis::report::Report;
-use crate::rules::{Finding, SampleAttempt};
+use crate::analysis::report::{Report, by_reason};
+use crate::model::finding::{Finding, SampleAttempt};
 use crate::words;
 use crate::words::{count, markdown, percent, rate};
 
@@ -17,7 +17,9 @@ pub fn table<const N: usize>(
     rows: impl IntoIterator<Item = [String; N]>,
 ) -> fmt::Result {
     writeln!(out, "| {} |\n|{}", header.join(" | "), " --- |".repeat(N))?;
-    rows.into_iter().try_for_each(|row| writeln!(out, "| {} |", row.map(|cell| markdown(&cell)).join(" | ")))?;
+    for row in rows {
+        writeln!(out, "| {} |", row.map(|cell| markdown(&cell)).join(" | "))?;
+    }
     writeln!(out)
 }
 
@@ -43,13 +45,17 @@ pub fn render(report: &Report) -> Result<String, fmt::Error> {
     for answer in &summary.answers {
         writeln!(out, "- **{}.** {}", answer.question, advice(&answer.answer))?;
     }
-    summary.caveats.iter().try_for_each(|caveat| writeln!(out, "- **Caution.** {}", markdown(caveat)))?;
+    for caveat in &summary.caveats {
+        writeln!(out, "- **Caution.** {}", markdown(caveat))?;
+    }
     writeln!(out)?;
     incidents(&mut out, report)?;
     let service = report.service_findings();
     if !service.is_empty() {
         writeln!(out, "## The service\n")?;
-        service.iter().try_for_each(|(worst, _)| finding(&mut out, worst))?;
+        for (worst, _) in service {
+            finding(&mut out, worst)?;
+        }
         writeln!(out)?;
     }
     clients(&mut out, report)?;
@@ -61,13 +67,13 @@ pub fn render(report: &Report) -> Result<String, fmt::Error> {
         markdown(&words::list(&report.input.formats)),
         count(report.input.used)
     )?;
-    report
-        .input
-        .skipped
-        .iter()
-        .try_for_each(|(reason, lines)| writeln!(out, "- {} skipped: {}.", count(*lines), reason.explain()))?;
-    report.input.failures.iter().try_for_each(|failure| writeln!(out, "- Not read in full: {}", markdown(failure)))?;
-    for (reason, rules) in report.not_judged_by_reason() {
+    for (reason, lines) in &report.input.skipped {
+        writeln!(out, "- {} skipped: {}.", count(*lines), reason.explain())?;
+    }
+    for failure in &report.input.failures {
+        writeln!(out, "- Not read in full: {}", markdown(failure))?;
+    }
+    for (reason, rules) in by_reason(&report.not_judged) {
         writeln!(out, "- Could not judge {}: {}.", markdown(&words::list(&rules)), markdown(reason))?;
     }
     Ok(out)
@@ -94,7 +100,7 @@ fn incidents(out: &mut String, report: &Report) -> fmt::Result {
     table(out, ["When", "What", "Offered", "Real demand", "Goodput", "Capacity seen"], rows)
 }
 
-pub fn finding(out: &mut String, finding: &Finding) -> fmt::Result {
+fn finding(out: &mut String, finding: &Finding) -> fmt::Result {
     let period = words::period(finding.from, finding.to);
     let rule = markdown(&finding.rule);
     writeln!(
@@ -131,12 +137,13 @@ fn clients(out: &mut String, report: &Report) -> fmt::Result {
             .offences
             .iter()
             .filter_map(|rule| report.findings_of(&client.client).find(|finding| finding.rule == *rule));
-        worst_of_each.clone().try_for_each(|worst| finding(out, worst))?;
+        for worst in worst_of_each.clone() {
+            finding(out, worst)?;
+        }
         writeln!(out)?;
-        worst_of_each
-            .map(|worst| &worst.sample)
-            .find(|sample| !sample.is_empty())
-            .map_or(Ok(()), |sample| chain(out, sample))?;
+        if let Some(sample) = worst_of_each.map(|worst| &worst.sample).find(|sample| !sample.is_empty()) {
+            chain(out, sample)?;
+        }
     }
     Ok(())
 }

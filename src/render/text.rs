@@ -3,15 +3,16 @@
 use std::fmt::{self, Write};
 
 use super::style::{BLUE, BOLD, DIM, GREEN, ORANGE, RED, RESET, YELLOW, sparkline, wrap};
-use crate::analysis::report::{Report, State, Timeline};
-use crate::model::tally::Tally;
-use crate::rules::{Finding, Severity};
+use crate::analysis::report::{Report, State, Timeline, by_reason};
+use crate::model::finding::{Finding, FindingKind, Owner, Severity};
+use crate::model::tally::{Skip, Tally};
 use crate::words;
 use crate::words::{count, counted, percent, printable, rate};
 
 const CLIENTS_SHOWN: usize = 8;
 const CLIENTS_EXPLAINED: usize = 3;
 const FINDINGS_SHOWN: usize = 5;
+const FAILURES_SHOWN: usize = 20;
 const SPARKLINE_WIDTH: usize = 72;
 const LABEL: usize = 9;
 
@@ -34,8 +35,7 @@ pub fn render(report: &Report) -> Result<String, fmt::Error> {
     clients(&mut out, report)?;
     service(&mut out, report)?;
     writeln!(out)?;
-    let reasons: Vec<String> = report
-        .not_judged_by_reason()
+    let reasons: Vec<String> = by_reason(&report.not_judged)
         .iter()
         .map(|(reason, rules)| format!("{} ({reason})", rules.join(", ")))
         .collect();
@@ -85,7 +85,11 @@ pub fn sparklines(out: &mut String, timeline: &Timeline) -> fmt::Result {
 }
 
 fn colour_of(severity: Severity) -> &'static str {
-    [DIM, YELLOW, RED][severity as usize]
+    match severity {
+        Severity::Info => DIM,
+        Severity::Warning => YELLOW,
+        Severity::Critical => RED,
+    }
 }
 
 /// Where the finding's sample chain starts, as `file:line`.
@@ -111,7 +115,7 @@ fn clients(out: &mut String, report: &Report) -> fmt::Result {
             None => (DIM, "none seen".to_owned()),
         };
         writeln!(out, "{label:width$}  {requests:>9}  {retries:>9} {share:>5}  {colour}{offences}{RESET}")?;
-        let findings = report.findings_of(&client.client).filter(|finding| finding.owner != "server");
+        let findings = report.findings_of(&client.client).filter(|finding| finding.owner != Owner::Server);
         let unexplained =
             findings.clone().find(|finding| explained.iter().all(|other: &&Finding| other.rule != finding.rule));
         if let Some(finding) = unexplained.or(findings.clone().next()).filter(|_| explained.len() < CLIENTS_EXPLAINED) {
@@ -124,17 +128,18 @@ fn clients(out: &mut String, report: &Report) -> fmt::Result {
     if hidden > 0 {
         writeln!(out, "{DIM}and {} more; --output json lists every finding{RESET}", count(hidden as u64))?;
     }
-    explained
-        .first()
-        .map_or(Ok(()), |finding| writeln!(out, "{BOLD}{:LABEL$}{RESET}{}", "Fix", wrap(&finding.action, LABEL)))
+    if let Some(finding) = explained.first() {
+        writeln!(out, "{BOLD}{:LABEL$}{RESET}{}", "Fix", wrap(&finding.action, LABEL))?;
+    }
+    Ok(())
 }
 
 fn service(out: &mut String, report: &Report) -> fmt::Result {
-    // The verdict has already said what `retry_storm` found.
+    // The verdict has already described any storm.
     let findings: Vec<_> = report
         .service_findings()
         .into_iter()
-        .filter(|(finding, _)| finding.rule != "retry_storm")
+        .filter(|(finding, _)| finding.meaning.kind != FindingKind::Storm)
         .take(FINDINGS_SHOWN)
         .collect();
     let Some(width) = findings.iter().map(|(finding, _)| finding.rule.len() + 2).max() else { return Ok(()) };
@@ -156,12 +161,11 @@ fn service(out: &mut String, report: &Report) -> fmt::Result {
 /// What was skipped or could not be read, for stderr; empty when nothing was lost.
 pub fn losses(tally: &Tally) -> String {
     let mut lines: Vec<String> =
-        tally.failures.iter().take(20).map(|failure| format!("cannot read {failure}")).collect();
-    if tally.failures.len() > 20 {
-        lines.push(format!("and {} more", counted(tally.failures.len() as u64 - 20, "file")));
+        tally.failures.iter().take(FAILURES_SHOWN).map(|failure| format!("cannot read {failure}")).collect();
+    if tally.failures.len() > FAILURES_SHOWN {
+        lines.push(format!("and {} more", counted((tally.failures.len() - FAILURES_SHOWN) as u64, "file")));
     }
-    let is_notable =
-        |reason: crate::model::tally::Skip| reason.is_loss() || reason == crate::model::tally::Skip::Duplicate;
+    let is_notable = |reason: Skip| reason.is_loss() || reason == Skip::Duplicate;
     for (reason, skipped) in tally.skipped.iter().filter(|(reason, _)| is_notable(**reason)) {
         lines.push(format!(
             "skipped {} of {} ({}): {}",

@@ -32,22 +32,15 @@ impl Engine {
         // More at once would finish no sooner, and each holds memory.
         let turns = Arc::new(Semaphore::new(2 * rayon::current_num_threads()));
         for rule in &rules.all {
-            let name = rule.file.name.clone();
             match rule.blind_spot(&self.input, &self.config) {
-                Some(reason) => {
-                    judgement.not_judged.push(NotJudged { rule: name, reason: reason.to_owned(), failed: false })
-                }
-                None => running.push((name, tokio::spawn(self.clone().run(rule.clone(), turns.clone())))),
+                Some(reason) => judgement.not_judged.push(rule.blind(reason)),
+                None => running.push((rule, tokio::spawn(self.clone().run(rule.clone(), turns.clone())))),
             }
         }
         for (rule, task) in running {
             match task.await.map_err(anyhow::Error::from).flatten() {
                 Ok(findings) => judgement.findings.extend(findings),
-                Err(error) => judgement.not_judged.push(NotJudged {
-                    rule,
-                    reason: format!("the rule failed: {error:#}"),
-                    failed: true,
-                }),
+                Err(error) => judgement.not_judged.push(rule.failed(&error)),
             }
         }
         self.ready().await?;

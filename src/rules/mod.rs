@@ -1,51 +1,50 @@
-//! Rules: SQL files whose rows become findings.
+//! Rules: SQL files whose rows become findings, and whose headers say what those findings mean.
 
 mod finding;
+mod header;
 mod judge;
+mod requirement;
+mod row;
+pub mod settings;
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, bail};
-use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
 use crate::config::Config;
-use crate::model::field::Field;
+pub use crate::model::finding::{Finding, SampleAttempt, Severity};
+use crate::model::finding::{FindingKind, Paging};
 use crate::model::tally::Tally;
-use crate::parse::UPSTREAM_FIELDS;
-use crate::parse::decode::wait::WAIT_FIELDS;
 use crate::sql::files;
 use crate::sql::files::SqlFile;
 use crate::sql::needs::{Needs, VIEWS, tables_in};
 use crate::suggest;
-pub use finding::{Finding, SampleAttempt, Severity, findings_table, settle};
+pub use finding::{findings_table, settle};
+pub use header::RuleHeader;
 pub use judge::{Judgement, SAMPLES_SQL};
 
-/// The rules that say a client retries badly. Others are about quotas, herds or the server.
-pub const ACCUSATIONS: [&str; 8] = [
-    "hammering",
-    "retry_after_ignored",
-    "fixed_interval",
-    "unbounded_retries",
-    "nested_retries",
-    "retry_fan_out",
-    "permanent_error_retried",
-    "unsafe_retry",
-];
+/// The tables that client metrics fill. All others need single requests.
+const TABLES_FROM_METRICS: [&str; 5] = ["timeline", "host_load", "place_load", "incidents", "client_metrics"];
 
+/// A rule that gave no answer, and why.
 #[derive(Clone, Debug, Serialize)]
 pub struct NotJudged {
     pub rule: String,
     pub reason: String,
     /// The rule's SQL failed; otherwise the log lacks something.
     pub failed: bool,
+    #[serde(skip)]
+    pub kind: FindingKind,
 }
 
 #[derive(Clone, Debug)]
 pub struct Rule {
     pub file: SqlFile,
-    /// With its settings filled in.
+    pub header: RuleHeader,
+    /// The file's SQL with its settings filled in.
     pub sql: String,
     pub tables: Vec<String>,
 }
@@ -56,140 +55,75 @@ pub struct Rules {
     pub needs: Needs,
 }
 
-/// What a rule can ask of a log, and what to say when the log lacks it.
-const REQUIREMENTS: [(&str, &str); 10] = [
-    ("wait", "the log has no Retry-After field"),
-    ("subsecond", "the log's stamps are whole seconds"),
-    ("idempotency_key", "the log has no Idempotency-Key field"),
-    ("operation_id", "the log has no operation id or idempotency key"),
-    ("client", "the log names no client and no address"),
-    ("org", "the log has no org field"),
-    ("user_agent", "the log has no User-Agent or deployment"),
-    ("upstream", "the log does not show the gateway's upstream tries"),
-    ("error_code", "the log has no field for the body's error code"),
-    ("events", "there are no client events"),
-];
-
 impl Rules {
+    /// The built-in rules and the user's, less those that are disabled.
     pub fn load(config: &Config) -> anyhow::Result<Self> {
+        let built_in = files::built_in("rules");
         let files = files::with_users("rules", config.rules_dir.as_deref())?;
-        let known = || files.iter().chain(VIEWS.iter()).map(|file| file.name.as_str());
-        let mut named = config.rules.keys().chain(&config.disabled_rules).chain(&config.daemon.alert_on);
-        if let Some(name) = named.find(|name| known().all(|known| known != *name)) {
-            bail!("{}: there is no rule `{name}`.{}", config.position_of(&[name]), suggest::hint(name, known()));
-        }
+        check_names(&files, config)?;
         let mut rules = Self { all: Vec::new(), needs: Needs::default() };
-        for file in files.into_iter().filter(|file| !config.disabled_rules.contains(&file.name)) {
-            let sql = file.with_settings(config)?;
-            let requirements = || REQUIREMENTS.iter().map(|(name, _)| *name);
-            if let Some(need) = needs_of(&file).find(|need| requirements().all(|known| known != *need)) {
-                bail!("rule `{}` needs `{need}`, which is unknown.{}", file.name, suggest::hint(need, requirements()));
+        for file in files {
+            if config.disabled_rules.contains(&file.name) {
+                continue;
             }
+            let sql = file.with_settings(config)?;
+            let replaced = built_in.iter().find(|other| other.name == file.name);
+            let header = RuleHeader::parse(&file, replaced).with_context(|| {
+                let folder = config.rules_dir.clone().unwrap_or_else(|| PathBuf::from("queries/rules"));
+                format!("the header of {}", folder.join(format!("{}.sql", file.name)).display())
+            })?;
             let tables = tables_in(&sql);
             rules.needs.add_reading(&sql, &tables);
-            rules.all.push(Arc::new(Rule { file, sql, tables }));
+            rules.all.push(Arc::new(Rule { file, header, sql, tables }));
         }
         Ok(rules)
     }
+
+    /// The names of the rules whose findings the daemon turns into alerts.
+    pub fn alerting<'a>(&'a self, config: &'a Config) -> impl Iterator<Item = &'a str> {
+        let paging = self.all.iter().filter(|rule| rule.header.meaning.pages != Paging::No);
+        paging.map(|rule| rule.file.name.as_str()).chain(config.daemon.alert_on.iter().map(String::as_str))
+    }
 }
 
-fn needs_of(file: &SqlFile) -> impl Iterator<Item = &str> {
-    file.get("needs").split(',').map(str::trim).filter(|need| !need.is_empty())
+/// Refuses a configuration that names an unknown rule, or an unknown setting of the analysis.
+fn check_names(rules: &[SqlFile], config: &Config) -> anyhow::Result<()> {
+    let files = rules.iter().chain(VIEWS.iter()).chain(settings::TUNABLE.iter());
+    let known: Vec<&str> = files.map(|file| file.name.as_str()).collect();
+    for name in config.rules.keys().chain(&config.disabled_rules).chain(&config.daemon.alert_on) {
+        if !known.contains(&name.as_str()) {
+            bail!("{}: there is no rule `{name}`.{}", config.position_of(&[name]), suggest::hint(name, known));
+        }
+    }
+    for file in settings::TUNABLE.iter().filter(|file| config.rules.contains_key(&file.name)) {
+        file.with_settings(config)?;
+    }
+    Ok(())
 }
 
 impl Rule {
     /// Why this input cannot show what the rule looks for, if it cannot.
     pub fn blind_spot(&self, input: &Tally, config: &Config) -> Option<&'static str> {
-        let logged = input.fields.iter().fold(0, |bits, field| bits | field.bit());
-        let logs = |fields: &[Field]| fields.iter().any(|field| logged & field.bit() != 0);
-        let is_met = |need: &str| match need {
-            "wait" => logged & WAIT_FIELDS != 0 || config.stated_wait.is_some(),
-            "subsecond" => input.subsecond,
-            "idempotency_key" => logs(&[Field::IdempotencyKey]),
-            "operation_id" => logs(&[Field::IdempotencyKey, Field::OperationId]),
-            "client" => logs(&[
-                Field::Client,
-                Field::Secret,
-                Field::ChosenClient,
-                Field::ChosenSecret,
-                Field::Ip,
-                Field::ForwardedFor,
-                Field::Service,
-            ]),
-            "org" => logs(&[Field::Org]),
-            "user_agent" => logs(&[Field::UserAgent, Field::Deployment]),
-            "upstream" => logged & UPSTREAM_FIELDS != 0,
-            "error_code" => logs(&[Field::ErrorCode]),
-            _ => input.events > 0,
-        };
-        let counters_suffice = |table: &String| {
-            ["timeline", "host_load", "place_load", "incidents", "client_metrics"].contains(&table.as_str())
-        };
-        if input.requests + input.events == 0 && !self.tables.iter().any(counters_suffice) {
+        let has_only_metrics = input.requests + input.events == 0;
+        if has_only_metrics && !self.tables.iter().any(|table| TABLES_FROM_METRICS.contains(&table.as_str())) {
             return Some("metrics do not show single requests");
         }
-        let lacking = needs_of(&self.file).find(|need| !is_met(need))?;
-        REQUIREMENTS.iter().find(|(name, _)| *name == lacking).map(|(_, reason)| *reason)
+        let unmet = self.header.requirements.iter().find(|requirement| !requirement.is_met(input, config))?;
+        Some(unmet.lack())
     }
 
-    /// Makes a finding of a row. The columns that it does not know are its evidence.
-    pub fn finding(&self, mut row: Map<String, Value>) -> anyhow::Result<Finding> {
-        let summary =
-            fill(row.get("summary").and_then(Value::as_str).map_or(self.file.get("summary"), |_| "{summary}"), &row);
-        let action = fill(row.get("action").and_then(Value::as_str).map_or(self.file.get("fix"), |_| "{action}"), &row);
-        let mut take = |name: &str| row.shift_remove(name).filter(|value| !value.is_null());
-        let mut time = |name: &str| -> anyhow::Result<Timestamp> {
-            let text = take(name).with_context(|| format!("it must select a timestamp named `{name}`"))?;
-            let text = text.as_str().unwrap_or_default();
-            text.parse()
-                .or_else(|_| format!("{text}Z").parse())
-                .with_context(|| format!("`{name}` must be a timestamp"))
-        };
-        let from = time("began")?;
-        let to = time("ended")?;
-        let severity = take("severity").map(serde_json::from_value).transpose().context("its severity")?;
-        let mut text =
-            |name: &str| take(name).map(|value| value.as_str().map_or_else(|| value.to_string(), str::to_owned));
-        let client = text("client");
-        let side = text("side");
-        let owner = text("owner");
-        let _ = text("summary");
-        let _ = text("action");
-        Ok(Finding {
-            rule: self.file.name.clone(),
-            severity: severity.unwrap_or_default(),
-            owner: owner.unwrap_or_else(|| {
-                Some(self.file.get("owner")).filter(|owner| !owner.is_empty()).unwrap_or("both").to_owned()
-            }),
-            client,
-            from,
-            to,
-            basis: if take("observed") == Some(Value::Bool(true)) { "observed" } else { "inferred" },
-            summary: if summary.is_empty() { self.file.get("finds").to_owned() } else { summary },
-            action,
-            sample: Vec::new(),
-            sample_operation: take("sample").and_then(|value| value.as_i64()),
-            from_client_side: side.as_deref() == Some("client"),
-            evidence: row,
-        })
+    /// The record that the input lacks what this rule needs.
+    pub fn blind(&self, reason: &str) -> NotJudged {
+        let kind = self.header.meaning.kind;
+        NotJudged { rule: self.file.name.clone(), reason: reason.to_owned(), failed: false, kind }
     }
-}
 
-/// Replaces each `{column}` in a template with the row's value. The values are never read as templates.
-fn fill(template: &str, row: &Map<String, Value>) -> String {
-    let mut pieces = template.split('{');
-    let mut text = pieces.next().unwrap_or_default().to_owned();
-    for piece in pieces {
-        match piece.split_once('}').and_then(|(name, rest)| Some((row.get(name)?, rest))) {
-            Some((Value::String(value), rest)) => text.extend([value, rest]),
-            Some((Value::Number(value), rest)) => {
-                text.extend([&crate::words::number(value.as_f64().unwrap_or(0.0)), rest])
-            }
-            Some((Value::Null, rest)) => text.push_str(rest),
-            Some((value, rest)) => text.extend([&value.to_string(), rest]),
-            None => text.extend(["{", piece]),
-        }
+    /// The record that this rule's SQL failed.
+    pub fn failed(&self, error: &anyhow::Error) -> NotJudged {
+        NotJudged { failed: true, ..self.blind(&format!("the rule failed: {error:#}")) }
     }
-    text.truncate(text.trim_end().len());
-    text
+
+    pub fn finding(&self, row: Map<String, Value>) -> anyhow::Result<Finding> {
+        row::to_finding(&self.file, &self.header, row)
+    }
 }

@@ -35,6 +35,16 @@ const start = Date.parse(report.input.from);
 const file = pathToFileURL(scratchFile("report.html", retryscope("analyze", log, "--output", "html"))).href;
 const daemon = await serve([log]);
 
+test("the tiles agree with the verdict, and name a status only where they count it", async (t) => {
+  // Demand fits by the table's judgement, which allows for rate limits and headroom, though it is above the capacity.
+  const html = readFileSync(new URL(file), "utf8").replaceAll(/"capacity":[\d.]+/g, '"capacity":1');
+  const page = await open(t, pathToFileURL(scratchFile("above-capacity.html", html)).href);
+  await shows(page.locator("h1"), "real demand fits");
+  await shows(region(page, "Key figures"), "fits; ");
+  assert.equal(await tile(page, "Refused by a limit").count(), 1);
+  assert.equal(await tile(page, "429").count(), 0);
+});
+
 for (const [kind, url] of Object.entries({ daemon: `${daemon.url}/`, file })) {
   test(`${kind}: the overview opens on the storm`, async (t) => {
     const page = await open(t, url);

@@ -3,6 +3,7 @@
 use std::fmt::{self, Write};
 
 use retryscope::sql::catalog::TableDescription;
+use retryscope::sql::files::SqlFile;
 use retryscope::sql::{catalog, files};
 
 use crate::support::in_project;
@@ -19,9 +20,10 @@ fn rules_page(out: &mut String) -> fmt::Result {
     writeln!(out, "Each rule is one SQL file in [`queries/rules`](../queries/rules).")?;
     writeln!(out, "To change a setting, put it under the rule's name in `retryscope.toml`:\n")?;
     writeln!(out, "```toml\n[rules.hammering]\nmin_retries = 50\n```\n")?;
-    writeln!(out, "| Rule | Owner | Finds |\n| --- | --- | --- |")?;
+    writeln!(out, "| Rule | Owner | [Kind](configuration.md#your-own-rules) | Finds |\n| --- | --- | --- | --- |")?;
     for rule in &rules {
-        writeln!(out, "| [`{0}`](#{0}) | {1} | {2} |", rule.name, rule.get("owner"), cell(rule.get("finds")))?;
+        let finds = cell(rule.get("finds"));
+        writeln!(out, "| [`{0}`](#{0}) | {1} | {2} | {finds} |", rule.name, rule.get("owner"), rule.get("kind"))?;
     }
     for rule in &rules {
         writeln!(out, "\n## {}\n\n{}\n", rule.name, rule.get("finds"))?;
@@ -32,12 +34,24 @@ fn rules_page(out: &mut String) -> fmt::Result {
             let needs: Vec<String> = rule.get("needs").split(',').map(|need| format!("`{}`", need.trim())).collect();
             writeln!(out, "- **What the input must show.** {}", needs.join(", "))?;
         }
-        if rule.settings().next().is_some() {
-            writeln!(out, "\n| Setting | Default | Meaning |\n| --- | --- | --- |")?;
+        settings_table(out, rule)?;
+    }
+    writeln!(out, "\n## Shared settings\n\nThese belong to no one rule, and are changed in the same way.")?;
+    for file in [files::built_in("tables"), files::built_in("analysis")].concat() {
+        if file.settings().next().is_some() {
+            writeln!(out, "\n### {}\n\n{}", file.name, file.get("about"))?;
+            settings_table(out, &file)?;
         }
-        for setting in rule.settings() {
-            writeln!(out, "| `{}` | {} | {} |", setting.name, setting.default, cell(setting.about))?;
-        }
+    }
+    Ok(())
+}
+
+fn settings_table(out: &mut String, file: &SqlFile) -> fmt::Result {
+    if file.settings().next().is_some() {
+        writeln!(out, "\n| Setting | Default | Meaning |\n| --- | --- | --- |")?;
+    }
+    for setting in file.settings() {
+        writeln!(out, "| `{}` | {} | {} |", setting.name, setting.default, cell(setting.about))?;
     }
     Ok(())
 }

@@ -48,7 +48,7 @@ fn place_load_counts_each_refusal_once_overall_and_once_by_host() {
 fn every_rule_has_a_whole_header_and_both_fixtures() {
     for rule in files::built_in("rules") {
         let name = &rule.name;
-        for key in ["finds", "hurts", "fix", "wrong", "owner", "summary"] {
+        for key in ["finds", "hurts", "fix", "wrong", "owner", "kind", "summary"] {
             assert!(!rule.get(key).is_empty(), "{name} has no `{key}`");
         }
         assert!(["client", "server", "both"].contains(&rule.get("owner")), "{name}");

@@ -21,16 +21,7 @@ BINARY = Path(os.environ.get("RETRYSCOPE", ROOT / "target/debug/retryscope")).re
 STORM = ROOT / "fixtures/storm.toml"
 # Seconds. An unoptimised build on a busy machine must fit.
 PATIENCE = 120
-ACCUSATIONS = {
-    "hammering",
-    "retry_after_ignored",
-    "fixed_interval",
-    "unbounded_retries",
-    "nested_retries",
-    "retry_fan_out",
-    "permanent_error_retried",
-    "unsafe_retry",
-}
+ACCUSATIONS = {path.stem for path in (ROOT / "queries/rules").glob("*.sql") if "-- kind: accusation" in path.read_text()}
 
 T = TypeVar("T")
 Json = dict[str, Any]

@@ -14,13 +14,22 @@ function ruleNamed(schema, name) {
 }
 
 /**
+ * Whether a finding counts against its client.
+ * @param {Finding} finding
+ * @param {Schema} schema
+ */
+function isOffence({ owner, rule }, schema) {
+  return owner !== "server" && ruleNamed(schema, rule)?.kind !== "info";
+}
+
+/**
  * The rule's SQL, narrowed to the finding's client.
- * @param {string} sql
+ * @param {Schema["rules"][number]} rule
  * @param {Finding} finding
  */
-function sqlBehind(sql, { rule, client }) {
+function sqlBehind({ sql, kind }, { client }) {
   // A member's finding comes from the herd's row, which names nobody.
-  if (client === null || rule === "synchronized_retries") return sql;
+  if (client === null || kind === "herd") return sql;
   return `SELECT * FROM (\n${sql.trim().replace(/;$/, "")}\n) WHERE client = '${client.replaceAll("'", "''")}'`;
 }
 
@@ -83,7 +92,7 @@ function findingList(findings, schema) {
       finding.evidence.route,
       finding.from,
     ]);
-    const href = rule && viewLink({ view: "sql", sql: sqlBehind(rule.sql, finding) });
+    const href = rule && viewLink({ view: "sql", sql: sqlBehind(rule, finding) });
     return el(
       "li",
       "",

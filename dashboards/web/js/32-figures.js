@@ -4,16 +4,24 @@
 const DOMINANT_SHARE = 0.7;
 
 /**
+ * Whether real demand fits. The `incidents` table has judged that, and the verdict says the same.
+ * @param {Incident} incident
+ */
+function demandFit({ advice, capacity }) {
+  if (capacity === null) return "capacity unknown";
+  const seen = `${rate(capacity)} capacity seen`;
+  if (advice === "shed" || advice === "repair") return `fits; ${seen}`;
+  return advice === "scale" ? `does not fit; ${seen}` : seen;
+}
+
+/**
  * The figures of the worst incident, since an average over the calm around it would hide it.
+ * An incident counts refusals by their cause, which a body code can give, so these labels name no status.
  * @param {Incident} incident
  * @param {Analysis["summary"]} summary
  */
 function incidentTiles(incident, summary) {
-  const { capacity, demand, requests } = incident;
-  const fit =
-    capacity === null
-      ? "capacity unknown"
-      : `${demand <= capacity ? "within" : "above"} the ${rate(capacity)} capacity seen`;
+  const { demand, requests } = incident;
   const overall = (/** @type {number} */ part) => `of requests; ${percent(part / summary.requests)} overall`;
   const amplification = summary.requests / Math.max(1, firstAttempts(summary));
   return [
@@ -23,10 +31,10 @@ function incidentTiles(incident, summary) {
       `load ÷ real demand; ${times(amplification)} overall`,
       "retries",
     ),
-    tile("Real demand", rate(demand), fit, "first"),
+    tile("Real demand", rate(demand), demandFit(incident), "first"),
     tile("Goodput", rate(incident.goodput), `succeeded, of ${rate(incident.offered)} sent`, "goodput line"),
-    tile("Rate limited (429)", percent(incident.throttled / requests), overall(summary.throttled), "throttled line"),
-    tile("Overloaded (503)", percent(incident.overloaded / requests), overall(summary.overloaded), "overloaded line"),
+    tile("Refused by a limit", percent(incident.throttled / requests), overall(summary.throttled), "throttled line"),
+    tile("Refused for overload", percent(incident.overloaded / requests), overall(summary.overloaded), "overloaded line"),
   ];
 }
 
@@ -36,7 +44,8 @@ function incidentTiles(incident, summary) {
  */
 function rangeTiles(summary, { from, to }) {
   const { requests, succeeded, status_429, status_503 } = summary;
-  const [seconds, first] = [(to - from) / SECOND, firstAttempts(summary)];
+  const seconds = (to - from) / SECOND;
+  const first = firstAttempts(summary);
   const [low, high] = summary.amplification_range.map(times);
   const bounds = low === high || isZoomedFile() ? "" : `; likely ${low} to ${high}`;
   return [

@@ -36,8 +36,7 @@ function throttleCard({ throttle, throttle_refusal }) {
  * @param {Schema} schema
  */
 function clientHeading(client, report, schema) {
-  // Giving up at a cap is what clients are asked to do.
-  const own = client.findings.filter(({ owner, rule }) => owner !== "server" && rule !== "retry_budget_exhausted");
+  const own = client.findings.filter((finding) => isOffence(finding, schema));
   const offences = [...new Set(own.map((finding) => finding.rule))];
   const tone = own[0]?.severity ?? "unknown";
   const known = [client.name, client.contact, client.user_agent].filter(Boolean).join(" · ");

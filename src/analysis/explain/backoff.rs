@@ -51,7 +51,9 @@ pub fn fit(gaps: impl Iterator<Item = (u32, f64)>, whole_seconds: bool) -> Optio
     for (attempt, gap) in gaps {
         by_position.entry(attempt.saturating_sub(2).min(LAST_LEVEL)).or_default().push(gap.max(0.0));
     }
-    by_position.values_mut().for_each(|gaps| gaps.sort_by(f64::total_cmp));
+    for gaps in by_position.values_mut() {
+        gaps.sort_by(f64::total_cmp);
+    }
     let typical = |gaps: &[f64]| if whole_seconds { mean(gaps) } else { quantile(gaps, 0.5) };
     // A few late attempts at the end of the longest chains must not outweigh all the rest.
     let most = by_position.values().map(Vec::len).max()?;
@@ -94,14 +96,16 @@ pub fn quantile(sorted: &[f64], share: f64) -> f64 {
 
 /// Judged by the spread over the mean, which is 0.19 for equal jitter and 0.58 for full.
 fn jitter(by_position: &BTreeMap<u32, Vec<f64>>, whole_seconds: bool) -> Option<Jitter> {
-    let (shortest, noise) = if whole_seconds { (1.5, 0.25) } else { (SHORTEST_PAUSE, 0.0001) };
+    let shortest = if whole_seconds { 1.5 } else { SHORTEST_PAUSE };
+    // The variance that the rounding of stamps and the network add to any gap.
+    let noise = if whole_seconds { 0.25 } else { 0.0001 };
     let mut sum = 0.0_f64;
     let mut count = 0.0_f64;
     for gaps in by_position.values().filter(|gaps| gaps.len() >= 3 && mean(gaps) >= shortest) {
         let size = gaps.len() as f64;
         let centre = mean(gaps);
         let variance = if gaps.len() >= 20 && !whole_seconds {
-            // That of an even spread with these deciles, which a few wrong links cannot move.
+            // The variance of a uniform spread with these deciles, which a few wrong links cannot move.
             ((quantile(gaps, 0.9) - quantile(gaps, 0.1)) / 0.8).powi(2) / 12.0
         } else {
             gaps.iter().map(|gap| (gap - centre).powi(2)).sum::<f64>() / (size - 1.0)

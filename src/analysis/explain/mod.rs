@@ -1,9 +1,7 @@
 //! One client: what it sent, how it retries, and what to tell its owner.
 
 mod backoff;
-mod note;
 mod policy;
-mod text;
 mod waves;
 
 use std::collections::HashSet;
@@ -17,56 +15,27 @@ use serde::{Deserialize, Serialize};
 
 pub use backoff::Jitter;
 pub use policy::Policy;
-pub use text::render;
-
-use super::report::{Point, Timeline};
-use super::summary::within;
-use super::throttle::{Gateway, Reason};
-use super::{advice, throttle};
-use crate::model::time::{Micros, SECOND};
-use crate::rules::Finding;
-use crate::sql::{Engine, Parameter};
-use crate::{sql, suggest};
 pub use waves::may_be_in_a_herd;
 
-const TOTALS: &str = "SELECT max(user_agent) AS user_agent, bool_and(by_address) AS by_address, sum(requests) AS requests, \
-    round(sum(retries), 1) AS retries, sum(throttled + overloaded) AS refused, min(first_seen) AS first, max(last_seen) AS last \
-    FROM client_totals WHERE client = $client AND last_seen >= $since AND first_seen < $until GROUP BY client";
-/// Totals cannot be cut to a range, but windows can. They leave out only calm stretches with few requests.
-const TOTALS_IN_RANGE: &str = "SELECT max(user_agent) AS user_agent, bool_and(by_address) AS by_address, sum(requests) AS requests, \
-    round(sum(retries), 1) AS retries, sum(throttled + overloaded) AS refused, min(at) AS first, max(at) + INTERVAL '10 seconds' AS last \
-    FROM client_load WHERE client = $client AND at > $since - INTERVAL '10 seconds' AND at < $until GROUP BY client";
-/// Beside a gateway's log, a client's own telemetry is in no total.
-const TELEMETRY_TOTALS: &str = "SELECT max(user_agent) AS user_agent, false AS by_address, count(*) AS requests, \
-    round(coalesce(sum(weight), 0), 1) AS retries, count(*) FILTER (WHERE outcome IN ('throttled', 'overloaded')) AS refused, \
-    min(started_at) AS first, max(started_at) AS last \
-    FROM attempts WHERE client = $client AND started_at >= $since AND started_at < $until GROUP BY client";
-const POINTS: &str = "SELECT to_timestamp_micros(CAST(at AS BIGINT) / $step * $step) AS at, sum(requests) AS requests, \
-    round(sum(retries), 1) AS retries, sum(succeeded) AS succeeded, sum(status_429) AS status_429, sum(status_503) AS status_503 \
-    FROM client_load WHERE client = $client AND at > $since - INTERVAL '10 seconds' AND at < $until GROUP BY 1 ORDER BY 1";
-/// A client's own account sorts before the gateway's, and is the better one.
-const SIDE: &str = "SELECT side, max(attempt) AS longest_chain FROM attempts \
-    WHERE client = $client AND started_at >= $since AND started_at < $until GROUP BY side ORDER BY side LIMIT 1";
-/// The order is a fair sample that is the same on every run.
-const RETRIES: &str = "SELECT attempt, gap, asked, early, obeyed, nested, whole_seconds FROM attempts \
-    WHERE client = $client AND side = $side AND started_at >= $since AND started_at < $until AND confident AND gap IS NOT NULL \
-    ORDER BY attempt > 15, CAST(started_at AS BIGINT) % 9973, started_at, line LIMIT 20000";
-const DEPTHS: &str = "SELECT attempt, count(*) AS reached, count(*) FILTER (WHERE outcome <> 'success' \
-    AND (attempt > 1 OR outcome NOT IN ('permanent', 'other_error')) \
-    AND CAST(ended_at AS BIGINT) + coalesce(gap, 0) * 3000000 < $end) AS failed FROM attempts \
-    WHERE client = $client AND side = $side AND started_at >= $since AND started_at < $until AND attempt <= $deepest \
-    GROUP BY attempt ORDER BY attempt";
-const GAPS: &str = "SELECT CAST(least(floor(log2(greatest(gap, 0.0625))), 6) + 4 AS BIGINT) AS bucket, count(*) AS retries, \
-    count(*) FILTER (WHERE early) AS early FROM attempts \
-    WHERE client = $client AND side = $side AND started_at >= $since AND started_at < $until AND confident AND gap IS NOT NULL \
-    GROUP BY 1";
-const LONGEST_CHAINS: &str = "SELECT operation FROM attempts \
-    WHERE client = $client AND side = $side AND started_at >= $since AND started_at < $until AND confident \
-    GROUP BY operation ORDER BY count(*) DESC, min(started_at), operation LIMIT 8";
-const CHAINS: &str = "SELECT operation, method, route, attempt, started_at, ended_at, status, outcome, retry_after, gap, \
-    coalesce(early, false) AS early, source, line FROM attempts \
-    WHERE client = $client AND attempt <= 20 AND array_has($operations, operation) ORDER BY attempt, started_at, line LIMIT 2000";
-const NAMES: &str = "SELECT client FROM client_totals GROUP BY client ORDER BY sum(requests) DESC, client LIMIT 100000";
+use super::report::{Point, Timeline};
+use super::throttle::Reason;
+use super::{advice, throttle, within};
+use crate::model::finding::Finding;
+use crate::model::time::{Micros, SECOND};
+use crate::sql::{Engine, Parameter};
+use crate::{sql, suggest};
+
+const TOTALS: &str = include_str!("../../../queries/analysis/explain_totals.sql");
+const TOTALS_IN_RANGE: &str = include_str!("../../../queries/analysis/explain_totals_in_range.sql");
+const TELEMETRY_TOTALS: &str = include_str!("../../../queries/analysis/explain_telemetry_totals.sql");
+const POINTS: &str = include_str!("../../../queries/analysis/explain_timeline.sql");
+const SIDE: &str = include_str!("../../../queries/analysis/explain_side.sql");
+const RETRIES: &str = include_str!("../../../queries/analysis/explain_retries.sql");
+const DEPTHS: &str = include_str!("../../../queries/analysis/explain_depths.sql");
+const GAPS: &str = include_str!("../../../queries/analysis/explain_gaps.sql");
+const LONGEST_CHAINS: &str = include_str!("../../../queries/analysis/explain_longest_chains.sql");
+const CHAINS: &str = include_str!("../../../queries/analysis/explain_chains.sql");
+const NAMES: &str = include_str!("../../../queries/analysis/explain_client_names.sql");
 
 /// All that [`explain`] and [`unknown_client`] run, besides [`throttle::SQL`].
 pub const SQL: &[&str] = &[
@@ -87,14 +56,12 @@ pub const SQL: &[&str] = &[
 const SHARED: &str = "This address seems to stand for many users, so its policy and findings blend them all. \
     Tell them apart with --trusted-proxy or --client-key before you blame anyone.";
 
-/// A limit on attempts is looked for below this.
-const DEEPEST: u32 = 1000;
 const MOST_CHAINS: usize = 8;
-/// Each takes a pass over `attempts`.
+/// Finding a client's part in a herd takes a pass over `attempts`, so only the worst few herds are looked at.
 const MOST_HERDS: usize = 3;
 const MOST_ATTEMPTS: usize = 20;
 const MOST_POINTS: i64 = 600;
-/// Each is twice as wide as the one before, from an eighth of a second to 64 s.
+/// Each bucket is twice as wide as the one before, from an eighth of a second to 64 s.
 const GAP_BUCKETS: i32 = 11;
 
 #[derive(Clone, Debug, Serialize)]
@@ -104,23 +71,22 @@ pub struct Explanation {
     pub name: Option<String>,
     pub contact: Option<String>,
     #[serde(flatten)]
-    pub totals: Totals,
+    pub totals: ClientFigures,
     /// Why the figures may be those of many users.
     pub caveat: Option<String>,
     pub policy: Policy,
     pub findings: Vec<Finding>,
     /// Quiet stretches with no failure are left out.
     pub timeline: Timeline,
-    pub gaps: Vec<Gaps>,
-    pub chains: Vec<Chain>,
-    /// Markdown for the client's owner.
-    pub note: String,
-    pub throttle: Option<Snippets>,
-    pub throttle_refusal: Option<String>,
+    pub gaps: Vec<GapBucket>,
+    pub chains: Vec<SampleChain>,
+    /// The page and the JSON show it as gateway configuration.
+    #[serde(skip)]
+    pub remedy: Remedy,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Totals {
+pub struct ClientFigures {
     pub user_agent: Option<String>,
     pub by_address: bool,
     pub requests: u64,
@@ -134,7 +100,7 @@ pub struct Totals {
 
 /// The retries that came `from` so many seconds `to` so many after their failure.
 #[derive(Clone, Debug, Serialize)]
-pub struct Gaps {
+pub struct GapBucket {
     pub from: f64,
     pub to: Option<f64>,
     pub retries: u64,
@@ -142,15 +108,15 @@ pub struct Gaps {
 }
 
 #[derive(Clone, Debug, Serialize)]
-pub struct Chain {
+pub struct SampleChain {
     pub operation: i64,
     pub method: Option<String>,
     pub route: Option<String>,
-    pub attempts: Vec<Attempt>,
+    pub attempts: Vec<ChainAttempt>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Attempt {
+pub struct ChainAttempt {
     #[serde(skip_serializing)]
     operation: i64,
     #[serde(skip_serializing)]
@@ -169,15 +135,21 @@ pub struct Attempt {
     pub line: u64,
 }
 
-#[derive(Clone, Debug, Serialize)]
-pub struct Snippets {
-    pub nginx: String,
-    pub haproxy: String,
-    pub envoy: String,
+/// What to do about a client at the gateway.
+#[derive(Clone, Debug)]
+pub enum Remedy {
+    /// A plan that limits this client alone.
+    Limit(throttle::Plan),
+    /// It is at fault, but a limit would do harm or could not match it.
+    Spare(Reason),
+    /// Its only fault is to take part in a herd.
+    Jitter,
+    NoFault,
 }
 
+/// The side whose record of the client is read. A client that never failed has no attempts, and so has the default.
 #[derive(Default, Deserialize)]
-struct Side {
+struct SideOfRecord {
     side: String,
     longest_chain: Option<u32>,
 }
@@ -191,64 +163,72 @@ pub async fn explain(
 ) -> anyhow::Result<Option<Explanation>> {
     let mut parameters = within(span);
     parameters.push(sql::text("client", client));
-    let mut totals: Vec<Totals> = engine.rows(TOTALS, &parameters).await?;
-    if totals
-        .first()
-        .is_some_and(|all| !span.contains(&all.from.as_microsecond()) || !span.contains(&all.to.as_microsecond()))
-    {
-        totals = engine.rows(TOTALS_IN_RANGE, &parameters).await?;
-    }
-    if totals.is_empty() {
-        totals = engine.rows(TELEMETRY_TOTALS, &parameters).await?;
-    }
-    let Some(totals) = totals.pop() else { return Ok(None) };
-    let side = engine.rows::<Side>(SIDE, &parameters).await?.pop().unwrap_or_default();
+    let Some(totals) = totals(engine, &parameters, span).await? else { return Ok(None) };
+    let side = engine.rows::<SideOfRecord>(SIDE, &parameters).await?.pop().unwrap_or_default();
+    // A step is a whole number of the ten-second windows of `client_load`.
     let step_seconds = (totals.to.as_second() - totals.from.as_second()) / MOST_POINTS / 10 * 10 + 10;
     let end = engine.input.span.map_or(span.end, |(_, end)| end.min(span.end));
     parameters.extend([
         sql::text("side", &side.side),
         ("step", (step_seconds * SECOND).into()),
         ("end", end.into()),
-        ("deepest", DEEPEST.into()),
+        ("deepest", policy::DEEPEST.into()),
     ]);
 
-    let parts = parts_in_herds(engine, findings, client, span).await?;
+    let herd_parts = parts_in_herds(engine, findings, client, span).await?;
     let mut findings = own_findings(findings, client, span);
     let retries: Vec<policy::Retry> = engine.rows(RETRIES, &parameters).await?;
     let depths: Vec<policy::Depth> = engine.rows(DEPTHS, &parameters).await?;
     let points: Vec<Point> = engine.rows(POINTS, &parameters).await?;
     let gaps = gaps(engine, &parameters).await?;
     let chains = chains(engine, &findings, &parameters).await?;
-    let options = throttle::Options { clients: vec![client.to_owned()], ..throttle::Options::default() };
-    let is_at_fault = findings.iter().any(Finding::is_offence);
-    let plan = if is_at_fault { Some(throttle::plan(engine, &findings, &options).await?) } else { None };
-    let snippets = match &plan {
-        Some(plan) => snippets(plan)?,
-        None if parts.is_empty() => Err("No rule finds fault with this client.".to_owned()),
-        None => Err("Its only fault is to retry in waves, which calls for jitter and not for a limit.".to_owned()),
-    };
-    let spared = plan.as_ref().and_then(|plan| plan.spared.first()).map(|spared| spared.reason);
-    let caveat = matches!(spared, Some(Reason::Proxy | Reason::SharedAddress)).then(|| SHARED.to_owned());
-    findings.extend(parts);
-    let is_in_waves = findings.iter().any(|finding| finding.rule == advice::HERD);
+    let remedy = remedy(engine, client, &findings, !herd_parts.is_empty()).await?;
+    let is_shared = matches!(remedy, Remedy::Spare(Reason::Proxy | Reason::SharedAddress));
+    findings.extend(herd_parts);
+    let is_in_waves = findings.iter().any(Finding::is_herd);
     let known = engine.config.clients.get(client).cloned().unwrap_or_default();
-    let mut explanation = Explanation {
+    Ok(Some(Explanation {
         client: client.to_owned(),
         name: known.name,
         contact: known.contact,
         totals,
-        caveat,
+        caveat: is_shared.then(|| SHARED.to_owned()),
         policy: policy::infer(&retries, &depths, side.longest_chain, is_in_waves),
         findings,
         timeline: Timeline { step_seconds, points },
         gaps,
         chains,
-        note: String::new(),
-        throttle: snippets.clone().ok(),
-        throttle_refusal: snippets.err(),
-    };
-    explanation.note = note::write(&explanation)?;
-    Ok(Some(explanation))
+        remedy,
+    }))
+}
+
+/// The client's totals within `span`, from the most exact table that has them.
+async fn totals(
+    engine: &Engine,
+    parameters: &[Parameter],
+    span: &Range<Micros>,
+) -> anyhow::Result<Option<ClientFigures>> {
+    let is_inside = |time: Timestamp| span.contains(&time.as_microsecond());
+    let mut totals: Option<ClientFigures> = engine.rows(TOTALS, parameters).await?.pop();
+    if totals.as_ref().is_some_and(|all| !is_inside(all.from) || !is_inside(all.to)) {
+        totals = engine.rows(TOTALS_IN_RANGE, parameters).await?.pop();
+    }
+    if totals.is_none() {
+        totals = engine.rows(TELEMETRY_TOTALS, parameters).await?.pop();
+    }
+    Ok(totals)
+}
+
+async fn remedy(engine: &Engine, client: &str, findings: &[Finding], is_in_a_herd: bool) -> anyhow::Result<Remedy> {
+    if !findings.iter().any(Finding::is_offence) {
+        return Ok(if is_in_a_herd { Remedy::Jitter } else { Remedy::NoFault });
+    }
+    let options = throttle::Options { clients: vec![client.to_owned()], ..throttle::Options::default() };
+    let plan = throttle::plan(engine, findings, &options).await?;
+    Ok(match plan.spared.first() {
+        Some(spared) => Remedy::Spare(spared.reason),
+        None => Remedy::Limit(plan),
+    })
 }
 
 /// Says that there is no such client, and which has the nearest name.
@@ -269,20 +249,16 @@ pub async fn unknown_client(engine: &Engine, client: &str) -> anyhow::Result<Str
     Ok(crate::words::printable(&format!("no request comes from a client `{client}`.{hint}")).into_owned())
 }
 
-fn overlaps(finding: &Finding, span: &Range<Micros>) -> bool {
-    finding.to.as_microsecond() >= span.start && finding.from.as_microsecond() < span.end
-}
-
 fn own_findings(findings: &[Finding], client: &str, span: &Range<Micros>) -> Vec<Finding> {
-    let is_own = |finding: &&Finding| finding.client.as_deref() == Some(client) && overlaps(finding, span);
+    let is_own = |finding: &&Finding| finding.client.as_deref() == Some(client) && finding.overlaps(span);
     let mut own: Vec<Finding> = findings.iter().filter(is_own).cloned().collect();
     // One setting often cures several findings, and is said once.
     let mut settings = HashSet::new();
     for finding in &mut own {
-        let general = finding.action.len();
-        advice::name_the_setting(finding);
-        if !settings.insert(finding.action[general..].to_owned()) {
-            finding.action.truncate(general);
+        if let Some(setting) = advice::library_setting(finding)
+            && settings.insert(setting.clone())
+        {
+            finding.action = format!("{} {setting}", finding.action);
         }
     }
     own
@@ -295,7 +271,7 @@ async fn parts_in_herds(
     span: &Range<Micros>,
 ) -> anyhow::Result<Vec<Finding>> {
     let mut herds: Vec<&Finding> =
-        findings.iter().filter(|it| it.rule == advice::HERD && it.client.is_none() && overlaps(it, span)).collect();
+        findings.iter().filter(|it| it.is_herd() && it.client.is_none() && it.overlaps(span)).collect();
     herds.truncate(MOST_HERDS);
     let mut parts = Vec::new();
     for herd in herds {
@@ -304,7 +280,7 @@ async fn parts_in_herds(
     Ok(parts)
 }
 
-async fn gaps(engine: &Engine, parameters: &[Parameter]) -> anyhow::Result<Vec<Gaps>> {
+async fn gaps(engine: &Engine, parameters: &[Parameter]) -> anyhow::Result<Vec<GapBucket>> {
     #[derive(Deserialize)]
     struct Bucket {
         bucket: i32,
@@ -313,21 +289,20 @@ async fn gaps(engine: &Engine, parameters: &[Parameter]) -> anyhow::Result<Vec<G
     }
     let rows: Vec<Bucket> = engine.rows(GAPS, parameters).await?;
     let gaps = |bucket: i32| {
-        let (retries, early) =
-            rows.iter().find(|row| row.bucket == bucket).map_or((0, 0), |row| (row.retries, row.early));
+        let row = rows.iter().find(|row| row.bucket == bucket);
         let to = 2_f64.powi(bucket - 3);
-        Gaps {
+        GapBucket {
             from: if bucket == 0 { 0.0 } else { to / 2.0 },
             to: (bucket + 1 < GAP_BUCKETS).then_some(to),
-            retries,
-            early,
+            retries: row.map_or(0, |row| row.retries),
+            early: row.map_or(0, |row| row.early),
         }
     };
     Ok((0..GAP_BUCKETS).map(gaps).collect())
 }
 
 /// The findings' samples, and then the longest chains.
-async fn chains(engine: &Engine, findings: &[Finding], parameters: &[Parameter]) -> anyhow::Result<Vec<Chain>> {
+async fn chains(engine: &Engine, findings: &[Finding], parameters: &[Parameter]) -> anyhow::Result<Vec<SampleChain>> {
     #[derive(Deserialize)]
     struct Longest {
         operation: i64,
@@ -346,39 +321,12 @@ async fn chains(engine: &Engine, findings: &[Finding], parameters: &[Parameter])
     let list: Vec<ScalarValue> = operations.iter().copied().map(ScalarValue::from).collect();
     let mut parameters = parameters.to_vec();
     parameters.push(("operations", ScalarValue::List(ScalarValue::new_list_nullable(&list, &DataType::Int64))));
-    let rows: Vec<Attempt> = engine.rows(CHAINS, &parameters).await?;
+    let rows: Vec<ChainAttempt> = engine.rows(CHAINS, &parameters).await?;
     let chain = |operation: i64| {
         let own = rows.iter().filter(|row| row.operation == operation);
-        let attempts: Vec<Attempt> = own.take(MOST_ATTEMPTS).cloned().collect();
-        let (method, route) = attempts.first().map(|first| (first.method.clone(), first.route.clone()))?;
-        Some(Chain { operation, method, route, attempts })
+        let attempts: Vec<ChainAttempt> = own.take(MOST_ATTEMPTS).cloned().collect();
+        let first = attempts.first()?;
+        Some(SampleChain { operation, method: first.method.clone(), route: first.route.clone(), attempts })
     };
     Ok(operations.into_iter().filter_map(chain).collect())
-}
-
-/// A limit for this client alone, or why it should have none.
-fn snippets(plan: &throttle::Plan) -> anyhow::Result<Result<Snippets, String>> {
-    if let Some(spared) = plan.spared.first() {
-        return Ok(Err(format!("It {}.", spared.reason)));
-    }
-    Ok(Ok(Snippets {
-        nginx: plan.render(Gateway::Nginx)?,
-        haproxy: plan.render(Gateway::Haproxy)?,
-        envoy: plan.render(Gateway::Envoy)?,
-    }))
-}
-
-impl Chain {
-    /// `GET /orders/{id}`.
-    fn request(&self) -> String {
-        [&self.method, &self.route].into_iter().flatten().map(String::as_str).collect::<Vec<_>>().join(" ")
-    }
-}
-
-impl Attempt {
-    /// The pause before it, and whether that was too short.
-    fn pause(&self) -> String {
-        let mark = if self.early { " (early)" } else { "" };
-        self.gap.map(|gap| format!("{}{mark}", crate::words::duration(gap.max(0.0)))).unwrap_or_default()
-    }
 }

@@ -8,6 +8,8 @@ use crate::words::{count, duration, number, percent};
 
 /// Fewer retries than this show no policy.
 const FEWEST_RETRIES: usize = 3;
+/// A limit on attempts is looked for below this.
+pub const DEEPEST: u32 = 1000;
 
 /// A retry that is firmly linked to the failure before it.
 #[derive(Deserialize)]
@@ -101,9 +103,7 @@ fn share<'a>(retries: impl ExactSizeIterator<Item = &'a Retry>, test: fn(&Retry)
 fn limit(depths: &[Depth]) -> Option<u32> {
     let reached = |attempt: u32| depths.iter().find(|depth| depth.attempt == attempt).map_or(0, |depth| depth.reached);
     let is_last = |depth: &&Depth| {
-        (2..super::DEEPEST).contains(&depth.attempt)
-            && depth.failed >= 2
-            && reached(depth.attempt + 1) * 10 <= depth.failed
+        (2..DEEPEST).contains(&depth.attempt) && depth.failed >= 2 && reached(depth.attempt + 1) * 10 <= depth.failed
     };
     depths.iter().find(is_last).map(|depth| depth.attempt)
 }

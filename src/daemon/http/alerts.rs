@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::{Failure, Shared};
 use crate::config::Span;
 use crate::daemon::alerts::Matcher;
-use crate::daemon::conditions::{OWN_ALERTS, alerting_rules};
+use crate::daemon::conditions::OWN_ALERTS;
 use crate::daemon::wall_clock;
 
 const MAX_SILENCES: usize = 1000;
@@ -32,7 +32,7 @@ pub struct NewSilence {
 
 pub async fn silence(State(app): Shared, Json(new): Json<NewSilence>) -> Result<Json<Value>, Failure> {
     let settings = app.daemon.settings();
-    let known = || alerting_rules(&settings.job.config).chain(OWN_ALERTS);
+    let known = || settings.rules.alerting(&settings.job.config).chain(OWN_ALERTS);
     if let Some(rule) = new.rule.as_deref().filter(|rule| known().all(|known| known != *rule)) {
         return Err(Failure::bad_request(format!(
             "no alert is named `{rule}`.{}",

@@ -18,8 +18,7 @@ use crate::model::tally::Skip;
 use crate::model::time::{MINUTE, SECOND};
 use crate::sql;
 
-const LAST_MINUTE: &str = "SELECT sum(requests) AS requests, sum(retries) AS retries, sum(succeeded) AS succeeded, \
-    sum(status_429) AS status_429, sum(status_503) AS status_503 FROM timeline WHERE at >= $since AND at < $until HAVING count(*) > 0";
+const LAST_MINUTE: &str = include_str!("../../../queries/analysis/metrics_last_minute.sql");
 
 #[derive(Deserialize)]
 struct Minute {

@@ -10,11 +10,11 @@ use serde::Deserialize;
 
 use super::{App, Failure, Shared};
 use crate::analysis::explain;
-use crate::analysis::explain::Explanation;
 use crate::analysis::report::{Client, Report, Timeline};
 use crate::daemon::health::Sight;
 use crate::daemon::views::View;
 use crate::model::time::{ALWAYS, MILLISECOND, Micros};
+use crate::render::client::ClientDocument;
 use crate::render::html;
 use crate::render::html::Schema;
 use crate::rules::Finding;
@@ -90,7 +90,7 @@ pub async fn client(
     State(app): Shared,
     Query(Named { name }): Query<Named>,
     Query(period): Query<Period>,
-) -> Result<Json<Explanation>, Failure> {
+) -> Result<Json<ClientDocument>, Failure> {
     let (view, span) = view(&app, period).await?;
     let explained = app
         .queries
@@ -98,6 +98,8 @@ pub async fn client(
         .spawn(async move { explain::explain(&view.engine, &view.judgement.findings, &name, &span).await });
     explained
         .await??
+        .map(ClientDocument::new)
+        .transpose()?
         .map(Json)
         .ok_or_else(|| Failure(StatusCode::NOT_FOUND, "this client sent nothing in this range".into()))
 }

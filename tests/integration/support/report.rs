@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use retryscope::rules::ACCUSATIONS;
 use retryscope::simulate::{Scenario, Style};
+use retryscope::sql::files;
 use serde_json::Value;
 
 use super::render;
@@ -30,7 +30,9 @@ pub fn findings(report: &Value) -> BTreeSet<(&str, &str)> {
 }
 
 pub fn accusations(report: &Value) -> BTreeSet<(&str, &str)> {
-    findings(report).into_iter().filter(|(rule, _)| ACCUSATIONS.contains(rule)).collect()
+    let rules = files::built_in("rules");
+    let accuses = |name: &str| rules.iter().any(|rule| rule.name == name && rule.get("kind") == "accusation");
+    findings(report).into_iter().filter(|(rule, _)| accuses(rule)).collect()
 }
 
 /// What a report concludes, less the files and lines that it points to.

@@ -65,6 +65,13 @@ pub fn as_json(hits: &[Hit]) -> String {
     hits.iter().map(line).collect()
 }
 
+/// One JSON line, of a client that has an id.
+pub fn request_line(time: f64, client: &str, path: &str, status: u16) -> String {
+    let time = format!("{time:.3}");
+    json!({"time": time, "client_id": client, "method": "GET", "host": "api", "uri": path, "status": status})
+        .to_string()
+}
+
 /// Combined lines, which have whole seconds and no host.
 pub fn as_combined(hits: &[Hit]) -> String {
     let line = |hit: &Hit| {

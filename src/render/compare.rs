@@ -2,16 +2,16 @@
 
 use std::fmt::{self, Write};
 
-use super::{Change, Comparison, Conduct, Offender, Totals};
-use crate::render::markdown::table;
-use crate::render::style::{BOLD, DIM, GREEN, RED, RESET, YELLOW, wrap};
+use super::markdown::table;
+use super::style::{BOLD, DIM, GREEN, RED, RESET, YELLOW, wrap};
+use crate::analysis::compare::{Change, Comparison, Conduct, Offender, PeriodTotals};
 use crate::words;
 use crate::words::{count, percent, printable, rate};
 
 const OFFENDERS_SHOWN: usize = 25;
 
 fn figures(comparison: &Comparison) -> [[String; 3]; 7] {
-    let row = |label: &str, value: fn(&Totals) -> String| {
+    let row = |label: &str, value: fn(&PeriodTotals) -> String| {
         [label.to_owned(), value(&comparison.before), value(&comparison.after)]
     };
     [
@@ -48,7 +48,9 @@ pub fn text(comparison: &Comparison) -> Result<String, fmt::Error> {
     writeln!(out, "{BOLD}{}{RESET}\n", wrap(&comparison.verdict, 0))?;
     let width = figures[0][1].len() + 3;
     writeln!(out, "{BOLD}{:15}{:width$}after{RESET}", "", "before")?;
-    figures.iter().try_for_each(|[label, before, after]| writeln!(out, "{label:15}{before:width$}{after}"))?;
+    for [label, before, after] in &figures {
+        writeln!(out, "{label:15}{before:width$}{after}")?;
+    }
     let (offenders, rest) = shown(comparison);
     for offender in offenders {
         let colour = match offender.change {

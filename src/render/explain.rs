@@ -2,10 +2,10 @@
 
 use std::fmt::{self, Write};
 
-use super::{Chain, Explanation, Gaps};
+use super::style::{BOLD, DIM, ORANGE, RESET, YELLOW, wrap};
+use super::text::sparklines;
 use crate::analysis::advice::blind_to_conduct;
-use crate::render::style::{BOLD, DIM, ORANGE, RESET, YELLOW, wrap};
-use crate::render::text::sparklines;
+use crate::analysis::explain::{ChainAttempt, Explanation, GapBucket, SampleChain};
 use crate::rules::NotJudged;
 use crate::words;
 use crate::words::{count, counted, duration, percent, printable};
@@ -15,7 +15,7 @@ const ATTEMPTS_SHOWN: usize = 8;
 const FINDINGS_SHOWN: usize = 8;
 const BAR_WIDTH: u64 = 40;
 
-pub fn render(explanation: &Explanation, not_judged: &[NotJudged]) -> Result<String, fmt::Error> {
+pub fn text(explanation: &Explanation, not_judged: &[NotJudged]) -> Result<String, fmt::Error> {
     let mut out = String::new();
     let totals = &explanation.totals;
     let known = [&explanation.name, &explanation.contact, &totals.user_agent];
@@ -35,7 +35,9 @@ pub fn render(explanation: &Explanation, not_judged: &[NotJudged]) -> Result<Str
         writeln!(out, "{YELLOW}{}{RESET}", wrap(caveat, 0))?;
     }
     writeln!(out, "\n{BOLD}Apparent policy{RESET}")?;
-    explanation.policy.words.iter().try_for_each(|sentence| writeln!(out, "  {}", wrap(sentence, 2)))?;
+    for sentence in &explanation.policy.words {
+        writeln!(out, "  {}", wrap(sentence, 2))?;
+    }
 
     writeln!(out, "\n{BOLD}Findings{RESET}{}", if explanation.findings.is_empty() { "\n  None." } else { "" })?;
     for finding in explanation.findings.iter().take(FINDINGS_SHOWN) {
@@ -54,11 +56,13 @@ pub fn render(explanation: &Explanation, not_judged: &[NotJudged]) -> Result<Str
     }
     sparklines(&mut out, &explanation.timeline)?;
     histogram(&mut out, &explanation.gaps)?;
-    explanation.chains.iter().take(CHAINS_SHOWN).try_for_each(|it| chain(&mut out, it))?;
+    for sample in explanation.chains.iter().take(CHAINS_SHOWN) {
+        chain(&mut out, sample)?;
+    }
     Ok(out)
 }
 
-fn histogram(out: &mut String, gaps: &[Gaps]) -> fmt::Result {
+fn histogram(out: &mut String, gaps: &[GapBucket]) -> fmt::Result {
     let Some(most) = gaps.iter().map(|bucket| bucket.retries).max().filter(|most| *most > 0) else { return Ok(()) };
     writeln!(out, "\n{BOLD}Pause before a retry{RESET}")?;
     for bucket in gaps.iter().filter(|bucket| bucket.retries > 0) {
@@ -71,8 +75,8 @@ fn histogram(out: &mut String, gaps: &[Gaps]) -> fmt::Result {
     Ok(())
 }
 
-fn chain(out: &mut String, chain: &Chain) -> fmt::Result {
-    writeln!(out, "\n{BOLD}{}{RESET}", printable(&chain.request()))?;
+fn chain(out: &mut String, chain: &SampleChain) -> fmt::Result {
+    writeln!(out, "\n{BOLD}{}{RESET}", printable(&request_line(chain)))?;
     writeln!(out, "  {DIM}attempt  {:18}{:18}status  {:12}line{RESET}", "sent", "after", "asked for")?;
     for attempt in chain.attempts.iter().take(ATTEMPTS_SHOWN) {
         writeln!(
@@ -80,7 +84,7 @@ fn chain(out: &mut String, chain: &Chain) -> fmt::Result {
             "  {:<9}{:18}{:18}{:<8}{:12}{DIM}{}:{}{RESET}",
             attempt.attempt,
             attempt.started_at.strftime("%H:%M:%S%.3f UTC").to_string(),
-            attempt.pause(),
+            pause_before(attempt),
             attempt.status,
             attempt.retry_after.map(duration).unwrap_or_default(),
             printable(&attempt.source),
@@ -91,4 +95,17 @@ fn chain(out: &mut String, chain: &Chain) -> fmt::Result {
         writeln!(out, "  {DIM}and more{RESET}")?;
     }
     Ok(())
+}
+
+/// Such as `GET /orders/{id}`.
+pub(super) fn request_line(chain: &SampleChain) -> String {
+    let parts: Vec<&str> = [&chain.method, &chain.route].into_iter().flatten().map(String::as_str).collect();
+    parts.join(" ")
+}
+
+/// The pause before an attempt, and whether it was too short. A first attempt has none.
+pub(super) fn pause_before(attempt: &ChainAttempt) -> String {
+    let Some(gap) = attempt.gap else { return String::new() };
+    let mark = if attempt.early { " (early)" } else { "" };
+    format!("{}{mark}", duration(gap.max(0.0)))
 }

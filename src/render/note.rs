@@ -2,15 +2,13 @@
 
 use std::fmt::{self, Write};
 
-use super::Explanation;
-use crate::render::markdown::{advice, table};
-use crate::rules::Finding;
+use super::explain::{pause_before, request_line};
+use super::markdown::{advice, table};
+use crate::analysis::explain::Explanation;
+use crate::model::finding::Finding;
 use crate::words;
 use crate::words::{count, counted, duration, markdown};
 
-/// Besides the accusations, the rules that speak of their own client alone.
-const ABOUT_ONE_CLIENT: [&str; 4] =
-    ["firehose", "synchronized_retries", "retry_budget_exhausted", "completed_work_resent"];
 const ATTEMPTS_SHOWN: usize = 10;
 
 pub fn write(explanation: &Explanation) -> Result<String, fmt::Error> {
@@ -19,8 +17,7 @@ pub fn write(explanation: &Explanation) -> Result<String, fmt::Error> {
     let client = markdown(&explanation.client);
     let mut findings = Vec::<&Finding>::new();
     for finding in &explanation.findings {
-        let is_fit = finding.accuses() || ABOUT_ONE_CLIENT.contains(&finding.rule.as_str());
-        if is_fit && findings.iter().all(|other| other.rule != finding.rule) {
+        if finding.meaning.in_note && findings.iter().all(|other| other.rule != finding.rule) {
             findings.push(finding);
         }
     }
@@ -36,16 +33,18 @@ pub fn write(explanation: &Explanation) -> Result<String, fmt::Error> {
         count(totals.refused)
     )?;
     writeln!(out, "## How the client appears to retry\n")?;
-    explanation.policy.words.iter().try_for_each(|sentence| writeln!(out, "- {}", markdown(sentence)))?;
+    for sentence in &explanation.policy.words {
+        writeln!(out, "- {}", markdown(sentence))?;
+    }
     writeln!(out)?;
     // At a shared address, the example may be somebody else's request.
     if let Some(chain) = explanation.chains.first().filter(|_| explanation.caveat.is_none()) {
-        writeln!(out, "Here is one example, for {}:\n", markdown(&chain.request()))?;
+        writeln!(out, "Here is one example, for {}:\n", markdown(&request_line(chain)))?;
         let rows = chain.attempts.iter().take(ATTEMPTS_SHOWN).map(|attempt| {
             [
                 attempt.attempt.to_string(),
                 attempt.started_at.strftime("%Y-%m-%d %H:%M:%S%.3f UTC").to_string(),
-                attempt.pause(),
+                pause_before(attempt),
                 attempt.status.to_string(),
                 attempt.retry_after.map(duration).unwrap_or_default(),
             ]

@@ -1,29 +1,21 @@
 //! Did the fix work? The same figures before and after, and what became of each offender.
 
-mod render;
-
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Context;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-pub use render::{markdown, text};
-
 use super::report::SCHEMA_VERSION;
-use crate::rules::{ACCUSATIONS, Judgement};
+use crate::model::finding::{FindingKind, Meaning, TestedBy};
+use crate::rules::Judgement;
 use crate::sql::Engine;
 use crate::words;
 use crate::words::{counted, percent};
 
-const TOTALS: &str = "SELECT min(at) AS first, max(at) + INTERVAL '1 second' AS last, sum(requests) AS requests, \
-    round(sum(retries), 1) AS retries, round(sum(requests) / greatest(sum(requests) - sum(retries), 1), 3) AS amplification, \
-    sum(status_429) / CAST(sum(requests) AS DOUBLE) AS ratio_429, sum(status_503) / CAST(sum(requests) AS DOUBLE) AS ratio_503, \
-    sum(server_errors + aborted) / CAST(sum(requests) AS DOUBLE) AS ratio_errors \
-    FROM timeline HAVING sum(requests) > 0";
-const CLIENTS: &str = "SELECT client, sum(requests) AS requests, round(sum(retries), 1) AS retries, \
-    sum(throttled + overloaded) AS refused, sum(server_errors + aborted) AS errors, sum(permanent_errors) AS permanent_errors \
-    FROM client_totals WHERE client IN (SELECT client FROM findings) GROUP BY client";
+const TOTALS: &str = include_str!("../../queries/analysis/compare_totals.sql");
+const CLIENTS: &str = include_str!("../../queries/analysis/compare_clients.sql");
 
 /// All that [`compare`] runs.
 pub const SQL: &[&str] = &[TOTALS, CLIENTS];
@@ -37,14 +29,14 @@ const CHANGE: f64 = 1.3;
 pub struct Comparison {
     pub schema_version: u32,
     pub verdict: String,
-    pub before: Totals,
-    pub after: Totals,
+    pub before: PeriodTotals,
+    pub after: PeriodTotals,
     /// Those that need attention first.
     pub offenders: Vec<Offender>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Totals {
+pub struct PeriodTotals {
     #[serde(alias = "first")]
     pub from: Timestamp,
     #[serde(alias = "last")]
@@ -94,6 +86,9 @@ pub struct Conduct {
     pub permanent_errors: u64,
     #[serde(default)]
     pub offences: BTreeSet<String>,
+    /// What each of those rules means.
+    #[serde(skip)]
+    meanings: Vec<Meaning>,
 }
 
 /// A log's tables and what the rules made of them.
@@ -116,24 +111,30 @@ pub async fn compare(before: &Judged, after: &Judged) -> anyhow::Result<Comparis
         let (change, reason) = change(&was, &is, &before.1, &after.1);
         offenders.push(Offender { client, change, reason, before: was, after: is });
     }
-    offenders.sort_by_key(|it| (it.change, std::cmp::Reverse(it.before.retries.max(it.after.retries) as u64)));
+    offenders.sort_by_key(|it| (it.change, Reverse(it.before.retries.max(it.after.retries) as u64)));
     let verdict = verdict(&totals_before, &totals_after, &offenders);
     Ok(Comparison { schema_version: SCHEMA_VERSION, verdict, before: totals_before, after: totals_after, offenders })
 }
 
-async fn measure((engine, judgement): &Judged) -> anyhow::Result<Option<(Totals, BTreeMap<String, Conduct>)>> {
-    let Some(totals) = engine.rows::<Totals>(TOTALS, &[]).await?.pop() else { return Ok(None) };
+async fn measure((engine, judgement): &Judged) -> anyhow::Result<Option<(PeriodTotals, BTreeMap<String, Conduct>)>> {
+    let Some(totals) = engine.rows::<PeriodTotals>(TOTALS, &[]).await?.pop() else { return Ok(None) };
     let rows: Vec<Conduct> = engine.rows(CLIENTS, &[]).await?;
     let mut clients: BTreeMap<String, Conduct> = rows.into_iter().map(|row| (row.client.clone(), row)).collect();
     for finding in judgement.findings.iter().filter(|finding| finding.is_offence()) {
         if let Some(client) = &finding.client {
-            clients.entry(client.clone()).or_default().offences.insert(finding.rule.clone());
+            clients.entry(client.clone()).or_default().add_offence(&finding.rule, finding.meaning);
         }
     }
     Ok(Some((totals, clients)))
 }
 
 impl Conduct {
+    fn add_offence(&mut self, rule: &str, meaning: Meaning) {
+        if self.offences.insert(rule.to_owned()) {
+            self.meanings.push(meaning);
+        }
+    }
+
     fn retries_per_operation(&self) -> f64 {
         self.retries / (self.requests as f64 - self.retries).max(1.0)
     }
@@ -142,13 +143,13 @@ impl Conduct {
         self.refused as f64 / self.requests.max(1) as f64
     }
 
-    /// The failures that would have drawn out this offence.
-    fn chances(&self, rule: &str) -> u64 {
-        match rule {
-            "permanent_error_retried" => self.permanent_errors,
-            "unsafe_retry" => self.errors,
-            "hammering" | "retry_after_ignored" | "firehose" | "shared_quota" => self.refused,
-            _ => self.refused + self.errors,
+    /// How many failures it met that would have drawn out an offence.
+    fn chances(&self, tested_by: TestedBy) -> u64 {
+        match tested_by {
+            TestedBy::PermanentErrors => self.permanent_errors,
+            TestedBy::Errors => self.errors,
+            TestedBy::Refusals => self.refused,
+            TestedBy::Failures => self.refused + self.errors,
         }
     }
 
@@ -165,13 +166,12 @@ fn change(before: &Conduct, after: &Conduct, first: &Judgement, second: &Judgeme
         return (Change::New, format!("No rule named it before.{}", doubt.unwrap_or_default()));
     }
     if !after.offences.is_empty() {
-        let is_accused = before.offences.iter().any(|rule| ACCUSATIONS.contains(&rule.as_str()));
-        let (what, was, is) = match is_accused {
-            true => ("Retries", before.retries_per_operation(), after.retries_per_operation()),
-            false => ("Refusals", before.refused_share(), after.refused_share()),
-        };
-        let unit = if is_accused { "first attempt" } else { "request" };
-        let reason = format!("{what} for each {unit}: {} before, {} after.", words::number(was), words::number(is));
+        let is_accused = before.meanings.iter().any(|meaning| meaning.kind == FindingKind::Accusation);
+        let measure = if is_accused { Conduct::retries_per_operation } else { Conduct::refused_share };
+        let what = if is_accused { "Retries for each first attempt" } else { "Refusals for each request" };
+        let was = measure(before);
+        let is = measure(after);
+        let reason = format!("{what}: {} before, {} after.", words::number(was), words::number(is));
         return (trend(was, is, 0.0), reason);
     }
     if after.requests == 0 {
@@ -180,7 +180,7 @@ fn change(before: &Conduct, after: &Conduct, first: &Judgement, second: &Judgeme
     if let Some(why) = before.unjudged_in(second) {
         return (Change::Unknown, format!("The second log could not judge {why}."));
     }
-    match before.offences.iter().map(|rule| after.chances(rule)).min().unwrap_or(0) {
+    match before.meanings.iter().map(|meaning| after.chances(meaning.tested_by)).min().unwrap_or(0) {
         0 => (Change::Unknown, "It met none of the failures that set it off, so its policy is untested.".to_owned()),
         failures @ 1..FEWEST_FAILURES => {
             (Change::Unknown, format!("It met only {}, too few to test its policy.", counted(failures, "failure")))
@@ -200,7 +200,7 @@ fn trend(before: f64, after: f64, slack: f64) -> Change {
     }
 }
 
-fn verdict(before: &Totals, after: &Totals, offenders: &[Offender]) -> String {
+fn verdict(before: &PeriodTotals, after: &PeriodTotals, offenders: &[Offender]) -> String {
     let errors = trend(before.ratio_errors, after.ratio_errors, 0.005);
     let trends = [
         errors,
@@ -241,19 +241,36 @@ fn verdict(before: &Totals, after: &Totals, offenders: &[Offender]) -> String {
 }
 
 impl Change {
-    fn words(self) -> &'static str {
-        ["new", "worse", "the same", "better", "unknown", "gone", "fixed"][self as usize]
+    pub fn words(self) -> &'static str {
+        match self {
+            Self::New => "new",
+            Self::Worse => "worse",
+            Self::Same => "the same",
+            Self::Better => "better",
+            Self::Unknown => "unknown",
+            Self::Gone => "gone",
+            Self::Fixed => "fixed",
+        }
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::rules::NotJudged;
+    use crate::config::Config;
+    use crate::rules::{Rule, Rules};
+
+    fn rule(name: &str) -> Rule {
+        let rules = Rules::load(&Config::default()).unwrap();
+        Rule::clone(rules.all.iter().find(|rule| rule.file.name == name).unwrap())
+    }
 
     fn conduct(requests: u64, retries: f64, refused: u64, offence: Option<&str>) -> Conduct {
-        let offences = offence.into_iter().map(str::to_owned).collect();
-        Conduct { requests, retries, refused, offences, ..Conduct::default() }
+        let mut conduct = Conduct { requests, retries, refused, ..Conduct::default() };
+        if let Some(name) = offence {
+            conduct.add_offence(name, rule(name).header.meaning);
+        }
+        conduct
     }
 
     fn after_hammering(after: &Conduct, second: &Judgement) -> Change {
@@ -273,7 +290,7 @@ mod tests {
         assert_eq!(after_hammering(&tested, &seeing), Change::Fixed);
         assert_eq!(after_hammering(&conduct(200, 0.0, 0, None), &seeing), Change::Unknown);
         assert_eq!(after_hammering(&Conduct::default(), &seeing), Change::Gone);
-        let not_judged = vec![NotJudged { rule: "hammering".into(), reason: "it failed".into(), failed: true }];
+        let not_judged = vec![rule("hammering").failed(&anyhow::anyhow!("it has no table"))];
         assert_eq!(after_hammering(&tested, &Judgement { not_judged, ..seeing }), Change::Unknown);
     }
 }

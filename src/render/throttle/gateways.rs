@@ -2,10 +2,10 @@
 
 use std::fmt::{self, Write};
 
-use super::comments::comment;
-use super::{Limit, Matcher};
+use crate::analysis::throttle::{Limit, Matcher};
 use crate::format::catalog::Catalog;
 use crate::model::tally::Tally;
+use crate::render::style::wrap;
 
 /// A client may send this many seconds of its allowance at once.
 const BURST_SECONDS: u64 = 2;
@@ -40,6 +40,11 @@ impl Gateway {
             Self::Envoy => envoy(out, limits, dry_run),
         }
     }
+}
+
+/// Writes a comment. Text from a log cannot end it, and its later lines are indented so that none passes for a heading.
+pub(super) fn comment(out: &mut String, text: &str) -> fmt::Result {
+    writeln!(out, "# {}", wrap(text, 3).replace('\n', "\n#"))
 }
 
 fn burst(limit: &Limit) -> u64 {
@@ -188,8 +193,8 @@ fn envoy(out: &mut String, limits: &[Limit], dry_run: bool) -> fmt::Result {
 
 #[cfg(test)]
 mod tests {
-    use super::super::{Estimate, Plan};
     use super::*;
+    use crate::analysis::throttle::{Estimate, Plan};
 
     fn snippet(client: &str, gateway: Gateway) -> String {
         let limit = Limit {
@@ -200,7 +205,7 @@ mod tests {
             key_place: None,
             estimate: Estimate { rate: 3, ..Estimate::default() },
         };
-        Plan { limits: vec![limit], ..Plan::default() }.render(gateway).unwrap()
+        crate::render::throttle::snippet(&Plan { limits: vec![limit], ..Plan::default() }, gateway).unwrap()
     }
 
     #[test]

@@ -1,40 +1,30 @@
 //! Whom to limit at the gateway, to what rate, and what that would have removed.
 
-mod comments;
-mod gateways;
-
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::fmt;
 use std::net::IpAddr;
 
+use anyhow::Context;
 use jiff::Timestamp;
 use serde::Deserialize;
 
-pub use gateways::Gateway;
-
-use super::advice;
+use super::{advice, proxy};
+use crate::model::finding::Finding;
 use crate::redact::FINGERPRINT_PREFIX;
-use crate::rules::Finding;
 use crate::sql;
 use crate::sql::Engine;
 
-const EVERYONE: &str =
-    "SELECT coalesce(sum(requests), 0) AS requests, coalesce(sum(retries), 0) AS retries FROM client_totals";
-const CANDIDATES: &str = "SELECT client, max(user_agent) AS user_agent, bool_and(by_address) AS by_address, sum(requests) AS requests, \
-    sum(retries) AS retries, min(first_seen) AS first_seen, max(last_seen) AS last_seen FROM client_totals \
-    WHERE array_has($clients, client) GROUP BY client ORDER BY retries DESC, client";
-const SHARERS: &str = "SELECT count(DISTINCT client) AS clients, count(DISTINCT user_agent) AS user_agents FROM \
-    (SELECT client, user_agent FROM attempts WHERE ip = $client UNION SELECT client, user_agent FROM client_totals WHERE ip = $client)";
-const WINDOWS: &str = "SELECT sum(requests) AS requests, sum(retries) AS retries, sum(succeeded) AS succeeded FROM client_load \
-    WHERE client = $client GROUP BY at ORDER BY at DESC LIMIT 100000";
-const PLACE: &str =
-    "SELECT concat(source, ':', line) AS place FROM attempts WHERE client = $client ORDER BY started_at, line LIMIT 1";
+const CANDIDATES: &str = include_str!("../../queries/analysis/throttle_candidates.sql");
+const SHARERS: &str = include_str!("../../queries/analysis/throttle_sharers.sql");
+const WINDOWS: &str = include_str!("../../queries/analysis/throttle_windows.sql");
+const KEY_PLACE: &str = include_str!("../../queries/analysis/throttle_key_place.sql");
 
 /// All that [`plan`] runs.
-pub const SQL: &[&str] = &[EVERYONE, CANDIDATES, SHARERS, WINDOWS, PLACE];
+pub const SQL: &[&str] = &[proxy::ALL_CLIENTS, proxy::BUSIEST_ADDRESS, CANDIDATES, SHARERS, WINDOWS, KEY_PLACE];
 
 /// The length of a row of `client_load`.
 const WINDOW_SECONDS: f64 = 10.0;
+/// A limit allows this many times the client's real demand.
 const HEADROOM: f64 = 1.2;
 /// Escaped, a longer id may not fit a line of configuration.
 const LONGEST_ID: usize = 256;
@@ -55,47 +45,47 @@ pub struct Options {
 pub struct Plan {
     pub limits: Vec<Limit>,
     pub spared: Vec<Spared>,
-    dry_run: bool,
+    pub dry_run: bool,
     /// Those of all clients.
-    requests: f64,
+    pub requests: f64,
     /// The log's addresses were read through trusted proxies.
-    is_behind_proxy: bool,
+    pub is_behind_proxy: bool,
     /// No `--header` was given, and a log does not say which header holds a client's id.
-    is_header_guessed: bool,
+    pub is_header_guessed: bool,
 }
 
 #[derive(Clone, Debug)]
 pub struct Limit {
-    client: String,
-    matcher: Matcher,
-    offences: Vec<String>,
+    pub client: String,
+    pub matcher: Matcher,
+    pub offences: Vec<String>,
     /// All that the client sent.
-    requests: f64,
+    pub requests: f64,
     /// For a fingerprint, a line of the log that has the key.
-    key_place: Option<String>,
-    estimate: Estimate,
+    pub key_place: Option<String>,
+    pub estimate: Estimate,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-enum Matcher {
+pub enum Matcher {
     Header { name: String, value: String },
     Address(IpAddr),
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-struct Estimate {
+pub struct Estimate {
     /// First attempts a second, in a busy stretch.
-    demand: f64,
+    pub demand: f64,
     /// Requests a second that the limit allows.
-    rate: u32,
-    removed: f64,
+    pub rate: u32,
+    pub removed: f64,
     /// Those of the removed requests that succeeded.
-    good_removed: f64,
+    pub good_removed: f64,
 }
 
 impl Limit {
     /// The rate is above all that the client sent, as when its load is new work and not retries.
-    fn is_idle(&self) -> bool {
+    pub fn is_idle(&self) -> bool {
         self.estimate.removed < 0.01 * self.requests
     }
 }
@@ -146,8 +136,8 @@ struct Candidate {
     last_seen: Timestamp,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
+/// What a client sent in one window of `client_load`.
+#[derive(Deserialize)]
 struct Load {
     requests: f64,
     retries: f64,
@@ -156,10 +146,9 @@ struct Load {
 
 pub async fn plan(engine: &Engine, findings: &[Finding], options: &Options) -> anyhow::Result<Plan> {
     let names = names(findings, options);
-    let everyone = engine.rows::<Load>(EVERYONE, &[]).await?.pop().unwrap_or_default();
     let mut plan = Plan {
         dry_run: options.dry_run,
-        requests: everyone.requests,
+        requests: proxy::all_clients(engine).await?.requests,
         is_behind_proxy: !engine.config.trusted_proxies.is_empty(),
         is_header_guessed: options.header.is_none(),
         ..Plan::default()
@@ -172,11 +161,13 @@ pub async fn plan(engine: &Engine, findings: &[Finding], options: &Options) -> a
             plan.spared.push(Spared { client, reason: if is_named { Reason::TelemetryOnly } else { Reason::Unknown } });
         }
     }
+    let has_address = candidates.iter().any(|candidate| candidate.by_address);
+    let proxy = if has_address { proxy::likely_proxy(engine.clone()).await? } else { None };
     for candidate in candidates {
         if options.clients.is_empty() && plan.limits.len() == options.top {
             break;
         }
-        match reason_to_spare(engine, &candidate, &everyone).await? {
+        match reason_to_spare(engine, &candidate, proxy.as_deref()).await? {
             Some(reason) => plan.spared.push(Spared { client: candidate.client, reason }),
             None => plan.limits.push(limit(engine, candidate, findings, options).await?),
         }
@@ -193,8 +184,12 @@ fn names(findings: &[Finding], options: &Options) -> Vec<String> {
     accused.filter(|client| seen.insert(*client)).take(MOST_CANDIDATES).cloned().collect()
 }
 
-async fn reason_to_spare(engine: &Engine, candidate: &Candidate, everyone: &Load) -> anyhow::Result<Option<Reason>> {
-    #[derive(Default, Deserialize)]
+async fn reason_to_spare(
+    engine: &Engine,
+    candidate: &Candidate,
+    proxy: Option<&str>,
+) -> anyhow::Result<Option<Reason>> {
+    #[derive(Deserialize)]
     struct Sharers {
         clients: u64,
         user_agents: u64,
@@ -212,11 +207,11 @@ async fn reason_to_spare(engine: &Engine, candidate: &Candidate, everyone: &Load
     if client.parse::<IpAddr>().is_err() {
         return Ok(Some(Reason::Group));
     }
-    // By first attempts, since one client's retries alone can be nearly all requests.
-    if candidate.requests - candidate.retries >= 0.9 * (everyone.requests - everyone.retries) {
+    if proxy == Some(client.as_str()) {
         return Ok(Some(Reason::Proxy));
     }
-    let sharers = engine.rows::<Sharers>(SHARERS, &[sql::text("client", client)]).await?.pop().unwrap_or_default();
+    let mut rows: Vec<Sharers> = engine.rows(SHARERS, &[sql::text("client", client)]).await?;
+    let sharers = rows.pop().context("the count of an address's users has no row")?;
     // Two User-Agents may be one client before and after an upgrade.
     Ok((sharers.clients > 1 || sharers.user_agents > 2).then_some(Reason::SharedAddress))
 }
@@ -227,6 +222,10 @@ async fn limit(
     findings: &[Finding],
     options: &Options,
 ) -> anyhow::Result<Limit> {
+    #[derive(Deserialize)]
+    struct KeyPlace {
+        place: String,
+    }
     let Candidate { client, by_address, requests, retries, first_seen, last_seen, .. } = candidate;
     let parameters = [sql::text("client", &client)];
     let windows: Vec<Load> = engine.rows(WINDOWS, &parameters).await?;
@@ -237,15 +236,15 @@ async fn limit(
         name: options.header.clone().unwrap_or_else(|| usual.to_owned()),
         value,
     };
-    let digits = client.strip_prefix(FINGERPRINT_PREFIX).unwrap_or_default();
-    let (matcher, key_place) = if by_address {
-        (Matcher::Address(client.parse()?), None)
-    } else if digits.len() == 12 && digits.bytes().all(|digit| digit.is_ascii_hexdigit()) {
-        let mut rows: Vec<HashMap<String, String>> = engine.rows(PLACE, &parameters).await?;
-        let place = rows.pop().and_then(|mut row| row.remove("place"));
-        (header("Authorization", format!("REPLACE_WITH_KEY_{digits}")), place.or(Some("the log".to_owned())))
+    let mut key_place = None;
+    let matcher = if by_address {
+        Matcher::Address(client.parse()?)
+    } else if let Some(digits) = fingerprint_digits(&client) {
+        let place: Option<KeyPlace> = engine.rows(KEY_PLACE, &parameters).await?.pop();
+        key_place = Some(place.map_or_else(|| "the log".to_owned(), |row| row.place));
+        header("Authorization", format!("REPLACE_WITH_KEY_{digits}"))
     } else {
-        (header("X-Client-Id", client.clone()), None)
+        header("X-Client-Id", client.clone())
     };
     let own = findings.iter().filter(|finding| finding.client.as_ref() == Some(&client) && finding.is_offence());
     let mut offences: Vec<String> = own.map(|finding| finding.rule.clone()).collect();
@@ -254,12 +253,19 @@ async fn limit(
     Ok(Limit { client, matcher, offences, requests, key_place, estimate })
 }
 
+/// The hex digits of a client's name, if that name is the fingerprint of a key.
+fn fingerprint_digits(client: &str) -> Option<&str> {
+    let digits = client.strip_prefix(FINGERPRINT_PREFIX)?;
+    (digits.len() == 12 && digits.bytes().all(|digit| digit.is_ascii_hexdigit())).then_some(digits)
+}
+
 /// Replays the client's windows through the limit, which cannot tell a retry from a first attempt.
 fn estimate(windows: &[Load], first_attempts: f64, seconds: f64, rate: Option<u32>) -> Estimate {
     let window_seconds = seconds.min(WINDOW_SECONDS);
     let mut demands: Vec<f64> = windows.iter().map(|it| (it.requests - it.retries) / window_seconds).collect();
     demands.sort_by(f64::total_cmp);
-    let demand = demands.get(demands.len() * 9 / 10).copied().unwrap_or(0.0).max(first_attempts / seconds);
+    let ninth_decile = demands.get(demands.len() * 9 / 10).copied().unwrap_or(0.0);
+    let demand = ninth_decile.max(first_attempts / seconds);
     let rate = rate.unwrap_or((demand * HEADROOM).ceil() as u32).max(1);
     let mut estimate = Estimate { demand, rate, ..Estimate::default() };
     for window in windows {

@@ -1,0 +1,4 @@
+-- about: One User-Agent's share of all first attempts during an incident.
+SELECT sum(requests - retries) FILTER (WHERE user_agent = $agent) / sum(requests - retries) AS share
+FROM agent_load
+WHERE at > $since - INTERVAL '60 seconds' AND at < $until AND side = $side

@@ -1,0 +1,6 @@
+-- about: The busiest clients, among which to look for a name that was mistyped.
+SELECT client
+FROM client_totals
+GROUP BY client
+ORDER BY sum(requests) DESC, client
+LIMIT 100000

@@ -1,0 +1,8 @@
+-- about: The report's timeline, in steps of `$step` microseconds.
+SELECT to_timestamp_micros(CAST(at AS BIGINT) / $step * $step) AS at, sum(requests) AS requests,
+       -- Whole thousandths add up to the same sum in any order, which fractions do not.
+       round(sum(round(retries * 1000)) / 1000, 1) AS retries,
+       sum(succeeded) AS succeeded, sum(status_429) AS status_429, sum(status_503) AS status_503
+FROM timeline
+WHERE at >= $since AND at < $until
+GROUP BY 1
