@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use serde::Deserialize;
 
-use super::report::Client;
+use super::report::ClientRow;
 use super::within;
 use crate::model::finding::Finding;
 use crate::model::time::{ALWAYS, Micros};
@@ -30,7 +30,7 @@ struct Wasted {
 }
 
 /// Accused clients come first. `findings` must have the worst first.
-pub async fn worst(engine: Engine, findings: Vec<Finding>, span: Range<Micros>) -> anyhow::Result<Vec<Client>> {
+pub async fn worst(engine: Engine, findings: Vec<Finding>, span: Range<Micros>) -> anyhow::Result<Vec<ClientRow>> {
     let wasted: Vec<Wasted> = engine.rows(MOST_WASTEFUL, &within(&span)).await?;
     let mut offences = HashMap::<&str, Vec<&Finding>>::new();
     for finding in findings.iter().filter(|finding| finding.is_offence()) {
@@ -41,7 +41,7 @@ pub async fn worst(engine: Engine, findings: Vec<Finding>, span: Range<Micros>) 
     let mut candidates = worst_offenders(&offences);
     candidates.extend(wasted.iter().map(|row| row.client.as_str()));
     let parameters = [sql::texts("clients", candidates.into_iter())];
-    let mut clients: Vec<Client> = engine.rows(DETAILS, &parameters).await?;
+    let mut clients: Vec<ClientRow> = engine.rows(DETAILS, &parameters).await?;
     clients.retain(|client| !engine.config.ignore_clients.contains(&client.client));
 
     for client in &mut clients {
@@ -81,7 +81,7 @@ fn worst_offenders<'a>(offences: &HashMap<&'a str, Vec<&Finding>>) -> Vec<&'a st
 }
 
 /// Replaces a client's totals, which cover all that was read, with its figures for the report's range.
-fn cut_to_range(client: &mut Client, offences: &[&Finding], wasted: &[Wasted]) {
+fn cut_to_range(client: &mut ClientRow, offences: &[&Finding], wasted: &[Wasted]) {
     client.requests = None;
     if let Some(row) = wasted.iter().find(|row| row.client == client.client) {
         client.retries = row.retries;

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::report::SCHEMA_VERSION;
-use crate::model::finding::{FindingKind, Meaning, TestedBy};
+use crate::model::finding::{FindingKind, RuleMeaning, TestedBy};
 use crate::rules::Judgement;
 use crate::sql::Engine;
 use crate::words;
@@ -88,7 +88,7 @@ pub struct Conduct {
     pub offences: BTreeSet<String>,
     /// What each of those rules means.
     #[serde(skip)]
-    meanings: Vec<Meaning>,
+    meanings: Vec<RuleMeaning>,
 }
 
 /// A log's tables and what the rules made of them.
@@ -129,7 +129,7 @@ async fn measure((engine, judgement): &Judged) -> anyhow::Result<Option<(PeriodT
 }
 
 impl Conduct {
-    fn add_offence(&mut self, rule: &str, meaning: Meaning) {
+    fn add_offence(&mut self, rule: &str, meaning: RuleMeaning) {
         if self.offences.insert(rule.to_owned()) {
             self.meanings.push(meaning);
         }

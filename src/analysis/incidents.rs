@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use serde::Deserialize;
 
-use super::report::{Advice, FirstMover, Incident, Share, State};
+use super::report::{Advice, FirstMover, Incident, Share, VerdictState};
 use super::within;
 use crate::model::time::Micros;
 use crate::rules::settings;
@@ -42,7 +42,8 @@ pub async fn overlapping(engine: Engine, span: Range<Micros>) -> anyhow::Result<
     for (rank, incident) in incidents.iter_mut().take(MOST_ATTRIBUTED).enumerate() {
         // The verdict describes the worst incident, and an alert may describe any that is still going on.
         let is_described = rank == 0 || incident.ongoing;
-        let has_retries = incident.kind == State::RetryStorm || incident.amplification >= settings.min_amplification;
+        let has_retries =
+            incident.kind == VerdictState::RetryStorm || incident.amplification >= settings.min_amplification;
         if is_described && has_retries {
             attribute(&engine, incident, &settings).await?;
         }
@@ -104,11 +105,13 @@ impl Incident {
         let place = self.host.as_ref().or(self.hosts.as_ref()).map(|host| format!(" on {host}")).unwrap_or_default();
         let failing = percent(self.overloaded + self.errors, self.requests);
         let what = match self.kind {
-            State::RetryStorm => {
+            VerdictState::RetryStorm => {
                 format!("Retry storm{place}: retries made the load {:.1}x real demand", self.amplification)
             }
-            State::Surge => format!("A real surge{place}, not a retry storm: demand rose to {}", rate(self.demand)),
-            State::Throttling => format!(
+            VerdictState::Surge => {
+                format!("A real surge{place}, not a retry storm: demand rose to {}", rate(self.demand))
+            }
+            VerdictState::Throttling => format!(
                 "Rate limiting{place}, not a retry storm: {} of requests were throttled",
                 percent(self.throttled, self.requests)
             ),

@@ -19,7 +19,7 @@ pub struct Report {
     /// The worst first.
     pub incidents: Vec<Incident>,
     /// Accused clients first, then those with the most wasted requests.
-    pub clients: Vec<Client>,
+    pub clients: Vec<ClientRow>,
     pub findings: Vec<Finding>,
     pub not_judged: Vec<NotJudged>,
     pub timeline: Timeline,
@@ -41,7 +41,7 @@ pub struct Input {
 /// The verdict in a word.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum State {
+pub enum VerdictState {
     RetryStorm,
     Outage,
     Surge,
@@ -55,7 +55,7 @@ pub enum State {
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Summary {
-    pub state: State,
+    pub state: VerdictState,
     pub verdict: String,
     pub requests: u64,
     pub retries: u64,
@@ -68,7 +68,7 @@ pub struct Summary {
     pub throttled: u64,
     pub overloaded: u64,
     /// The on-call questions, each with its answer.
-    pub answers: Vec<Answer>,
+    pub answers: Vec<OnCallAnswer>,
     /// What limits the trust to put in the figures.
     pub caveats: Vec<String>,
     /// Nearly all requests share one address, which may be a proxy's.
@@ -76,7 +76,7 @@ pub struct Summary {
 }
 
 #[derive(Clone, Debug, Serialize)]
-pub struct Answer {
+pub struct OnCallAnswer {
     pub question: &'static str,
     pub answer: String,
 }
@@ -88,7 +88,7 @@ pub struct Incident {
     pub host: Option<String>,
     /// The hosts in words, where several but not all are in trouble.
     pub hosts: Option<String>,
-    pub kind: State,
+    pub kind: VerdictState,
     #[serde(alias = "began")]
     pub from: Timestamp,
     #[serde(alias = "ended")]
@@ -155,7 +155,7 @@ pub struct Share {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Client {
+pub struct ClientRow {
     pub client: String,
     pub user_agent: Option<String>,
     pub by_address: bool,
@@ -183,11 +183,11 @@ pub struct Client {
 pub struct Timeline {
     pub step_seconds: i64,
     /// Steps with no request are left out.
-    pub points: Vec<Point>,
+    pub points: Vec<TimelinePoint>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Point {
+pub struct TimelinePoint {
     pub at: Timestamp,
     pub requests: u64,
     pub retries: f64,
@@ -228,7 +228,7 @@ impl Report {
     }
 }
 
-impl Client {
+impl ClientRow {
     /// The id, with the name and contact that the configuration gives it.
     pub fn label(&self) -> String {
         let known: Vec<&str> = [&self.name, &self.contact].into_iter().flatten().map(String::as_str).collect();

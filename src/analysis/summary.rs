@@ -5,7 +5,7 @@ use std::ops::Range;
 use jiff::Timestamp;
 use serde::Deserialize;
 
-use super::report::{Input, Point, Report, SCHEMA_VERSION, Summary, Timeline};
+use super::report::{Input, Report, SCHEMA_VERSION, Summary, Timeline, TimelinePoint};
 use super::{advice, caveats, clients, incidents, proxy, verdict, within};
 use crate::format::catalog::BUILT_IN;
 use crate::model::time::{MINUTE, Micros, SECOND};
@@ -137,7 +137,7 @@ async fn timeline(engine: &Engine, span: Range<Micros>) -> anyhow::Result<Timeli
     let step_seconds = STEPS.into_iter().find(|&step| step >= finest).unwrap_or((finest / 86_400 + 1) * 86_400);
     let mut parameters = within(&span);
     parameters.push(("step", (step_seconds * SECOND).into()));
-    let mut points: Vec<Point> = engine.rows(POINTS, &parameters).await?;
+    let mut points: Vec<TimelinePoint> = engine.rows(POINTS, &parameters).await?;
     points.sort_by_key(|point| point.at);
     Ok(Timeline { step_seconds, points })
 }

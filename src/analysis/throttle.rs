@@ -31,7 +31,7 @@ const LONGEST_ID: usize = 256;
 const MOST_CANDIDATES: usize = 200;
 
 #[derive(Clone, Debug, Default)]
-pub struct Options {
+pub struct ThrottleOptions {
     /// When there are none, the `top` accused clients are taken.
     pub clients: Vec<String>,
     pub top: usize,
@@ -42,8 +42,8 @@ pub struct Options {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Plan {
-    pub limits: Vec<Limit>,
+pub struct ThrottlePlan {
+    pub limits: Vec<ClientLimit>,
     pub spared: Vec<Spared>,
     pub dry_run: bool,
     /// Those of all clients.
@@ -55,9 +55,9 @@ pub struct Plan {
 }
 
 #[derive(Clone, Debug)]
-pub struct Limit {
+pub struct ClientLimit {
     pub client: String,
-    pub matcher: Matcher,
+    pub matcher: RequestMatcher,
     pub offences: Vec<String>,
     /// All that the client sent.
     pub requests: f64,
@@ -67,7 +67,7 @@ pub struct Limit {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Matcher {
+pub enum RequestMatcher {
     Header { name: String, value: String },
     Address(IpAddr),
 }
@@ -83,7 +83,7 @@ pub struct Estimate {
     pub good_removed: f64,
 }
 
-impl Limit {
+impl ClientLimit {
     /// The rate is above all that the client sent, as when its load is new work and not retries.
     pub fn is_idle(&self) -> bool {
         self.estimate.removed < 0.01 * self.requests
@@ -126,7 +126,7 @@ impl fmt::Display for Reason {
 }
 
 #[derive(Deserialize)]
-struct Candidate {
+struct LimitCandidate {
     client: String,
     user_agent: Option<String>,
     by_address: bool,
@@ -144,17 +144,17 @@ struct Load {
     succeeded: f64,
 }
 
-pub async fn plan(engine: &Engine, findings: &[Finding], options: &Options) -> anyhow::Result<Plan> {
+pub async fn plan(engine: &Engine, findings: &[Finding], options: &ThrottleOptions) -> anyhow::Result<ThrottlePlan> {
     let names = names(findings, options);
-    let mut plan = Plan {
+    let mut plan = ThrottlePlan {
         dry_run: options.dry_run,
         requests: proxy::all_clients(engine).await?.requests,
         is_behind_proxy: !engine.config.trusted_proxies.is_empty(),
         is_header_guessed: options.header.is_none(),
-        ..Plan::default()
+        ..ThrottlePlan::default()
     };
     let parameters = [sql::texts("clients", names.iter().map(String::as_str))];
-    let candidates: Vec<Candidate> = engine.rows(CANDIDATES, &parameters).await?;
+    let candidates: Vec<LimitCandidate> = engine.rows(CANDIDATES, &parameters).await?;
     for client in names {
         if candidates.iter().all(|candidate| candidate.client != client) {
             let is_named = findings.iter().any(|finding| finding.client.as_ref() == Some(&client));
@@ -175,7 +175,7 @@ pub async fn plan(engine: &Engine, findings: &[Finding], options: &Options) -> a
     Ok(plan)
 }
 
-fn names(findings: &[Finding], options: &Options) -> Vec<String> {
+fn names(findings: &[Finding], options: &ThrottleOptions) -> Vec<String> {
     if !options.clients.is_empty() {
         return options.clients.clone();
     }
@@ -186,7 +186,7 @@ fn names(findings: &[Finding], options: &Options) -> Vec<String> {
 
 async fn reason_to_spare(
     engine: &Engine,
-    candidate: &Candidate,
+    candidate: &LimitCandidate,
     proxy: Option<&str>,
 ) -> anyhow::Result<Option<Reason>> {
     #[derive(Deserialize)]
@@ -218,27 +218,27 @@ async fn reason_to_spare(
 
 async fn limit(
     engine: &Engine,
-    candidate: Candidate,
+    candidate: LimitCandidate,
     findings: &[Finding],
-    options: &Options,
-) -> anyhow::Result<Limit> {
+    options: &ThrottleOptions,
+) -> anyhow::Result<ClientLimit> {
     #[derive(Deserialize)]
     struct KeyPlace {
         place: String,
     }
-    let Candidate { client, by_address, requests, retries, first_seen, last_seen, .. } = candidate;
+    let LimitCandidate { client, by_address, requests, retries, first_seen, last_seen, .. } = candidate;
     let parameters = [sql::text("client", &client)];
     let windows: Vec<Load> = engine.rows(WINDOWS, &parameters).await?;
     let seconds = last_seen.duration_since(first_seen).as_secs_f64().max(1.0);
     let estimate = estimate(&windows, requests - retries, seconds, options.rate);
 
-    let header = |usual: &str, value: String| Matcher::Header {
+    let header = |usual: &str, value: String| RequestMatcher::Header {
         name: options.header.clone().unwrap_or_else(|| usual.to_owned()),
         value,
     };
     let mut key_place = None;
     let matcher = if by_address {
-        Matcher::Address(client.parse()?)
+        RequestMatcher::Address(client.parse()?)
     } else if let Some(digits) = fingerprint_digits(&client) {
         let place: Option<KeyPlace> = engine.rows(KEY_PLACE, &parameters).await?.pop();
         key_place = Some(place.map_or_else(|| "the log".to_owned(), |row| row.place));
@@ -250,7 +250,7 @@ async fn limit(
     let mut offences: Vec<String> = own.map(|finding| finding.rule.clone()).collect();
     offences.sort();
     offences.dedup();
-    Ok(Limit { client, matcher, offences, requests, key_place, estimate })
+    Ok(ClientLimit { client, matcher, offences, requests, key_place, estimate })
 }
 
 /// The hex digits of a client's name, if that name is the fingerprint of a key.

@@ -2,7 +2,7 @@
 
 use super::advice::blind_to_conduct;
 use super::caveats::{FEWEST_REQUESTS, is_doubled, is_errors_only};
-use super::report::{Advice, Answer, Incident, Report, State, Summary};
+use super::report::{Advice, Incident, OnCallAnswer, Report, Summary, VerdictState};
 use crate::model::finding::{Finding, FindingKind, Owner, Severity};
 use crate::model::tally::{Tally, is_mostly_unread};
 use crate::words;
@@ -73,7 +73,7 @@ fn first_step(incident: &Incident) -> Option<&'static str> {
 fn step_on_retries(report: &Report) -> Option<String> {
     if report.summary.is_one_address || report.clients.iter().all(|client| !client.accused) {
         let can_shed = |incident: &Incident| {
-            incident.kind == State::RetryStorm && matches!(incident.advice, Advice::Shed | Advice::Unknown)
+            incident.kind == VerdictState::RetryStorm && matches!(incident.advice, Advice::Shed | Advice::Unknown)
         };
         let by_route = "With no client to single out, shed by route: `retryscope query routes_to_shed` ranks them.";
         let by_route = report.incidents.first().is_some_and(can_shed).then(|| by_route.to_owned());
@@ -100,7 +100,7 @@ fn next_step(report: &Report) -> Option<String> {
     (!steps.is_empty()).then(|| steps.join(" "))
 }
 
-fn without_incident(report: &Report, input: &Tally) -> (State, String) {
+fn without_incident(report: &Report, input: &Tally) -> (VerdictState, String) {
     let Summary { requests, retries, .. } = report.summary;
     let share = percent(retries as f64, requests as f64);
     let is_doubtful = report.summary.amplification_range[0] < 1.01 && report.summary.amplification >= 1.05;
@@ -112,14 +112,17 @@ fn without_incident(report: &Report, input: &Tally) -> (State, String) {
     let accused = report.accused_count() as u64;
     let failed = report.not_judged.iter().filter(|rule| rule.failed).count() as u64;
     let serious = report.findings.iter().find(|finding| finding.severity > Severity::Info);
-    let cannot_tell = |why: &str| (State::CannotTell, format!("This log cannot tell: {why}."));
+    let cannot_tell = |why: &str| (VerdictState::CannotTell, format!("This log cannot tell: {why}."));
     match serious {
         _ if requests == 0 => cannot_tell("it has no requests in the range that was asked for"),
         _ if accused > 0 => {
             let verb = if accused == 1 { "retries" } else { "retry" };
-            (State::Findings, format!("No retry storm, but {} {verb} badly; {load}.", counted(accused, "client")))
+            (
+                VerdictState::Findings,
+                format!("No retry storm, but {} {verb} badly; {load}.", counted(accused, "client")),
+            )
         }
-        Some(finding) => (State::Findings, format!("No retry storm, but {} fired; {load}.", finding.rule)),
+        Some(finding) => (VerdictState::Findings, format!("No retry storm, but {} fired; {load}.", finding.rule)),
         None if failed > 0 => cannot_tell(&format!("{} failed", counted(failed, "rule"))),
         None if is_mostly_unread(input.used, input.lost()) || !input.failures.is_empty() => {
             cannot_tell("part of it could not be read, and the rest shows no storm")
@@ -131,10 +134,10 @@ fn without_incident(report: &Report, input: &Tally) -> (State, String) {
         None if is_errors_only(&report.summary) => cannot_tell("it holds only failures"),
         None if requests < FEWEST_REQUESTS => cannot_tell(&format!("it has only {}", counted(requests, "request"))),
         None if input.requests + input.events == 0 => {
-            (State::Healthy, format!("No retry storm in these metrics; {load}."))
+            (VerdictState::Healthy, format!("No retry storm in these metrics; {load}."))
         }
         None => (
-            State::Healthy,
+            VerdictState::Healthy,
             format!("No retry storm, and no client seen retrying badly{}; {load}.", blind_spots(report)),
         ),
     }
@@ -188,7 +191,7 @@ pub fn pronounce(report: &mut Report, input: &Tally) {
     let (state, verdict) = match worst {
         Some(incident) if is_errors_only(summary) => {
             let doubt = "This log cannot tell: either it keeps only errors, or nothing succeeded.";
-            (State::CannotTell, format!("{doubt} If it is whole: {}", incident.verdict()))
+            (VerdictState::CannotTell, format!("{doubt} If it is whole: {}", incident.verdict()))
         }
         Some(incident) => (incident.kind, incident.verdict()),
         None => without_incident(report, input),
@@ -208,5 +211,5 @@ pub fn pronounce(report: &mut Report, input: &Tally) {
     report.summary.state = state;
     report.summary.verdict = verdict;
     report.summary.answers =
-        answers.into_iter().filter_map(|(question, answer)| Some(Answer { question, answer: answer? })).collect();
+        answers.into_iter().filter_map(|(question, answer)| Some(OnCallAnswer { question, answer: answer? })).collect();
 }

@@ -2,7 +2,7 @@
 
 use super::input::InputArgs;
 use super::{Exit, print};
-use crate::analysis::throttle::{Options, Reason};
+use crate::analysis::throttle::{Reason, ThrottleOptions};
 use crate::analysis::{explain, throttle};
 use crate::render::throttle::{Gateway, snippet};
 
@@ -44,7 +44,7 @@ fn header_name(text: &str) -> Result<String, &'static str> {
 pub async fn run(args: &Args) -> anyhow::Result<Exit> {
     let job = args.input.job()?;
     let (engine, judgement) = args.input.judge(&job, throttle::SQL).await?;
-    let options = Options {
+    let options = ThrottleOptions {
         clients: args.client.clone(),
         top: args.top.into(),
         header: args.header.clone(),

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use serde::Deserialize;
 
 use super::alerts::{Alert, AlertState, Alerts, Condition};
-use crate::analysis::report::{Incident, Report, State, Summary};
+use crate::analysis::report::{Incident, Report, Summary, VerdictState};
 use crate::config::Config;
 use crate::model::finding::{Finding, Paging, Severity};
 use crate::model::time::{ALWAYS, MINUTE, Micros, SECOND};
@@ -270,7 +270,7 @@ impl Circumstances<'_> {
         let is_storm = finding.meaning.pages == Paging::Storm;
         let of_its_kind = || {
             let incidents = report.incidents.iter().filter(|_| is_about_load);
-            incidents.filter(|incident| is_storm == (incident.kind == State::RetryStorm))
+            incidents.filter(|incident| is_storm == (incident.kind == VerdictState::RetryStorm))
         };
         let incident = of_its_kind()
             .find(|incident| host.is_none() || incident.host.as_deref() == host)

@@ -1,6 +1,6 @@
 //! A finding, and what the header of its rule says that it means.
 //!
-//! No code knows a rule by name. Whatever is done with a finding is decided by its [`Meaning`].
+//! No code knows a rule by name. Whatever is done with a finding is decided by its [`RuleMeaning`].
 
 use std::ops::Range;
 
@@ -30,7 +30,7 @@ pub struct Finding {
     #[serde(skip)]
     pub from_client_side: bool,
     #[serde(skip)]
-    pub meaning: Meaning,
+    pub meaning: RuleMeaning,
 }
 
 impl Finding {
@@ -120,7 +120,7 @@ pub enum Basis {
 
 /// What a rule's findings mean. Each field is a line of the rule's header.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Meaning {
+pub struct RuleMeaning {
     pub kind: FindingKind,
     pub tested_by: TestedBy,
     pub advice: LibraryAdvice,

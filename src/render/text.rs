@@ -3,7 +3,7 @@
 use std::fmt::{self, Write};
 
 use super::style::{BLUE, BOLD, DIM, GREEN, ORANGE, RED, RESET, YELLOW, sparkline, wrap};
-use crate::analysis::report::{Report, State, Timeline, by_reason};
+use crate::analysis::report::{Report, Timeline, VerdictState, by_reason};
 use crate::model::finding::{Finding, FindingKind, Owner, Severity};
 use crate::model::tally::{Skip, Tally};
 use crate::words;
@@ -20,8 +20,8 @@ pub fn render(report: &Report) -> Result<String, fmt::Error> {
     let mut out = String::new();
     let summary = &report.summary;
     let colour = match summary.state {
-        State::RetryStorm | State::Outage => RED,
-        State::Healthy => GREEN,
+        VerdictState::RetryStorm | VerdictState::Outage => RED,
+        VerdictState::Healthy => GREEN,
         _ => YELLOW,
     };
     writeln!(out, "{colour}{}{RESET}\n", wrap(&summary.verdict, 0))?;

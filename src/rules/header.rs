@@ -6,14 +6,14 @@ use anyhow::{Context, anyhow};
 use strum::{EnumString, VariantNames};
 
 use super::requirement::Requirement;
-use crate::model::finding::{FindingKind, LibraryAdvice, Meaning, Owner, Paging, TestedBy};
+use crate::model::finding::{FindingKind, LibraryAdvice, Owner, Paging, RuleMeaning, TestedBy};
 use crate::sql::files::SqlFile;
 use crate::suggest;
 
 #[derive(Clone, Debug)]
 pub struct RuleHeader {
     pub owner: Owner,
-    pub meaning: Meaning,
+    pub meaning: RuleMeaning,
     pub requirements: Vec<Requirement>,
 }
 
@@ -35,7 +35,7 @@ impl RuleHeader {
         let is_about_a_client =
             matches!(kind, FindingKind::Accusation | FindingKind::Excess | FindingKind::Herd | FindingKind::Info);
         let in_note: Option<YesOrNo> = choice("in_note", line("in_note"))?;
-        let meaning = Meaning {
+        let meaning = RuleMeaning {
             kind,
             tested_by: choice("tested_by", line("tested_by"))?.unwrap_or(TestedBy::Failures),
             advice: choice("advice", line("advice"))?.unwrap_or(LibraryAdvice::None),

@@ -21,7 +21,8 @@ BINARY = Path(os.environ.get("RETRYSCOPE", ROOT / "target/debug/retryscope")).re
 STORM = ROOT / "fixtures/storm.toml"
 # Seconds. An unoptimised build on a busy machine must fit.
 PATIENCE = 120
-ACCUSATIONS = {path.stem for path in (ROOT / "queries/rules").glob("*.sql") if "-- kind: accusation" in path.read_text()}
+RULE_FILES = sorted((ROOT / "queries/rules").glob("*.sql"))
+ACCUSATIONS = {path.stem for path in RULE_FILES if "-- kind: accusation" in path.read_text()}
 
 T = TypeVar("T")
 Json = dict[str, Any]

@@ -11,7 +11,7 @@ const SHORTEST_PAUSE: f64 = 0.02;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Jitter {
+pub enum ApparentJitter {
     None,
     /// From half of the delay to all of it.
     Equal,
@@ -27,11 +27,11 @@ pub struct Backoff {
     pub first_delay: f64,
     pub factor: Option<f64>,
     pub cap: Option<f64>,
-    pub jitter: Option<Jitter>,
+    pub jitter: Option<ApparentJitter>,
 }
 
 /// The delay before jitter at one position in the chain.
-struct Level {
+struct DelayLevel {
     position: f64,
     log_delay: f64,
     weight: f64,
@@ -66,15 +66,15 @@ pub fn fit(gaps: impl Iterator<Item = (u32, f64)>, whole_seconds: bool) -> Optio
     let jitter = jitter(&by_position, whole_seconds);
     let level = |(&position, gaps): (&u32, &Vec<f64>)| {
         let delay = match jitter {
-            Some(Jitter::Equal) => ceiling(gaps, 0.5, whole_seconds),
-            Some(Jitter::Full) => ceiling(gaps, 0.0, whole_seconds),
-            Some(Jitter::Other) => mean(gaps),
-            Some(Jitter::None) | None => typical(gaps),
+            Some(ApparentJitter::Equal) => ceiling(gaps, 0.5, whole_seconds),
+            Some(ApparentJitter::Full) => ceiling(gaps, 0.0, whole_seconds),
+            Some(ApparentJitter::Other) => mean(gaps),
+            Some(ApparentJitter::None) | None => typical(gaps),
         };
         let trust = if whole_seconds { delay.clamp(0.1, 1.0).powi(2) } else { 1.0 };
-        Level { position: position.into(), log_delay: delay.max(0.001).ln(), weight: gaps.len() as f64 * trust }
+        DelayLevel { position: position.into(), log_delay: delay.max(0.001).ln(), weight: gaps.len() as f64 * trust }
     };
-    let levels: Vec<Level> = by_position.iter().map(level).collect();
+    let levels: Vec<DelayLevel> = by_position.iter().map(level).collect();
     let curve = best_curve(&levels);
     let rounded = |logarithm: f64| (logarithm.exp() * 1000.0).round() / 1000.0;
     Some(Backoff {
@@ -95,7 +95,7 @@ pub fn quantile(sorted: &[f64], share: f64) -> f64 {
 }
 
 /// Judged by the spread over the mean, which is 0.19 for equal jitter and 0.58 for full.
-fn jitter(by_position: &BTreeMap<u32, Vec<f64>>, whole_seconds: bool) -> Option<Jitter> {
+fn jitter(by_position: &BTreeMap<u32, Vec<f64>>, whole_seconds: bool) -> Option<ApparentJitter> {
     let shortest = if whole_seconds { 1.5 } else { SHORTEST_PAUSE };
     // The variance that the rounding of stamps and the network add to any gap.
     let noise = if whole_seconds { 0.25 } else { 0.0001 };
@@ -114,10 +114,10 @@ fn jitter(by_position: &BTreeMap<u32, Vec<f64>>, whole_seconds: bool) -> Option<
         count += size;
     }
     (count > 0.0).then(|| match (sum / count).sqrt() {
-        ..0.05 => Jitter::None,
-        0.16..0.24 => Jitter::Equal,
-        0.42.. => Jitter::Full,
-        _ => Jitter::Other,
+        ..0.05 => ApparentJitter::None,
+        0.16..0.24 => ApparentJitter::Equal,
+        0.42.. => ApparentJitter::Full,
+        _ => ApparentJitter::Other,
     })
 }
 
@@ -130,12 +130,12 @@ fn ceiling(sorted: &[f64], floor: f64, whole_seconds: bool) -> f64 {
     quantile(sorted, 0.95) / (floor + (1.0 - floor) * expected_share)
 }
 
-fn weighted_mean(levels: &[Level], value: impl Fn(&Level) -> f64) -> f64 {
+fn weighted_mean(levels: &[DelayLevel], value: impl Fn(&DelayLevel) -> f64) -> f64 {
     levels.iter().map(|level| level.weight * value(level)).sum::<f64>()
         / levels.iter().map(|level| level.weight).sum::<f64>()
 }
 
-fn line_through(levels: &[Level]) -> Curve {
+fn line_through(levels: &[DelayLevel]) -> Curve {
     let position = weighted_mean(levels, |level| level.position);
     let log_delay = weighted_mean(levels, |level| level.log_delay);
     let spread = weighted_mean(levels, |level| (level.position - position).powi(2));
@@ -145,9 +145,9 @@ fn line_through(levels: &[Level]) -> Curve {
 }
 
 /// A cap is believed only where it fits three times better than growth without one.
-fn best_curve(levels: &[Level]) -> Curve {
+fn best_curve(levels: &[DelayLevel]) -> Curve {
     let error = |curve: &Curve| {
-        let expected = |level: &Level| (curve.start + curve.slope * level.position).min(curve.cap);
+        let expected = |level: &DelayLevel| (curve.start + curve.slope * level.position).min(curve.cap);
         weighted_mean(levels, |level| (level.log_delay - expected(level)).powi(2))
     };
     let uncapped = line_through(levels);
@@ -174,7 +174,8 @@ mod tests {
     fn common_policies_are_recovered_within_15_percent() {
         let is_near = |found: f64, truth: f64| (found / truth - 1.0).abs() < 0.15;
         let mut rng = StdRng::seed_from_u64(7);
-        for (jitter, floor) in [(Jitter::None, 1.0), (Jitter::Equal, 0.5), (Jitter::Full, 0.0)] {
+        for (jitter, floor) in [(ApparentJitter::None, 1.0), (ApparentJitter::Equal, 0.5), (ApparentJitter::Full, 0.0)]
+        {
             for (delay, factor, cap) in [(2.0, 1.0_f64, None), (0.5, 2.0, None), (0.5, 3.0, Some(8.0))] {
                 let gaps = (0..1400).map(|index: i32| {
                     let top: f64 = delay * factor.powi(index % 7);

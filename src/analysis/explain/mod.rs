@@ -13,11 +13,11 @@ use datafusion::common::ScalarValue;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-pub use backoff::Jitter;
-pub use policy::Policy;
+pub use backoff::ApparentJitter;
+pub use policy::ApparentPolicy;
 pub use waves::may_be_in_a_herd;
 
-use super::report::{Point, Timeline};
+use super::report::{Timeline, TimelinePoint};
 use super::throttle::Reason;
 use super::{advice, throttle, within};
 use crate::model::finding::Finding;
@@ -74,7 +74,7 @@ pub struct Explanation {
     pub totals: ClientFigures,
     /// Why the figures may be those of many users.
     pub caveat: Option<String>,
-    pub policy: Policy,
+    pub policy: ApparentPolicy,
     pub findings: Vec<Finding>,
     /// Quiet stretches with no failure are left out.
     pub timeline: Timeline,
@@ -139,7 +139,7 @@ pub struct ChainAttempt {
 #[derive(Clone, Debug)]
 pub enum Remedy {
     /// A plan that limits this client alone.
-    Limit(throttle::Plan),
+    Limit(throttle::ThrottlePlan),
     /// It is at fault, but a limit would do harm or could not match it.
     Spare(Reason),
     /// Its only fault is to take part in a herd.
@@ -179,7 +179,7 @@ pub async fn explain(
     let mut findings = own_findings(findings, client, span);
     let retries: Vec<policy::Retry> = engine.rows(RETRIES, &parameters).await?;
     let depths: Vec<policy::Depth> = engine.rows(DEPTHS, &parameters).await?;
-    let points: Vec<Point> = engine.rows(POINTS, &parameters).await?;
+    let points: Vec<TimelinePoint> = engine.rows(POINTS, &parameters).await?;
     let gaps = gaps(engine, &parameters).await?;
     let chains = chains(engine, &findings, &parameters).await?;
     let remedy = remedy(engine, client, &findings, !herd_parts.is_empty()).await?;
@@ -223,7 +223,8 @@ async fn remedy(engine: &Engine, client: &str, findings: &[Finding], is_in_a_her
     if !findings.iter().any(Finding::is_offence) {
         return Ok(if is_in_a_herd { Remedy::Jitter } else { Remedy::NoFault });
     }
-    let options = throttle::Options { clients: vec![client.to_owned()], ..throttle::Options::default() };
+    let options =
+        throttle::ThrottleOptions { clients: vec![client.to_owned()], ..throttle::ThrottleOptions::default() };
     let plan = throttle::plan(engine, findings, &options).await?;
     Ok(match plan.spared.first() {
         Some(spared) => Remedy::Spare(spared.reason),
@@ -234,10 +235,10 @@ async fn remedy(engine: &Engine, client: &str, findings: &[Finding], is_in_a_her
 /// Says that there is no such client, and which has the nearest name.
 pub async fn unknown_client(engine: &Engine, client: &str) -> anyhow::Result<String> {
     #[derive(Deserialize)]
-    struct Name {
+    struct ClientName {
         client: String,
     }
-    let names: Vec<Name> = engine.rows(NAMES, &[]).await?;
+    let names: Vec<ClientName> = engine.rows(NAMES, &[]).await?;
     let is_address = |name: &str| name.parse::<IpAddr>().is_ok();
     let hint = match suggest::hint(client, names.iter().map(|name| name.client.as_str())) {
         _ if is_address(client) && !names.is_empty() && !names.iter().any(|name| is_address(&name.client)) => {
@@ -282,12 +283,12 @@ async fn parts_in_herds(
 
 async fn gaps(engine: &Engine, parameters: &[Parameter]) -> anyhow::Result<Vec<GapBucket>> {
     #[derive(Deserialize)]
-    struct Bucket {
+    struct GapCount {
         bucket: i32,
         retries: u64,
         early: u64,
     }
-    let rows: Vec<Bucket> = engine.rows(GAPS, parameters).await?;
+    let rows: Vec<GapCount> = engine.rows(GAPS, parameters).await?;
     let gaps = |bucket: i32| {
         let row = rows.iter().find(|row| row.bucket == bucket);
         let to = 2_f64.powi(bucket - 3);

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::backoff;
-use super::backoff::{Backoff, Jitter, quantile};
+use super::backoff::{ApparentJitter, Backoff, quantile};
 use crate::words::{count, duration, number, percent};
 
 /// Fewer retries than this show no policy.
@@ -33,7 +33,7 @@ pub struct Depth {
 }
 
 #[derive(Clone, Debug, Default, Serialize)]
-pub struct Policy {
+pub struct ApparentPolicy {
     pub words: Vec<String>,
     /// The attempt after which it gives up, the first included.
     pub max_attempts: Option<u32>,
@@ -42,14 +42,14 @@ pub struct Policy {
     pub first_delay: Option<f64>,
     pub factor: Option<f64>,
     pub cap: Option<f64>,
-    pub jitter: Option<Jitter>,
+    pub jitter: Option<ApparentJitter>,
     /// Absent when the log shows no wait to obey.
     pub obeys: Option<bool>,
 }
 
 /// `depths` are in order, and `longest_chain` may lie beyond them. `is_in_waves` says that a rule found no jitter.
-pub fn infer(retries: &[Retry], depths: &[Depth], longest_chain: Option<u32>, is_in_waves: bool) -> Policy {
-    let mut policy = Policy { longest_chain, ..Policy::default() };
+pub fn infer(retries: &[Retry], depths: &[Depth], longest_chain: Option<u32>, is_in_waves: bool) -> ApparentPolicy {
+    let mut policy = ApparentPolicy { longest_chain, ..ApparentPolicy::default() };
     if retries.len() < FEWEST_RETRIES {
         policy.words.push(match depths.iter().map(|depth| depth.failed).sum::<u64>() {
             0 => "It met no failure that calls for a retry, so its policy does not show.".to_owned(),
@@ -108,7 +108,7 @@ fn limit(depths: &[Depth]) -> Option<u32> {
     depths.iter().find(is_last).map(|depth| depth.attempt)
 }
 
-impl Policy {
+impl ApparentPolicy {
     /// Returns a sentence, and whether the server's wait is what sets the gaps.
     fn judge_obedience(&mut self, retries: &[Retry], is_in_waves: bool) -> (String, bool) {
         let advised: Vec<&Retry> = retries.iter().filter(|retry| retry.asked.is_some()).collect();
@@ -125,7 +125,7 @@ impl Policy {
             );
         }
         if share(advised.iter().copied(), |retry| retry.obeyed == Some(true)) >= 0.8 {
-            self.jitter = Some(Jitter::None);
+            self.jitter = Some(ApparentJitter::None);
             return ("It obeys Retry-After, and waits exactly that long.".to_owned(), true);
         }
         // Waiting for a shared moment spreads the gaps as jitter would, but not the arrivals.
@@ -137,7 +137,7 @@ impl Policy {
         let own = backoff::fit(advised.iter().map(|retry| (retry.attempt, retry.gap)), advised[0].whole_seconds);
         // Jitter on top of a wait reaches down to the wait. A slow backoff of the client's own need not.
         let is_on_top = quantile(&extra, 0.05) <= 0.2 * quantile(&extra, 0.95)
-            && own.is_some_and(|own| own.jitter != Some(Jitter::None));
+            && own.is_some_and(|own| own.jitter != Some(ApparentJitter::None));
         if !is_on_top {
             let mut gaps: Vec<f64> = advised.iter().map(|retry| retry.gap).collect();
             gaps.sort_by(f64::total_cmp);
@@ -146,7 +146,7 @@ impl Policy {
             let tracks_the_wait = width(&extra) < 0.5 * width(&gaps);
             return ("It does not come back before Retry-After is over.".to_owned(), tracks_the_wait);
         }
-        self.jitter = Some(Jitter::Other);
+        self.jitter = Some(ApparentJitter::Other);
         (format!("It obeys Retry-After, and adds up to about {} of jitter.", duration(quantile(&extra, 0.95))), true)
     }
 }
@@ -165,12 +165,12 @@ fn delays(backoff: &Backoff, subject: &str) -> String {
     }
 }
 
-fn spread(jitter: Jitter) -> &'static str {
+fn spread(jitter: ApparentJitter) -> &'static str {
     match jitter {
-        Jitter::None => "Those delays have no jitter.",
-        Jitter::Equal => "It uses equal jitter: each pause is from half of that delay to all of it.",
-        Jitter::Full => "It uses full jitter: each pause is from nothing to all of that delay.",
-        Jitter::Other => "Those delays are means, with some jitter around them.",
+        ApparentJitter::None => "Those delays have no jitter.",
+        ApparentJitter::Equal => "It uses equal jitter: each pause is from half of that delay to all of it.",
+        ApparentJitter::Full => "It uses full jitter: each pause is from nothing to all of that delay.",
+        ApparentJitter::Other => "Those delays are means, with some jitter around them.",
     }
 }
 
@@ -178,7 +178,7 @@ fn spread(jitter: Jitter) -> &'static str {
 mod tests {
     use super::*;
 
-    fn asked_for_three_seconds(gap: fn(u32) -> f64) -> Policy {
+    fn asked_for_three_seconds(gap: fn(u32) -> f64) -> ApparentPolicy {
         let retry = |index: u32| Retry {
             attempt: 2 + index % 2,
             gap: gap(index),
@@ -196,8 +196,11 @@ mod tests {
     fn a_wait_that_is_obeyed_is_not_taken_for_the_clients_own_delay() {
         let exact = asked_for_three_seconds(|_| 3.0);
         let jittered = asked_for_three_seconds(|index| 3.0 + f64::from(index) / 30.0);
-        assert_eq!((exact.obeys, exact.first_delay, exact.jitter), (Some(true), None, Some(Jitter::None)));
-        assert_eq!((jittered.obeys, jittered.first_delay, jittered.jitter), (Some(true), None, Some(Jitter::Other)));
+        assert_eq!((exact.obeys, exact.first_delay, exact.jitter), (Some(true), None, Some(ApparentJitter::None)));
+        assert_eq!(
+            (jittered.obeys, jittered.first_delay, jittered.jitter),
+            (Some(true), None, Some(ApparentJitter::Other))
+        );
     }
 
     #[test]

@@ -10,7 +10,7 @@ use serde::Deserialize;
 
 use super::{App, Failure, Shared};
 use crate::analysis::explain;
-use crate::analysis::report::{Client, Report, Timeline};
+use crate::analysis::report::{ClientRow, Report, Timeline};
 use crate::daemon::health::Sight;
 use crate::daemon::views::View;
 use crate::model::time::{ALWAYS, MILLISECOND, Micros};
@@ -77,7 +77,7 @@ pub async fn timeline(State(app): Shared, Query(period): Query<Period>) -> Resul
     Ok(Json(build(&app, period).await?.timeline))
 }
 
-pub async fn clients(State(app): Shared, Query(period): Query<Period>) -> Result<Json<Vec<Client>>, Failure> {
+pub async fn clients(State(app): Shared, Query(period): Query<Period>) -> Result<Json<Vec<ClientRow>>, Failure> {
     Ok(Json(build(&app, period).await?.clients))
 }
 

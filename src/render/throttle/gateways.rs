@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Write};
 
-use crate::analysis::throttle::{Limit, Matcher};
+use crate::analysis::throttle::{ClientLimit, RequestMatcher};
 use crate::format::catalog::Catalog;
 use crate::model::tally::Tally;
 use crate::render::style::wrap;
@@ -33,7 +33,7 @@ impl Gateway {
         found.unwrap_or(Self::Nginx)
     }
 
-    pub(super) fn write(self, out: &mut String, limits: &[Limit], dry_run: bool) -> fmt::Result {
+    pub(super) fn write(self, out: &mut String, limits: &[ClientLimit], dry_run: bool) -> fmt::Result {
         match self {
             Self::Nginx => nginx(out, limits, dry_run),
             Self::Haproxy => haproxy(out, limits, dry_run),
@@ -47,7 +47,7 @@ pub(super) fn comment(out: &mut String, text: &str) -> fmt::Result {
     writeln!(out, "# {}", wrap(text, 3).replace('\n', "\n#"))
 }
 
-fn burst(limit: &Limit) -> u64 {
+fn burst(limit: &ClientLimit) -> u64 {
     u64::from(limit.estimate.rate) * BURST_SECONDS
 }
 
@@ -78,7 +78,7 @@ fn yaml_string(text: &str) -> String {
     format!("\"{}\"", text.chars().map(escape).collect::<String>())
 }
 
-fn nginx(out: &mut String, limits: &[Limit], dry_run: bool) -> fmt::Result {
+fn nginx(out: &mut String, limits: &[ClientLimit], dry_run: bool) -> fmt::Result {
     comment(out, "To undo it, delete both parts and run: nginx -t && nginx -s reload")?;
     writeln!(out, "\n# In the http block")?;
     if limits.iter().any(|limit| limit.key_place.is_some()) {
@@ -86,10 +86,10 @@ fn nginx(out: &mut String, limits: &[Limit], dry_run: bool) -> fmt::Result {
     }
     for (number, limit) in (1..).zip(limits) {
         let (lookup, key) = match &limit.matcher {
-            Matcher::Header { name, value } => {
+            RequestMatcher::Header { name, value } => {
                 (format!("map $http_{}", name.to_lowercase().replace('-', "_")), nginx_key(value))
             }
-            Matcher::Address(address) => ("geo".to_owned(), address.to_string()),
+            RequestMatcher::Address(address) => ("geo".to_owned(), address.to_string()),
         };
         writeln!(out, "{lookup} $retryscope_{number} {{ default \"\"; {key} 1; }}")?;
         writeln!(
@@ -116,7 +116,7 @@ fn nginx(out: &mut String, limits: &[Limit], dry_run: bool) -> fmt::Result {
     Ok(())
 }
 
-fn haproxy(out: &mut String, limits: &[Limit], dry_run: bool) -> fmt::Result {
+fn haproxy(out: &mut String, limits: &[ClientLimit], dry_run: bool) -> fmt::Result {
     comment(out, "To undo it, delete both parts and reload HAProxy.")?;
     writeln!(out, "\n# At the top level\nbackend retryscope_rates")?;
     writeln!(out, "    stick-table type integer size 1k expire 1m store gpc0,gpc0_rate({BURST_SECONDS}s)")?;
@@ -132,8 +132,10 @@ fn haproxy(out: &mut String, limits: &[Limit], dry_run: bool) -> fmt::Result {
     };
     for (number, limit) in (1..).zip(limits) {
         let test = match &limit.matcher {
-            Matcher::Header { name, value } => format!("req.fhdr({name}) -m str -- {}", hex_escaped(value, b"-_.@:/")),
-            Matcher::Address(address) => format!("src {address}"),
+            RequestMatcher::Header { name, value } => {
+                format!("req.fhdr({name}) -m str -- {}", hex_escaped(value, b"-_.@:/"))
+            }
+            RequestMatcher::Address(address) => format!("src {address}"),
         };
         let acl = format!("retryscope_{number}");
         let burst = burst(limit);
@@ -145,7 +147,7 @@ fn haproxy(out: &mut String, limits: &[Limit], dry_run: bool) -> fmt::Result {
     Ok(())
 }
 
-fn envoy(out: &mut String, limits: &[Limit], dry_run: bool) -> fmt::Result {
+fn envoy(out: &mut String, limits: &[ClientLimit], dry_run: bool) -> fmt::Result {
     const FILTER: &str = "envoy.filters.http.local_ratelimit";
     const TYPE: &str = "\"@type\": type.googleapis.com/envoy.extensions.filters.http.local_ratelimit.v3.LocalRateLimit";
     comment(out, "Each Envoy process allows these rates by itself.")?;
@@ -154,14 +156,14 @@ fn envoy(out: &mut String, limits: &[Limit], dry_run: bool) -> fmt::Result {
     writeln!(out, "- name: {FILTER}\n  typed_config:\n    {TYPE}\n    stat_prefix: retryscope")?;
     writeln!(out, "\n# In the route\nroute:\n  rate_limits:")?;
     for (number, limit) in (1..).zip(limits) {
-        if let Matcher::Header { name, value } = &limit.matcher {
+        if let RequestMatcher::Header { name, value } = &limit.matcher {
             let name = yaml_string(&name.to_lowercase());
             let value = yaml_string(value);
             writeln!(out, "  - actions:\n    - header_value_match:\n        descriptor_value: retryscope_{number}")?;
             writeln!(out, "        headers: [{{name: {name}, string_match: {{exact: {value}}}}}]")?;
         }
     }
-    if limits.iter().any(|limit| matches!(limit.matcher, Matcher::Address(_))) {
+    if limits.iter().any(|limit| matches!(limit.matcher, RequestMatcher::Address(_))) {
         writeln!(out, "  - actions:\n    - remote_address: {{}}")?;
     }
     writeln!(out, "typed_per_filter_config:\n  {FILTER}:\n    {TYPE}\n    stat_prefix: retryscope")?;
@@ -180,8 +182,8 @@ fn envoy(out: &mut String, limits: &[Limit], dry_run: bool) -> fmt::Result {
     writeln!(out, "    descriptors:")?;
     for (number, limit) in (1..).zip(limits) {
         let entry = match &limit.matcher {
-            Matcher::Header { .. } => format!("key: header_match, value: retryscope_{number}"),
-            Matcher::Address(address) => format!("key: remote_address, value: \"{address}\""),
+            RequestMatcher::Header { .. } => format!("key: header_match, value: retryscope_{number}"),
+            RequestMatcher::Address(address) => format!("key: remote_address, value: \"{address}\""),
         };
         let burst = burst(limit);
         let rate = limit.estimate.rate;
@@ -194,18 +196,19 @@ fn envoy(out: &mut String, limits: &[Limit], dry_run: bool) -> fmt::Result {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::analysis::throttle::{Estimate, Plan};
+    use crate::analysis::throttle::{Estimate, ThrottlePlan};
 
     fn snippet(client: &str, gateway: Gateway) -> String {
-        let limit = Limit {
+        let limit = ClientLimit {
             client: client.to_owned(),
-            matcher: Matcher::Header { name: "X-Client-Id".to_owned(), value: client.to_owned() },
+            matcher: RequestMatcher::Header { name: "X-Client-Id".to_owned(), value: client.to_owned() },
             offences: Vec::new(),
             requests: 0.0,
             key_place: None,
             estimate: Estimate { rate: 3, ..Estimate::default() },
         };
-        crate::render::throttle::snippet(&Plan { limits: vec![limit], ..Plan::default() }, gateway).unwrap()
+        crate::render::throttle::snippet(&ThrottlePlan { limits: vec![limit], ..ThrottlePlan::default() }, gateway)
+            .unwrap()
     }
 
     #[test]

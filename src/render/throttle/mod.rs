@@ -7,7 +7,7 @@ use std::fmt::{self, Write};
 pub use gateways::Gateway;
 use gateways::comment;
 
-use crate::analysis::throttle::{Limit, Matcher, Plan};
+use crate::analysis::throttle::{ClientLimit, RequestMatcher, ThrottlePlan};
 use crate::words;
 use crate::words::{count, counted, percent, rate};
 
@@ -18,7 +18,7 @@ fn label(client: &str) -> String {
 }
 
 /// The text is nothing but configuration and comments, so that it can be pasted whole.
-pub fn snippet(plan: &Plan, gateway: Gateway) -> Result<String, fmt::Error> {
+pub fn snippet(plan: &ThrottlePlan, gateway: Gateway) -> Result<String, fmt::Error> {
     let mut out = String::new();
     let clients = counted(plan.limits.len() as u64, "client");
     let heading = match (plan.limits.is_empty(), plan.dry_run) {
@@ -58,24 +58,25 @@ pub fn snippet(plan: &Plan, gateway: Gateway) -> Result<String, fmt::Error> {
         count(good.round() as u64)
     );
     comment(&mut out, &estimate)?;
-    if plan.is_header_guessed && plan.limits.iter().any(|limit| matches!(limit.matcher, Matcher::Header { .. })) {
+    if plan.is_header_guessed && plan.limits.iter().any(|limit| matches!(limit.matcher, RequestMatcher::Header { .. }))
+    {
         comment(
             &mut out,
             "The header's name is a guess. If clients send another, this matches nobody: pass --header.",
         )?;
     }
-    if plan.is_behind_proxy && plan.limits.iter().any(|limit| matches!(limit.matcher, Matcher::Address(_))) {
+    if plan.is_behind_proxy && plan.limits.iter().any(|limit| matches!(limit.matcher, RequestMatcher::Address(_))) {
         comment(&mut out, "An address matches only if the gateway takes it from your proxy's X-Forwarded-For.")?;
     }
     gateway.write(&mut out, &plan.limits, plan.dry_run)?;
     Ok(out)
 }
 
-fn describe(out: &mut String, number: u32, limit: &Limit) -> fmt::Result {
+fn describe(out: &mut String, number: u32, limit: &ClientLimit) -> fmt::Result {
     let offences = if limit.offences.is_empty() { "no finding".to_owned() } else { words::list(&limit.offences) };
     let by = match &limit.matcher {
-        Matcher::Header { name, .. } => format!("its {name} header"),
-        Matcher::Address(_) => "its address".to_owned(),
+        RequestMatcher::Header { name, .. } => format!("its {name} header"),
+        RequestMatcher::Address(_) => "its address".to_owned(),
     };
     let mut text = format!(
         "{number}. {} ({offences}), by {by}: {} allowed, for a real demand of {}.",
@@ -89,7 +90,7 @@ fn describe(out: &mut String, number: u32, limit: &Limit) -> fmt::Result {
              work, pass a lower --rate.",
         );
     }
-    if let (Some(place), Matcher::Header { value, .. }) = (&limit.key_place, &limit.matcher) {
+    if let (Some(place), RequestMatcher::Header { value, .. }) = (&limit.key_place, &limit.matcher) {
         write!(
             text,
             " Only the key's fingerprint is kept, so this matches nobody yet. Find the key at {place}, and put the \
