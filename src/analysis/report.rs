@@ -1,12 +1,13 @@
 //! The report. Its JSON form is `analyze --output json`, and every other output is drawn from it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::model::finding::{Finding, Severity};
 use crate::model::tally::{Example, Skip};
-use crate::rules::{Finding, NotJudged, Severity};
+use crate::rules::NotJudged;
 
 pub const SCHEMA_VERSION: u32 = 1;
 
@@ -18,7 +19,7 @@ pub struct Report {
     /// The worst first.
     pub incidents: Vec<Incident>,
     /// Accused clients first, then those with the most wasted requests.
-    pub clients: Vec<Client>,
+    pub clients: Vec<ClientRow>,
     pub findings: Vec<Finding>,
     pub not_judged: Vec<NotJudged>,
     pub timeline: Timeline,
@@ -40,7 +41,7 @@ pub struct Input {
 /// The verdict in a word.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum State {
+pub enum VerdictState {
     RetryStorm,
     Outage,
     Surge,
@@ -54,7 +55,7 @@ pub enum State {
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Summary {
-    pub state: State,
+    pub state: VerdictState,
     pub verdict: String,
     pub requests: u64,
     pub retries: u64,
@@ -67,7 +68,7 @@ pub struct Summary {
     pub throttled: u64,
     pub overloaded: u64,
     /// The on-call questions, each with its answer.
-    pub answers: Vec<Answer>,
+    pub answers: Vec<OnCallAnswer>,
     /// What limits the trust to put in the figures.
     pub caveats: Vec<String>,
     /// Nearly all requests share one address, which may be a proxy's.
@@ -75,7 +76,7 @@ pub struct Summary {
 }
 
 #[derive(Clone, Debug, Serialize)]
-pub struct Answer {
+pub struct OnCallAnswer {
     pub question: &'static str,
     pub answer: String,
 }
@@ -87,15 +88,15 @@ pub struct Incident {
     pub host: Option<String>,
     /// The hosts in words, where several but not all are in trouble.
     pub hosts: Option<String>,
-    pub kind: State,
+    pub kind: VerdictState,
     #[serde(alias = "began")]
     pub from: Timestamp,
     #[serde(alias = "ended")]
     pub to: Timestamp,
     /// It lasts to the end of the log.
     pub ongoing: bool,
-    /// `demand`, `errors` or `retries`; `None` when the log begins mid-incident.
-    pub first_mover: Option<String>,
+    /// `None` when the log begins mid-incident.
+    pub first_mover: Option<FirstMover>,
     pub requests: f64,
     pub retries: f64,
     pub throttled: f64,
@@ -109,10 +110,26 @@ pub struct Incident {
     pub capacity: Option<f64>,
     pub amplification: f64,
     pub advice: Advice,
+    /// Most requests end in errors, as they do when a backend is dead.
+    #[serde(skip_serializing)]
+    pub may_be_down: bool,
+    /// Who sent the retries, as a sentence.
     #[serde(default)]
     pub who: Option<String>,
+    /// The clients that the sentence names.
+    #[serde(skip)]
+    pub named_clients: Vec<String>,
     #[serde(default)]
     pub top_clients: Vec<Share>,
+}
+
+/// What rose first in an incident.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum FirstMover {
+    Demand,
+    Errors,
+    Retries,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -138,7 +155,7 @@ pub struct Share {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Client {
+pub struct ClientRow {
     pub client: String,
     pub user_agent: Option<String>,
     pub by_address: bool,
@@ -166,11 +183,11 @@ pub struct Client {
 pub struct Timeline {
     pub step_seconds: i64,
     /// Steps with no request are left out.
-    pub points: Vec<Point>,
+    pub points: Vec<TimelinePoint>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Point {
+pub struct TimelinePoint {
     pub at: Timestamp,
     pub requests: u64,
     pub retries: f64,
@@ -202,26 +219,28 @@ impl Report {
         let seen_by = |client_side: bool| {
             let accused =
                 self.findings.iter().filter(|finding| finding.accuses() && finding.from_client_side == client_side);
-            accused.map(|finding| &finding.client).collect::<std::collections::HashSet<_>>()
+            accused.map(|finding| &finding.client).collect::<HashSet<_>>()
         };
         let gateway = seen_by(false);
         let own = seen_by(true);
         let by_address = self.clients.iter().any(|client| client.by_address);
         if by_address { gateway.len().max(own.len()) } else { gateway.union(&own).count() }
     }
-
-    /// The rules that could not judge, grouped by why.
-    pub fn not_judged_by_reason(&self) -> BTreeMap<&str, Vec<&str>> {
-        let mut grouped = BTreeMap::<&str, Vec<&str>>::new();
-        self.not_judged.iter().for_each(|entry| grouped.entry(&entry.reason).or_default().push(&entry.rule));
-        grouped
-    }
 }
 
-impl Client {
+impl ClientRow {
     /// The id, with the name and contact that the configuration gives it.
     pub fn label(&self) -> String {
         let known: Vec<&str> = [&self.name, &self.contact].into_iter().flatten().map(String::as_str).collect();
         if known.is_empty() { self.client.clone() } else { format!("{} ({})", self.client, known.join(", ")) }
     }
+}
+
+/// The rules that could not judge, grouped by why.
+pub fn by_reason(not_judged: &[NotJudged]) -> BTreeMap<&str, Vec<&str>> {
+    let mut grouped = BTreeMap::<&str, Vec<&str>>::new();
+    for entry in not_judged {
+        grouped.entry(&entry.reason).or_default().push(&entry.rule);
+    }
+    grouped
 }

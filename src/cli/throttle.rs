@@ -2,8 +2,9 @@
 
 use super::input::InputArgs;
 use super::{Exit, print};
-use crate::analysis::throttle::{Gateway, Options, Reason};
+use crate::analysis::throttle::{Reason, ThrottleOptions};
 use crate::analysis::{explain, throttle};
+use crate::render::throttle::{Gateway, snippet};
 
 #[derive(clap::Args)]
 #[command(after_help = "It only prints. Nothing changes until you paste the lines and reload the gateway.
@@ -43,7 +44,7 @@ fn header_name(text: &str) -> Result<String, &'static str> {
 pub async fn run(args: &Args) -> anyhow::Result<Exit> {
     let job = args.input.job()?;
     let (engine, judgement) = args.input.judge(&job).await?;
-    let options = Options {
+    let options = ThrottleOptions {
         clients: args.client.clone(),
         top: args.top.into(),
         header: args.header.clone(),
@@ -54,8 +55,7 @@ pub async fn run(args: &Args) -> anyhow::Result<Exit> {
     if let Some(unknown) = plan.spared.iter().find(|spared| spared.reason == Reason::Unknown) {
         anyhow::bail!(explain::unknown_client(&engine, &unknown.client).await?);
     }
-    let gateway = args.gateway.unwrap_or_else(|| Gateway::that_wrote(&engine.input, &job.options.catalog));
-    print(&plan.render(gateway)?)?;
+    print(&snippet(&plan, args.gateway.unwrap_or_else(|| Gateway::that_wrote(&engine.input, &job.options.catalog)))?)?;
     if plan.limits.is_empty() {
         eprintln!("The snippet limits nobody; its comments say why.");
     }

@@ -1,5 +1,6 @@
 //! What all reading threads share, and what it becomes once they are done.
 
+use std::sync::Arc;
 use std::io;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -82,7 +83,7 @@ impl<'a> Collector<'a> {
                 std::env::temp_dir().display()
             );
         }
-        let names = std::sync::Arc::new(self.names.into_inner().finish());
+        let names = Arc::new(self.names.into_inner().finish());
         let mut tally = self.tally.into_inner();
         tally.failures.sort();
         let table = RequestTable {
