@@ -15,8 +15,6 @@ use crate::sql::{self, Engine};
 const MOST_WASTEFUL: &str = include_str!("../../queries/analysis/summary_worst_clients.sql");
 const DETAILS: &str = include_str!("../../queries/analysis/summary_client_details.sql");
 
-pub const SQL: [&str; 2] = [MOST_WASTEFUL, DETAILS];
-
 /// The `LIMIT` of [`MOST_WASTEFUL`].
 const WASTEFUL_ROWS: usize = 100;
 const CLIENTS_LISTED: usize = 25;

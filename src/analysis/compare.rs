@@ -17,9 +17,6 @@ use crate::words::{counted, percent};
 const TOTALS: &str = include_str!("../../queries/analysis/compare_totals.sql");
 const CLIENTS: &str = include_str!("../../queries/analysis/compare_clients.sql");
 
-/// All that [`compare`] runs.
-pub const SQL: &[&str] = &[TOTALS, CLIENTS];
-
 /// The rules ask for ten bad retries, so fewer failures than this cannot clear a client.
 const FEWEST_FAILURES: u64 = 10;
 /// A rate must move by this factor to count as a change.
@@ -97,8 +94,8 @@ pub type Judged = (Engine, Judgement);
 pub async fn compare(before: &Judged, after: &Judged) -> anyhow::Result<Comparison> {
     let findings = [&before.1.findings[..], &after.1.findings[..]].concat();
     let named = crate::rules::findings_table(&findings)?;
-    before.0.put("findings", named.clone()).await?;
-    after.0.put("findings", named).await?;
+    before.0.put("findings", named.clone());
+    after.0.put("findings", named);
     let (totals_before, mut earlier) = measure(before).await?.context("there is no request before the change")?;
     let (totals_after, mut later) = measure(after).await?.context("there is no request after the change")?;
 

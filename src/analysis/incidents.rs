@@ -17,8 +17,6 @@ const RETRIES_BY_CLIENT: &str = include_str!("../../queries/analysis/retry_sourc
 const RETRIES_BY_AGENT: &str = include_str!("../../queries/analysis/retry_sources_by_agent.sql");
 const AGENT_DEMAND: &str = include_str!("../../queries/analysis/agent_demand.sql");
 
-pub const SQL: [&str; 4] = [INCIDENTS, RETRIES_BY_CLIENT, RETRIES_BY_AGENT, AGENT_DEMAND];
-
 /// Finding who was behind an incident takes a pass over `attempts`, so it is done for at most this many.
 const MOST_ATTRIBUTED: usize = 3;
 

@@ -19,9 +19,6 @@ const SHARERS: &str = include_str!("../../queries/analysis/throttle_sharers.sql"
 const WINDOWS: &str = include_str!("../../queries/analysis/throttle_windows.sql");
 const KEY_PLACE: &str = include_str!("../../queries/analysis/throttle_key_place.sql");
 
-/// All that [`plan`] runs.
-pub const SQL: &[&str] = &[proxy::ALL_CLIENTS, proxy::BUSIEST_ADDRESS, CANDIDATES, SHARERS, WINDOWS, KEY_PLACE];
-
 /// The length of a row of `client_load`.
 const WINDOW_SECONDS: f64 = 10.0;
 /// A limit allows this many times the client's real demand.

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use super::input::InputArgs;
 use super::{Exit, Output, print};
-use crate::analysis::{explain, throttle};
+use crate::analysis::explain;
 use crate::model::time::ALWAYS;
 use crate::sql::Workload;
 

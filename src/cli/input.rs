@@ -2,11 +2,10 @@
 
 use std::io::IsTerminal;
 use std::path::PathBuf;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use anyhow::{Context, bail, ensure};
 use jiff::Timestamp;
-use regex::Regex;
 
 use super::Exit;
 use crate::config::{Config, Network, Size, Span};
@@ -18,7 +17,7 @@ use crate::pipeline::{Job, default_memory};
 use crate::rules::{Judgement, Rules};
 use crate::sql::filter::Filter;
 use crate::sql::{Engine, Workload};
-use crate::{analysis, words};
+use crate::words;
 
 /// How to read logs.
 #[derive(clap::Args, Clone, Default)]

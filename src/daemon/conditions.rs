@@ -32,9 +32,6 @@ const TROUBLED_HOSTS: &str = include_str!("../../queries/analysis/load_alerts.sq
 const HOSTS_HEARD: &str = include_str!("../../queries/analysis/alert_hosts_heard.sql");
 const RETRYING_CLIENTS: &str = include_str!("../../queries/analysis/alert_retrying_clients.sql");
 
-/// What the daemon reads beside the rules and the report.
-pub const SQL: [&str; 3] = [TROUBLED_HOSTS, HOSTS_HEARD, RETRYING_CLIENTS];
-
 /// Where the clocks of the logs in view stand.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Present {

@@ -26,7 +26,6 @@ use std::time::Duration;
 use jiff::Timestamp;
 use parking_lot::{Mutex, RwLock};
 
-use crate::analysis;
 use crate::model::time::Micros;
 use crate::pipeline::Job;
 use crate::rules::Rules;

@@ -394,6 +394,6 @@ mod tests {
 
     #[test]
     fn traits_that_are_never_stored_are_not_read() {
-        assert_eq!(requests(&one_row("traits", -1)).unwrap()[0].traits, Traits(0b11_1110_0111));
+        assert_eq!(requests(&one_row("traits", -1)).unwrap()[0].traits, Traits::from_bits_retain(0b11_1110_0111));
     }
 }

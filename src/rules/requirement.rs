@@ -3,7 +3,7 @@
 use strum::{EnumString, VariantNames};
 
 use crate::config::Config;
-use crate::model::field::Field;
+use crate::model::field::{Field, FieldSet};
 use crate::model::tally::Tally;
 use crate::parse::UPSTREAM_FIELDS;
 use crate::parse::decode::wait::WAIT_FIELDS;
@@ -25,10 +25,10 @@ pub enum Requirement {
 
 impl Requirement {
     pub fn is_met(self, input: &Tally, config: &Config) -> bool {
-        let logged = input.fields.iter().fold(0, |bits, field| bits | field.bit());
+        let logged: FieldSet = input.fields.iter().collect();
         let logs = |fields: &[Field]| fields.iter().any(|field| input.fields.contains(field));
         match self {
-            Self::Wait => logged & WAIT_FIELDS != 0 || config.stated_wait.is_some(),
+            Self::Wait => !logged.is_disjoint(WAIT_FIELDS) || config.stated_wait.is_some(),
             Self::Subsecond => input.subsecond,
             Self::IdempotencyKey => logs(&[Field::IdempotencyKey]),
             Self::OperationId => logs(&[Field::IdempotencyKey, Field::OperationId]),
@@ -43,7 +43,7 @@ impl Requirement {
             ]),
             Self::Org => logs(&[Field::Org]),
             Self::UserAgent => logs(&[Field::UserAgent, Field::Deployment]),
-            Self::Upstream => logged & UPSTREAM_FIELDS != 0,
+            Self::Upstream => !logged.is_disjoint(UPSTREAM_FIELDS),
             Self::ErrorCode => logs(&[Field::ErrorCode]),
             Self::Events => input.events > 0,
         }

@@ -37,22 +37,6 @@ const LONGEST_CHAINS: &str = include_str!("../../../queries/analysis/explain_lon
 const CHAINS: &str = include_str!("../../../queries/analysis/explain_chains.sql");
 const NAMES: &str = include_str!("../../../queries/analysis/explain_client_names.sql");
 
-/// All that [`explain`] and [`unknown_client`] run, besides [`throttle::SQL`].
-pub const SQL: &[&str] = &[
-    TOTALS,
-    TOTALS_IN_RANGE,
-    TELEMETRY_TOTALS,
-    POINTS,
-    SIDE,
-    RETRIES,
-    DEPTHS,
-    GAPS,
-    LONGEST_CHAINS,
-    CHAINS,
-    NAMES,
-    waves::SQL,
-];
-
 const SHARED: &str = "This address seems to stand for many users, so its policy and findings blend them all. \
     Tell them apart with --trusted-proxy or --client-key before you blame anyone.";
 

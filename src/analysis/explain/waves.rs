@@ -14,7 +14,7 @@ use crate::sql::{self, Engine};
 use crate::words::count;
 
 /// It refers to the settings of the rule that finds herds, which must be filled in before it runs.
-pub const SQL: &str = include_str!("../../../queries/analysis/explain_waves.sql");
+const SQL: &str = include_str!("../../../queries/analysis/explain_waves.sql");
 const DELAYED_RETRIES: &str = include_str!("../../../queries/analysis/explain_delayed_retries.sql");
 
 /// As for an accusation, fewer retries than this show nothing.
