@@ -40,11 +40,27 @@ pub struct Config {
     pub rules: BTreeMap<String, BTreeMap<String, f64>>,
     pub formats: Vec<Definition>,
     pub metrics: Vec<Mapping>,
-    pub daemon: Daemon,
+    pub daemon: DaemonConfig,
     pub notifiers: Vec<NotifierConfig>,
+    pub tuning: Tuning,
     /// The file's name and text, to say where a mistake is.
     #[serde(skip)]
     pub origin: (String, String),
+}
+
+/// The sizes at which work is split. They change speed and memory, and never a result.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct Tuning {
+    pub largest_load: Size,
+    pub client_part_rows: usize,
+    pub dataset_split_rows: usize,
+}
+
+impl Default for Tuning {
+    fn default() -> Self {
+        Self { largest_load: Size(24 << 20), client_part_rows: 12_000, dataset_split_rows: 500_000 }
+    }
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -87,7 +103,7 @@ pub struct Client {
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields, default)]
-pub struct Daemon {
+pub struct DaemonConfig {
     /// Where people reach the dashboard, for the links in alerts.
     pub public_url: Option<String>,
     pub retention: Span,
@@ -110,7 +126,7 @@ pub struct Daemon {
     pub query_memory: Size,
 }
 
-impl Default for Daemon {
+impl Default for DaemonConfig {
     fn default() -> Self {
         let seconds = |seconds| Span(SignedDuration::from_secs(seconds));
         Self {

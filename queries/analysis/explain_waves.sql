@@ -1,6 +1,6 @@
 -- about: One client's part in the waves of a herd. A wave is what the rule takes for one, with the same settings.
 WITH quarters AS (
-    SELECT CAST(started_at AS BIGINT) / 250000 AS quarter, count(*) AS retries, count(*) FILTER (WHERE client = $client) AS own
+    SELECT slot(started_at, 0.25) AS quarter, count(*) AS retries, count(*) FILTER (WHERE client = $client) AS own
     FROM attempts
     WHERE side = $side AND started_at >= $since AND started_at < $until AND confident AND NOT whole_seconds AND gap >= 1
     GROUP BY 1

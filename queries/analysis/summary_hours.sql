@@ -5,4 +5,4 @@ SELECT min(at) AS first, max(at) AS last, sum(requests) AS requests,
        sum(throttled) AS throttled, sum(overloaded) AS overloaded
 FROM timeline
 WHERE at >= $since AND at < $until
-GROUP BY CAST(at AS BIGINT) / 3600000000
+GROUP BY slot(at, 3600)

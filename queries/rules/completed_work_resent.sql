@@ -8,7 +8,7 @@
 -- setting: min_retries = 5; how many such batches make a finding
 -- summary: Sent {retries} partly failed batches again whole, repeating {items_repeated} items that had succeeded.
 WITH batches AS (
-    SELECT client, started_at, operation, batch_items, CAST(started_at AS BIGINT) / 600000000 AS slot,
+    SELECT client, started_at, operation, batch_items, slot(started_at, 600) AS slot,
            lag(batch_items) OVER tries AS sent_before, lag(failed_items) OVER tries AS failed_before
     FROM client_events
     WHERE batch_items > 1 AND operation_id IS NOT NULL
@@ -16,8 +16,7 @@ WITH batches AS (
 )
 SELECT client, 'client' AS side, min(started_at) AS began, max(started_at) AS ended, true AS observed, min(operation) AS sample,
        count(*) AS retries, sum(sent_before - failed_before) AS items_repeated
--- Consecutive slots share a run.
-FROM (SELECT *, slot - CAST(dense_rank() OVER (PARTITION BY client ORDER BY slot) AS BIGINT) AS run
+FROM (SELECT *, run_of(slot, 1) OVER (PARTITION BY client ORDER BY slot) AS run
       FROM batches
       WHERE failed_before > 0 AND failed_before < sent_before AND batch_items >= sent_before)
 GROUP BY client, run

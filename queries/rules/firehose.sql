@@ -16,7 +16,7 @@
 -- summary: Kept sending new work through {throttled} refusals, at {rate} requests a second.
 WITH periods AS (
     -- A period is five minutes, which is long enough to hold both a refusal and its retry.
-    SELECT client, CAST(at AS BIGINT) / 300000000 AS slot, min(at) AS began, max(at) AS ended, count(*) * 10 AS seconds,
+    SELECT client, slot(at, 300) AS slot, min(at) AS began, max(at) AS ended, count(*) * 10 AS seconds,
            sum(requests) AS requests, sum(throttled) AS throttled
     FROM client_load
     WHERE throttled >= 5 OR (retries >= 5 AND overloaded = 0)
@@ -25,8 +25,7 @@ WITH periods AS (
 ), senders AS (
     SELECT client, min(began) AS began, max(ended) + INTERVAL '10 seconds' AS ended, sum(seconds) AS seconds,
            sum(requests) AS requests, sum(throttled) AS throttled
-    -- Consecutive slots share a run.
-    FROM (SELECT *, slot - CAST(row_number() OVER (PARTITION BY client ORDER BY slot) AS BIGINT) AS run FROM periods)
+    FROM (SELECT *, run_of(slot, 1) OVER (PARTITION BY client ORDER BY slot) AS run FROM periods)
     GROUP BY client, run
     HAVING sum(throttled) >= $min_refusals AND sum(seconds) >= $min_seconds AND sum(requests) >= $min_rate * sum(seconds)
 )
@@ -34,4 +33,4 @@ SELECT senders.client, began, ended, requests, throttled, round(requests * 1.0 /
 FROM senders JOIN attempts ON attempts.client = senders.client AND outcome = 'throttled' AND started_at BETWEEN began AND ended
 GROUP BY senders.client, began, ended, requests, throttled, seconds
 -- The refusals must be spread over time. A client that pauses on a 429 loses only what was in flight, all in one moment.
-HAVING count(DISTINCT CAST(started_at AS BIGINT) / 1000000) >= $min_spread * seconds
+HAVING count(DISTINCT slot(started_at, 1)) >= $min_spread * seconds

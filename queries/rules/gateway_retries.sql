@@ -12,7 +12,7 @@
 -- setting: min_retries = 50; how many further tries make a finding
 -- summary: The gateway tried again {retries} times, which made the load{place} {amplification}x what clients sent.
 WITH raised AS (
-    SELECT host, CAST(at AS BIGINT) / 30000000 AS slot, min(at) AS began, max(at) AS ended,
+    SELECT host, slot(at, 30) AS slot, min(at) AS began, max(at) AS ended,
            sum(requests) AS requests, sum(upstream_retries) AS retries
     FROM host_load
     GROUP BY 1, 2
@@ -22,6 +22,6 @@ SELECT CASE WHEN sum(retries) >= ($critical_amplification - 1) * sum(requests) T
        min(began) AS began, max(ended) + INTERVAL '5 seconds' AS ended, true AS observed, host, ' on ' || host AS place,
        sum(retries) AS retries, sum(requests) AS requests, round(1 + sum(retries) * 1.0 / sum(requests), 2) AS amplification
 -- Consecutive two-minute periods share a run.
-FROM (SELECT *, slot / 4 - CAST(dense_rank() OVER (PARTITION BY host ORDER BY slot / 4) AS BIGINT) AS run FROM raised)
+FROM (SELECT *, run_of(slot / 4, 1) OVER (PARTITION BY host ORDER BY slot / 4) AS run FROM raised)
 GROUP BY host, run
 HAVING sum(retries) >= $min_retries

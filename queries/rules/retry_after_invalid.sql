@@ -13,7 +13,7 @@
 -- setting: futile_share = 0.85; the share of obedient retries that must get 429 again
 -- summary: Retry-After{place} {fault} in {requests} refusals.
 WITH suspect AS (
-    SELECT side, host, CAST(started_at AS BIGINT) / 600000000 AS slot,
+    SELECT side, host, slot(started_at, 600) AS slot,
            CASE WHEN wait_signal = 'unparsable' THEN 1 WHEN wait_signal = 'epoch' THEN 2
                 WHEN abs(retry_after - reset_after) > $max_disagreement + retry_after / 10 THEN 3 ELSE 4 END AS kind,
            count(*) AS seen, count(nullif(status = 429, false)) AS limited,
@@ -28,8 +28,7 @@ SELECT side, min(began) AS began, max(ended) AS ended, kind < 4 AS observed, min
        CASE kind WHEN 1 THEN 'was neither seconds nor a date' WHEN 2 THEN 'held an epoch in place of seconds'
                  WHEN 3 THEN 'disagreed with the reset header' ELSE 'was too short for an obedient retry to succeed' END AS fault,
        sum(CASE WHEN kind < 4 THEN seen ELSE limited END) AS requests
--- Consecutive slots share a run.
-FROM (SELECT *, slot - CAST(row_number() OVER (PARTITION BY side, host, kind ORDER BY slot) AS BIGINT) AS run
+FROM (SELECT *, run_of(slot, 1) OVER (PARTITION BY side, host, kind ORDER BY slot) AS run
       FROM suspect
       WHERE kind < 4 OR limited >= greatest(2 * $min_refusals, $futile_share * seen))
 GROUP BY side, host, kind, run

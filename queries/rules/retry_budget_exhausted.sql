@@ -12,8 +12,7 @@ SELECT client, 'client' AS side, min(started_at) AS began, max(started_at) AS en
        count(*) AS operations, sum(attempt - 1) AS retries, round(avg(attempt), 1) AS mean_attempts
 -- Consecutive ten-minute periods share a run.
 FROM (SELECT client, started_at, operation, attempt,
-             CAST(started_at AS BIGINT) / 600000000
-               - CAST(dense_rank() OVER (PARTITION BY client ORDER BY CAST(started_at AS BIGINT) / 600000000) AS BIGINT) AS run
+             run_of(slot(started_at, 600), 1) OVER (PARTITION BY client ORDER BY started_at) AS run
       FROM client_events
       WHERE decision = 'gave_up' AND attempt > 1 AND outcome <> 'permanent')
 GROUP BY client, run

@@ -26,7 +26,7 @@ WITH places AS (
 ), worst AS (
     SELECT *, slot - lag(slot) OVER (ORDER BY slot, rank DESC, host, route) AS step FROM raised
 ), runs AS (
-    SELECT *, count(CASE WHEN step > 3 THEN 1 END) OVER (ORDER BY slot) AS run FROM worst WHERE step IS DISTINCT FROM 0
+    SELECT *, run_of(slot, 3) OVER (ORDER BY slot) AS run FROM worst WHERE step IS DISTINCT FROM 0
 ), found AS (
     SELECT min(slot) AS since, max(slot) + 1 AS until, sum(refused) AS requests, max(struct(rank, host, route, usual, share)) AS peak
     FROM runs

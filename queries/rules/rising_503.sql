@@ -30,7 +30,7 @@ WITH places AS (
     -- or one of them would hide every new rise.
     SELECT *, slot - lag(slot) OVER (PARTITION BY chronic ORDER BY slot, rank DESC, host, route) AS step FROM raised
 ), runs AS (
-    SELECT *, count(CASE WHEN step > 3 THEN 1 END) OVER (PARTITION BY chronic ORDER BY slot) AS run
+    SELECT *, run_of(slot, 3) OVER (PARTITION BY chronic ORDER BY slot) AS run
     FROM worst
     WHERE step IS DISTINCT FROM 0
 ), found AS (

@@ -11,7 +11,7 @@
 -- setting: min_refusals = 10; how many refusals of the other members make a finding
 -- summary: Used up the limit of {org}, whose quiet members were refused {others_refused} times.
 WITH windows AS (
-    SELECT org, at, CAST(at AS BIGINT) / 300000000 AS slot, count(*) - 1 AS others, sum(requests) AS requests, sum(throttled) AS throttled,
+    SELECT org, at, slot(at, 300) AS slot, count(*) - 1 AS others, sum(requests) AS requests, sum(throttled) AS throttled,
            max(requests) AS own, first_value(client ORDER BY requests DESC) AS busiest,
            first_value(throttled ORDER BY requests DESC) AS own_throttled, max(succeeded) AS served
     FROM client_load
@@ -21,9 +21,8 @@ WITH windows AS (
 )
 SELECT client, min(at) FILTER (WHERE refused > 0) AS began, max(at) FILTER (WHERE refused > 0) + INTERVAL '10 seconds' AS ended,
        org, sum(own) AS requests, sum(refused) AS others_refused, max(others) AS members_refused
--- Consecutive slots share a run.
 FROM (SELECT org, at, others, busiest AS client, own, served, requests - own AS sent, throttled - own_throttled AS refused,
-             slot - CAST(dense_rank() OVER (PARTITION BY org ORDER BY slot) AS BIGINT) AS run
+             run_of(slot, 1) OVER (PARTITION BY org ORDER BY slot) AS run
       FROM windows)
 GROUP BY org, client, run
 -- Under a limit for each key, a member is refused only once it has been served as much as the busiest.

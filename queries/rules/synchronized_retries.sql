@@ -15,7 +15,7 @@
 WITH quarters AS (
     -- Quarters of a second are numbered, with negative numbers for client events. That keeps the two sides apart in a
     -- single integer key, which groups and sorts fastest.
-    SELECT CAST(started_at AS BIGINT) / 250000 * (2 * CAST(side = 'gateway' AS BIGINT) - 1) AS quarter, count(*) AS retries,
+    SELECT slot(started_at, 0.25) * (2 * CAST(side = 'gateway' AS BIGINT) - 1) AS quarter, count(*) AS retries,
            min(client) AS first_client, max(client) AS last_client, bool_and(observed) AS observed, min(operation) AS sample
     FROM attempts
     WHERE confident AND NOT whole_seconds AND gap >= 1
@@ -32,6 +32,6 @@ SELECT CASE WHEN min(first_client) = max(last_client) THEN min(first_client) END
        bool_and(observed) AS observed, min(sample) AS sample,
        sum(retries) AS retries, count(*) - count(nullif(lull <= 2, false)) AS waves, max(retries) AS largest_wave
 -- Ten minutes without a wave end an episode.
-FROM (SELECT *, count(nullif(lull > 2400, false)) OVER (ORDER BY quarter) AS run FROM waves)
+FROM (SELECT *, run_of(quarter, 2400) OVER (ORDER BY quarter) AS run FROM waves)
 GROUP BY run
 HAVING waves >= $min_waves

@@ -28,12 +28,12 @@ WITH parties AS (
     GROUP BY at
     HAVING max(requests) >= 3 * $quiet_requests
 ), minutes AS (
-    SELECT loud_client, CAST(at AS BIGINT) / 60000000 AS slot, max(victims) AS victims, sum(refused) AS refused,
+    SELECT loud_client, slot(at, 60) AS slot, max(victims) AS victims, sum(refused) AS refused,
            sum(loud_served) AS taken, sum(succeeded) AS served,
            min(CASE WHEN refused > 0 THEN at END) AS began, max(CASE WHEN refused > 0 THEN at END) AS ended
     FROM windows
-    JOIN (SELECT CAST(at AS BIGINT) / 10000000 AS tick, sum(requests) AS offered, sum(succeeded) AS succeeded FROM host_load GROUP BY 1)
-      ON tick = CAST(at AS BIGINT) / 10000000
+    JOIN (SELECT slot(at, 10) AS tick, sum(requests) AS offered, sum(succeeded) AS succeeded FROM host_load GROUP BY 1)
+      ON tick = slot(at, 10)
     GROUP BY 1, 2
     -- A limit for everyone refuses a good share of all quiet traffic, not a few clients among many.
     HAVING max(victims) >= $min_clients AND sum(loud_served) >= greatest(1, $min_share * sum(succeeded)) AND sum(refused) >= 0.15 * sum(offered - busy)
@@ -41,6 +41,6 @@ WITH parties AS (
 SELECT min(began) AS began, max(ended) + INTERVAL '10 seconds' AS ended, loud_client,
        round(100.0 * sum(taken) / sum(served)) AS loud_percent, sum(refused) AS requests, max(victims) AS clients_refused
 -- Consecutive five-minute periods share a run.
-FROM (SELECT *, slot / 5 - CAST(dense_rank() OVER (ORDER BY slot / 5) AS BIGINT) AS run FROM minutes)
+FROM (SELECT *, run_of(slot / 5, 1) OVER (ORDER BY slot / 5) AS run FROM minutes)
 GROUP BY loud_client, run
 HAVING sum(refused) >= $min_refusals

@@ -10,7 +10,7 @@
 -- setting: min_refusals = 10; how many such refusals make a finding
 -- summary: {requests} refusals for {cause}{place} were sent as {status}.
 WITH mislabelled AS (
-    SELECT side, host, status, CAST(started_at AS BIGINT) / 600000000 AS slot, count(*) AS requests,
+    SELECT side, host, status, slot(started_at, 600) AS slot, count(*) AS requests,
            min(started_at) AS began, max(started_at) AS ended, min(operation) AS sample
     FROM attempts
     WHERE (status = 503 AND outcome = 'throttled') OR (status = 429 AND outcome = 'overloaded')
@@ -19,7 +19,6 @@ WITH mislabelled AS (
 SELECT side, min(began) AS began, max(ended) AS ended, true AS observed, min(sample) AS sample,
        host, ' on ' || host AS place, status, CASE WHEN status = 503 THEN 'a rate limit' ELSE 'overload' END AS cause,
        sum(requests) AS requests
--- Consecutive slots share a run.
-FROM (SELECT *, slot - CAST(row_number() OVER (PARTITION BY side, host, status ORDER BY slot) AS BIGINT) AS run FROM mislabelled)
+FROM (SELECT *, run_of(slot, 1) OVER (PARTITION BY side, host, status ORDER BY slot) AS run FROM mislabelled)
 GROUP BY side, host, status, run
 HAVING sum(requests) >= $min_refusals

@@ -33,13 +33,13 @@
 --
 -- A sign is a number, so that the graver of two is the smaller: 1 is retrying, 2 is failing and 3 is rate limiting.
 WITH load AS (
-    SELECT coalesce(host, '') AS scope, CAST(at AS BIGINT) / 1000000 AS second,
+    SELECT coalesce(host, '') AS scope, slot(at, 1) AS second,
            requests, retries, retries_low, retries_high, succeeded, throttled, overloaded, server_errors + aborted AS errors,
            busy_seconds
     FROM host_load
     WHERE host <> ''
     UNION ALL
-    SELECT '', CAST(at AS BIGINT) / 1000000, sum(requests), sum(retries), sum(retries_low), sum(retries_high),
+    SELECT '', slot(at, 1), sum(requests), sum(retries), sum(retries_low), sum(retries_high),
            sum(succeeded), sum(throttled), sum(overloaded), sum(server_errors + aborted), sum(busy_seconds)
     FROM host_load
     GROUP BY at
@@ -61,7 +61,7 @@ WITH load AS (
                 THEN 3 END AS limited
     FROM usual JOIN load USING (scope)
 ), troubled AS (
-    SELECT *, second - lag(second) OVER (PARTITION BY scope, sign ORDER BY second) AS step
+    SELECT *, run_of(second, $episodes.lull + 5) OVER (PARTITION BY scope, sign ORDER BY second) AS run
     FROM (SELECT scope, second, best_goodput, traffic_share, unnest([retrying, failing, limited]) AS sign
           FROM marked WHERE retrying = 1 OR failing = 2 OR limited = 3)
     WHERE sign > 0
@@ -70,7 +70,7 @@ WITH load AS (
     -- lies within five minutes (300 s) of it. The hour is a join key, so that a stretch meets only the load near it.
     SELECT scope, sign, best_goodput, traffic_share, min(second) AS since, max(second) + 5 AS until,
            unnest(range((min(second) - 300) / 3600, (max(second) + 300) / 3600 + 1)) AS hour
-    FROM (SELECT *, count(CASE WHEN step > $episodes.lull + 5 THEN 1 END) OVER (PARTITION BY scope, sign ORDER BY second) AS run FROM troubled)
+    FROM troubled
     GROUP BY scope, sign, run, best_goodput, traffic_share
     HAVING count(*) >= 3
 ), nearby AS (

@@ -9,9 +9,9 @@
 -- column: overloaded; Refused for overload.
 SELECT 1.25 - 0.25 * grouping(host) AS preference, host, '' AS route, slot,
        sum(requests) AS requests, sum(throttled) AS throttled, sum(overloaded) AS overloaded
-FROM (SELECT host, CAST(at AS BIGINT) / 30000000 AS slot, requests, throttled, overloaded FROM host_load)
+FROM (SELECT host, slot(at, 30) AS slot, requests, throttled, overloaded FROM host_load)
 GROUP BY slot, ROLLUP (host)
 UNION ALL
-SELECT 1.5, host, concat_ws(' ', method, route), CAST(at AS BIGINT) / 30000000, requests, throttled, overloaded
+SELECT 1.5, host, concat_ws(' ', method, route), slot(at, 30), requests, throttled, overloaded
 FROM route_load
 WHERE requests >= 5

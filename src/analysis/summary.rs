@@ -18,7 +18,6 @@ const POINTS: &str = include_str!("../../queries/analysis/summary_timeline.sql")
 
 const MOST_POINTS: i64 = 600;
 
-
 #[derive(Deserialize)]
 struct Hour {
     first: Timestamp,

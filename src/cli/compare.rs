@@ -5,7 +5,7 @@ use std::ops::Range;
 use anyhow::{Context, bail, ensure};
 
 use super::input::{InputArgs, parse_time};
-use super::{Exit, Output, print};
+use super::{DocumentFormat, Exit, print};
 use crate::analysis::compare;
 use crate::analysis::compare::Judged;
 use crate::model::time::{ALWAYS, Micros};
@@ -29,7 +29,7 @@ pub struct Args {
     after: Option<String>,
     /// The form of the comparison
     #[arg(long, short, value_enum, default_value = "text")]
-    output: Output,
+    output: DocumentFormat,
     #[command(flatten)]
     input: InputArgs,
 }
@@ -44,9 +44,9 @@ pub async fn run(args: &Args) -> anyhow::Result<Exit> {
     let after = judge(&args.input, &job, after).await.context("after")?;
     let comparison = compare::compare(&before, &after).await?;
     print(&match args.output {
-        Output::Text => crate::render::compare::text(&comparison)?,
-        Output::Json => serde_json::to_string(&comparison)? + "\n",
-        Output::Markdown => crate::render::compare::markdown(&comparison)?,
+        DocumentFormat::Text => crate::render::compare::text(&comparison)?,
+        DocumentFormat::Json => serde_json::to_string(&comparison)? + "\n",
+        DocumentFormat::Markdown => crate::render::compare::markdown(&comparison)?,
     })?;
     Ok(match Exit::after_reading(&before.0.input) {
         Exit::Done => Exit::after_reading(&after.0.input),

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::path::Path;
 
 use super::input::InputArgs;
-use super::{Exit, Output, print};
+use super::{DocumentFormat, Exit, print};
 use crate::analysis::explain;
 use crate::model::time::ALWAYS;
 use crate::sql::Workload;
@@ -18,7 +18,7 @@ pub struct Args {
     client: String,
     /// The form of the explanation; markdown is a note to send to the client's owner
     #[arg(long, short, value_enum, default_value = "text")]
-    output: Output,
+    output: DocumentFormat,
     #[command(flatten)]
     input: InputArgs,
 }
@@ -52,13 +52,15 @@ pub async fn run(args: &Args) -> anyhow::Result<Exit> {
         }
         anyhow::bail!(explain::unknown_client(&engine, &args.client).await?);
     };
-    if let Some(caveat) = explanation.caveat.as_ref().filter(|_| args.output == Output::Markdown) {
+    if let Some(caveat) = explanation.caveat.as_ref().filter(|_| args.output == DocumentFormat::Markdown) {
         eprintln!("{caveat}");
     }
     print(&match args.output {
-        Output::Text => crate::render::explain::text(&explanation, &judgement.not_judged)?,
-        Output::Json => serde_json::to_string(&crate::render::client::ClientDocument::new(explanation)?)? + "\n",
-        Output::Markdown => crate::render::note::write(&explanation)?,
+        DocumentFormat::Text => crate::render::explain::text(&explanation, &judgement.not_judged)?,
+        DocumentFormat::Json => {
+            serde_json::to_string(&crate::render::client::ClientDocument::new(explanation)?)? + "\n"
+        }
+        DocumentFormat::Markdown => crate::render::note::write(&explanation)?,
     })?;
     Ok(Exit::after_reading(&engine.input))
 }

@@ -9,7 +9,6 @@ use super::{Exit, print};
 use crate::dataset::append::{Appended, append};
 use crate::dataset::commit::Dataset;
 use crate::dataset::place::Place;
-use crate::dataset::write::DEFAULT_SPLIT_ROWS;
 use crate::input::source::Body;
 use crate::parse::Options;
 use crate::pipeline::inputs::Inputs;
@@ -58,7 +57,7 @@ fn ingest(args: &Args, job: &Job) -> anyhow::Result<Exit> {
         }
         let progress = progress_bar(job.shows_progress);
         progress.set_length(inputs.sources.iter().map(|source| source.size).sum());
-        let appended = append(inputs.sources, &place, &options, DEFAULT_SPLIT_ROWS, &progress)?;
+        let appended = append(inputs.sources, &place, &options, job.config.tuning.dataset_split_rows, &progress)?;
         progress.finish_and_clear();
         // If another writer got in first, the input is read again against what the dataset now holds.
         let Appended::Done { mut tally, files_already_stored, bytes } = appended else { continue };

@@ -16,13 +16,13 @@ pub struct Args {
     paths: Vec<String>,
     /// The form of the answer
     #[arg(long, short, value_enum, default_value = "text")]
-    output: Output,
+    output: InspectionFormat,
     #[command(flatten)]
     reading: Reading,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-enum Output {
+enum InspectionFormat {
     Text,
     Json,
 }
@@ -33,8 +33,8 @@ pub async fn run(args: &Args) -> anyhow::Result<Exit> {
     let engine = input.open(&job.keeping(Projections::default()), Workload::Rules).await?;
     let inspection = inspect::inspect(&engine.input, &job.options.catalog, &job.config)?;
     print(&match args.output {
-        Output::Text => crate::render::inspect::text(&inspection)?,
-        Output::Json => serde_json::to_string(&inspection)? + "\n",
+        InspectionFormat::Text => crate::render::inspect::text(&inspection)?,
+        InspectionFormat::Json => serde_json::to_string(&inspection)? + "\n",
     })?;
     Ok(Exit::after_reading(&engine.input))
 }

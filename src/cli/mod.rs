@@ -92,7 +92,7 @@ pub enum Exit {
 
 /// The forms of an explanation or a comparison.
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-enum Output {
+enum DocumentFormat {
     Text,
     Json,
     Markdown,

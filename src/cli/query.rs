@@ -5,7 +5,7 @@ use std::fmt::Write;
 use anyhow::Context;
 
 use super::input::InputArgs;
-use super::rows::Output;
+use super::rows::RowFormat;
 use super::{Exit, print, rows};
 use crate::config::Config;
 use crate::pipeline::Job;
@@ -30,7 +30,7 @@ pub struct Args {
     sql: Option<String>,
     /// The form of the rows
     #[arg(long, short, value_enum, default_value = "table")]
-    output: Output,
+    output: RowFormat,
     /// Lists the named reports
     #[arg(long)]
     list: bool,

@@ -15,19 +15,19 @@ use crate::{sql, words};
 const MOST_TABLE_ROWS: usize = 10_000;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-pub enum Output {
+pub enum RowFormat {
     Table,
     Json,
     Csv,
     Parquet,
 }
 
-pub async fn print(mut stream: SendableRecordBatchStream, output: Output) -> anyhow::Result<()> {
+pub async fn print(mut stream: SendableRecordBatchStream, output: RowFormat) -> anyhow::Result<()> {
     let schema = stream.schema();
     let mut out = BufWriter::with_capacity(1 << 16, super::Stdout);
     let mut next = async || stream.next().await.transpose().map_err(sql::explain);
     match output {
-        Output::Table => {
+        RowFormat::Table => {
             let mut batches = vec![RecordBatch::new_empty(schema)];
             while let Some(batch) = next().await? {
                 batches.push(batch);
@@ -41,7 +41,7 @@ pub async fn print(mut stream: SendableRecordBatchStream, output: Output) -> any
             }
             writeln!(out, "{}", table(&batches)?)?;
         }
-        Output::Json => {
+        RowFormat::Json => {
             let mut writer = sql::json_writer(&mut out);
             while let Some(batch) = next().await? {
                 writer.write(&batch)?;
@@ -49,14 +49,14 @@ pub async fn print(mut stream: SendableRecordBatchStream, output: Output) -> any
             writer.finish()?;
             writeln!(out)?;
         }
-        Output::Csv => {
+        RowFormat::Csv => {
             let mut writer = crate::render::csv::Writer::new(&mut out);
             writer.write(&RecordBatch::new_empty(schema))?;
             while let Some(batch) = next().await? {
                 writer.write(&batch)?;
             }
         }
-        Output::Parquet => {
+        RowFormat::Parquet => {
             ensure!(!std::io::stdout().is_terminal(), "Parquet is binary; send it to a file with `> result.parquet`");
             let properties = parquet::file::properties::WriterProperties::builder()
                 .set_compression(parquet::basic::Compression::SNAPPY);

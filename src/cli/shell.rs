@@ -10,7 +10,7 @@ use anyhow::{Context, anyhow, bail, ensure};
 use clap::ValueEnum;
 
 use super::input::InputArgs;
-use super::rows::Output;
+use super::rows::RowFormat;
 use super::{Exit, print, query, rows};
 use crate::pipeline::inputs::STDIN;
 use crate::render::style::wrap;
@@ -37,14 +37,14 @@ Tab completes a word, and Ctrl-C cancels a query.
 pub struct Args {
     /// The form of the rows, until \output changes it
     #[arg(long, short, value_enum, default_value = "table")]
-    output: Output,
+    output: RowFormat,
     #[command(flatten)]
     input: InputArgs,
 }
 
 struct Session {
     engine: Engine,
-    output: Output,
+    output: RowFormat,
     has_quit: bool,
 }
 
@@ -136,7 +136,8 @@ impl Session {
             ("\\tables" | "\\d", table) => print(&query::describe_tables(Some(table))?)?,
             ("\\reports", _) => print(&query::list_reports(&self.engine.config)?)?,
             ("\\output", form) => {
-                self.output = Output::from_str(form, true).map_err(|_| anyhow!("the forms are table, json and csv"))?;
+                self.output =
+                    RowFormat::from_str(form, true).map_err(|_| anyhow!("the forms are table, json and csv"))?;
             }
             _ if command.starts_with('\\') => {
                 bail!("there is no command `{command}`.{} \\help lists them.", suggest::hint(command, COMMANDS))

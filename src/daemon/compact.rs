@@ -5,9 +5,9 @@ use std::time::{Duration, Instant};
 
 use indicatif::ProgressBar;
 
-use super::{Daemon, Part, wall_clock};
+use super::{Component, Daemon, wall_clock};
 use crate::dataset::commit::{Commit, FileEntry};
-use crate::dataset::read::Selection;
+use crate::dataset::read::StoredSelection;
 use crate::dataset::{read, write};
 use crate::model::failure::{FailureKind, ReadFailure};
 use crate::model::time::{ALWAYS, MINUTE, Micros};
@@ -26,11 +26,11 @@ const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(5);
 pub fn run(daemon: &Daemon) {
     let mut compactor = Compactor { daemon, retired: VecDeque::new(), damaged: HashSet::new() };
     while !daemon.is_stopping() {
-        let outcome = compactor.step(write::DEFAULT_SPLIT_ROWS);
+        let outcome = compactor.step(daemon.settings().job.config.tuning.dataset_split_rows);
         if outcome.is_err() {
             std::thread::sleep(PAUSE_AFTER_FAILURE);
         }
-        daemon.set_problem(Part::Compaction, outcome.err().map(|error| format!("compaction failed: {error:#}")));
+        daemon.set_problem(Component::Compaction, outcome.err().map(|error| format!("compaction failed: {error:#}")));
         while let Some((_, files)) = compactor.retired.pop_front_if(|(since, _)| since.elapsed() > GRACE) {
             Commit::abandon(&daemon.store.place, &files);
         }
@@ -141,7 +141,7 @@ fn merge(
     let options = Options { keep_text: true, ..daemon.settings().job.options.clone() };
     let collector = Collector::new(&options);
     let files = group.iter().map(|file| (place, file)).collect::<Vec<_>>();
-    read::read_all(&files, &Selection::within(ALWAYS), &collector, &ProgressBar::hidden());
+    read::read_all(&files, &StoredSelection::within(ALWAYS), &collector, &ProgressBar::hidden());
     let log = collector.finish()?;
     if !log.tally.failures.is_empty() {
         let is_named =

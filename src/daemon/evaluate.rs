@@ -11,7 +11,7 @@ use super::alerts::Condition;
 use super::conditions::{Coverage, DAEMON_PROBLEM, Present, SOURCE_SILENT, SOURCE_UNREADABLE, Verdicts, own_condition};
 use super::sources::{ClockGroup, Lapse, Status};
 use super::views::{HORIZON, Recent, View};
-use super::{Daemon, Part, wall_clock};
+use super::{Component, Daemon, wall_clock};
 use crate::model::time::{ALWAYS, MINUTE, Micros, SECOND};
 use crate::words;
 
@@ -47,7 +47,7 @@ pub async fn run(daemon: Arc<Daemon>) {
         let outcome = AssertUnwindSafe(judge(&daemon, &groups, &mut judged)).catch_unwind().await;
         let outcome = outcome.unwrap_or_else(|_| Err(anyhow::anyhow!("an internal error; see the daemon's stderr")));
         let problem = outcome.as_ref().err().map(|error| format!("the rules cannot run: {error:#}"));
-        daemon.set_problem(Part::Evaluation, problem);
+        daemon.set_problem(Component::Evaluation, problem);
         is_unsaved |= move_alerts(&daemon, outcome.as_ref().ok(), !groups.is_empty());
 
         // Saving only once a page is out means that a crash can repeat it, but never lose it.
@@ -58,7 +58,7 @@ pub async fn run(daemon: Arc<Daemon>) {
             let saved = daemon.save_state_in_background().await;
             saved_at = Instant::now();
             is_unsaved = saved.is_err();
-            daemon.set_problem(Part::Saving, saved.err().map(|error| format!("{error:#}")));
+            daemon.set_problem(Component::Saving, saved.err().map(|error| format!("{error:#}")));
         }
         prepare_first_view(&daemon);
         // The loop rests for as long as it has worked, which leaves a busy daemon's cores to the intake.
@@ -82,7 +82,7 @@ async fn judge(daemon: &Arc<Daemon>, groups: &[ClockGroup], judged: &mut GroupMe
         if index == 0 {
             daemon.views.set_recent(view.clone());
             daemon.set_problem(
-                Part::Files,
+                Component::Files,
                 view.engine.input.failures.first().map(|failure| format!("cannot read {failure}")),
             );
         }

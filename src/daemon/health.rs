@@ -10,7 +10,7 @@ use serde::Serialize;
 use super::notify::NotifierHealth;
 use super::sources::Status;
 use super::views::HORIZON;
-use super::{Daemon, Part, wall_clock};
+use super::{Component, Daemon, wall_clock};
 use crate::model::tally::{Example, Skip, Tally, is_mostly_unread};
 use crate::model::time::{ALWAYS, MINUTE, Micros, SECOND};
 use crate::rules::NotJudged;
@@ -106,7 +106,7 @@ impl Daemon {
 
     /// Whether it has judged its store once, and can write to it.
     pub fn is_ready(&self) -> bool {
-        self.views.recent().is_some() && !self.is_stopping() && !self.problems.lock().contains_key(&Part::Store)
+        self.views.recent().is_some() && !self.is_stopping() && !self.problems.lock().contains_key(&Component::Store)
     }
 
     pub fn sight(&self) -> Sight {

@@ -53,7 +53,7 @@ impl Settings {
 /// A part of the daemon that can have a problem.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
-enum Part {
+enum Component {
     Store,
     Evaluation,
     Files,
@@ -67,7 +67,7 @@ enum Part {
     Saving,
 }
 
-impl Part {
+impl Component {
     /// Whether nothing can be judged while it has a problem.
     fn blinds(self) -> bool {
         matches!(self, Self::Store | Self::Evaluation)
@@ -83,7 +83,7 @@ pub struct Daemon {
     pub state: Mutex<State>,
     pub notifiers: Notifiers,
     /// By the part that has it, what is wrong now.
-    problems: Mutex<BTreeMap<Part, String>>,
+    problems: Mutex<BTreeMap<Component, String>>,
     is_stopping: AtomicBool,
     threads: Mutex<Vec<std::thread::JoinHandle<()>>>,
 }
@@ -115,7 +115,7 @@ impl Daemon {
             is_stopping: AtomicBool::new(false),
             threads: Mutex::default(),
         });
-        daemon.set_problem(Part::SavedState, damage);
+        daemon.set_problem(Component::SavedState, damage);
         pull::start(&daemon, &config.daemon).await?;
         let reader = daemon.clone();
         let compactor = daemon.clone();
@@ -143,13 +143,13 @@ impl Daemon {
             tracing::info!("reloaded the configuration and the rules");
         }
         self.set_problem(
-            Part::Configuration,
+            Component::Configuration,
             outcome.err().map(|error| format!("the old configuration stays in force: {error:#}")),
         );
     }
 
     /// Records what is wrong with a part, or that nothing is. Each change is logged once.
-    fn set_problem(&self, part: Part, problem: Option<String>) {
+    fn set_problem(&self, part: Component, problem: Option<String>) {
         let mut problems = self.problems.lock();
         match problem {
             Some(problem) if problems.get(&part) != Some(&problem) => {
@@ -170,7 +170,9 @@ impl Daemon {
         self.is_stopping.store(true, SeqCst);
         self.intake.wake();
         let threads = std::mem::take(&mut *self.threads.lock());
-        tokio::task::spawn_blocking(move || threads.into_iter().for_each(|thread| drop(thread.join()))).await?;
+        for thread in threads {
+            tokio::task::spawn_blocking(move || drop(thread.join())).await?;
+        }
         self.notifiers.drain(Duration::from_secs(10)).await;
         // A saved alert counts as announced. Left unsaved, it fires again after the restart.
         if self.notifiers.is_idle() { self.save_state() } else { Ok(()) }

@@ -17,7 +17,7 @@ const MAX_SCRAPE_BYTES: usize = 32 << 20;
 const STATSD_FLUSH: Duration = Duration::from_secs(1);
 const STATSD_FLUSH_BYTES: usize = 4 << 20;
 
-pub async fn start(daemon: &Arc<Daemon>, config: &config::Daemon) -> anyhow::Result<()> {
+pub async fn start(daemon: &Arc<Daemon>, config: &config::DaemonConfig) -> anyhow::Result<()> {
     let interval = config.scrape_interval.0.unsigned_abs().max(Duration::from_millis(100));
     for target in &config.scrape {
         let client = reqwest::Client::builder().no_proxy().timeout(interval.max(Duration::from_secs(5))).build()?;

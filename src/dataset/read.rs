@@ -27,7 +27,7 @@ use crate::model::identity::Identity;
 use crate::model::request::{Request, Traits};
 use crate::model::time::{Micros, SECOND};
 use crate::parse::Options;
-use crate::parse::sink::{Collector, Log, Origin, Sink, Timing};
+use crate::parse::sink::{Collector, Origin, ParsedLog, Sink, Timing};
 use crate::redact;
 use crate::table::caller_index::CallerRef;
 use crate::table::copies::{Recording, Sighting};
@@ -36,14 +36,14 @@ use crate::table::interner::ByHash;
 const BATCH_ROWS: usize = 8192;
 
 /// Which of the files' rows are wanted.
-pub struct Selection {
+pub struct StoredSelection {
     pub span: Range<Micros>,
     pub buckets: Range<usize>,
     /// Sources, each with a track whose rows are left out.
     pub without: Vec<(String, u8)>,
 }
 
-impl Selection {
+impl StoredSelection {
     pub fn within(span: Range<Micros>) -> Self {
         Self { span, buckets: 0..BUCKETS, without: Vec::new() }
     }
@@ -52,7 +52,7 @@ impl Selection {
 /// What the dataset holds of the time that `log` covers, which the log may repeat.
 pub fn overlapping(
     dataset: &Dataset,
-    log: &Log,
+    log: &ParsedLog,
     options: &Options,
     compares_formats: bool,
 ) -> anyhow::Result<Option<crate::table::RequestTable>> {
@@ -69,14 +69,14 @@ pub fn overlapping(
     if compares_formats {
         collector.compare_formats();
     }
-    read_all(&files, &Selection::within(span), &collector, &ProgressBar::hidden());
+    read_all(&files, &StoredSelection::within(span), &collector, &ProgressBar::hidden());
     Ok(Some(collector.finish()?.table))
 }
 
 /// A file that cannot be read is reported in the tally, and does not stop the others.
 pub fn read_all(
     files: &[(&Place, &FileEntry)],
-    selection: &Selection,
+    selection: &StoredSelection,
     collector: &Collector<'_>,
     progress: &ProgressBar,
 ) {
@@ -157,7 +157,7 @@ fn projection(group: &RowGroupMetaData, needs_text: bool) -> Vec<usize> {
 
 struct FileReader<'a> {
     sink: Sink<'a>,
-    selection: &'a Selection,
+    selection: &'a StoredSelection,
     /// Which of the datasets the file at hand is in.
     dataset: usize,
     /// By a hash of its dataset and its name, each source's delivery.

@@ -16,14 +16,12 @@ use super::{layout, samples};
 use crate::model::identity::ClientKey;
 use crate::model::request::{Request, Traits};
 use crate::model::time::{ALWAYS, MINUTE, Micros};
-use crate::parse::sink::Log;
+use crate::parse::sink::ParsedLog;
 use crate::table::loads::for_each_run;
 use crate::table::shards::SHARDS;
 use crate::table::sort::SortedRequests;
 use crate::telemetry::Sample;
 
-/// The usual `split_rows` of [`write()`].
-pub const DEFAULT_SPLIT_ROWS: usize = 500_000;
 const HOUR: Micros = 60 * MINUTE;
 const BATCH_ROWS: usize = 8192;
 const MAX_FILE_ROWS: u64 = 2_000_000;
@@ -47,7 +45,7 @@ type FileKey = (Micros, u8);
 ///
 /// A log of `split_rows` rows or more is split by client. One with a tenth as many to the hour is split by hour.
 pub fn write(
-    log: &Log,
+    log: &ParsedLog,
     place: &Place,
     client_key: ClientKey,
     split_rows: usize,
@@ -106,7 +104,7 @@ struct OpenParquet {
 }
 
 impl BucketWriter<'_> {
-    fn write(&mut self, log: &Log) -> anyhow::Result<()> {
+    fn write(&mut self, log: &ParsedLog) -> anyhow::Result<()> {
         let loads: Vec<Vec<usize>> = match self.bucket {
             Some(bucket) => (0..SHARDS_PER_BUCKET).map(|shard| vec![bucket * SHARDS_PER_BUCKET + shard]).collect(),
             None => vec![(0..SHARDS).collect()],
@@ -126,7 +124,7 @@ impl BucketWriter<'_> {
         Ok(())
     }
 
-    fn write_piece(&mut self, piece: &SortedRequests, log: &Log) -> anyhow::Result<()> {
+    fn write_piece(&mut self, piece: &SortedRequests, log: &ParsedLog) -> anyhow::Result<()> {
         self.written.duplicates += piece.duplicates;
         let mut by_file = BTreeMap::<FileKey, Vec<&Request>>::new();
         for request in piece.requests.iter().filter(|request| piece.run.contains(&request.started_at)) {

@@ -58,7 +58,7 @@ pub struct Definition {
     /// A record is no request if its `kind` starts with one of these.
     pub except: Vec<String>,
     pub signs: Vec<Sign>,
-    pub samples: Vec<Sample>,
+    pub samples: Vec<FormatSample>,
 }
 
 impl Definition {
@@ -99,7 +99,7 @@ pub enum SignMeaning {
 /// A line of the format, and the values that it must give in `requests`.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Sample {
+pub struct FormatSample {
     /// The text of a whole file, header lines included, that holds one request.
     pub text: String,
     pub expect: BTreeMap<String, toml::Value>,

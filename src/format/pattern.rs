@@ -112,7 +112,7 @@ impl PatternStep {
             _ => stop,
         };
         // With no text after it, nothing confirms where a field ends, so the scanner must not take its shortcut.
-        let then = if then.is_empty() { Literal::new(then).never_plain() } else { Literal::new(then) };
+        let then = if then.is_empty() { Literal::new(then).without_fast_path() } else { Literal::new(then) };
         Self { slot: binding.into(), kind, stop, needles: Needles::new(stop, second_needle), then }
     }
 }

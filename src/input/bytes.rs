@@ -142,9 +142,9 @@ pub fn word_of(text: &[u8], start: u32, length: usize) -> u64 {
 
 /// Sixteen bytes of a padded text, to be compared at once.
 #[derive(Clone, Copy)]
-pub struct Piece(u8x16);
+pub struct ByteVector(u8x16);
 
-impl Piece {
+impl ByteVector {
     pub const WIDTH: usize = 16;
 
     #[inline(always)]
@@ -304,12 +304,12 @@ impl Literal {
         let word_mask = u64::from_ne_bytes(std::array::from_fn(|at| if at < used { 0xff } else { 0 }));
         let head_mask = ((1u64 << used) - 1) as u32;
         let literal = Self { word, word_mask, head: bytemuck::cast(head), head_mask, bytes: bytes.into() };
-        if bytes.len() > size_of::<u64>() { literal.never_plain() } else { literal }
+        if bytes.len() > size_of::<u64>() { literal.without_fast_path() } else { literal }
     }
 
     /// A quick test that may say no wrongly, and that does not know where the line ends.
     #[inline(always)]
-    pub fn is_plainly_at(&self, text: &[u8], at: usize) -> bool {
+    pub fn is_surely_at(&self, text: &[u8], at: usize) -> bool {
         let at = at as u32 as usize;
         text.get(at..at + 8)
             .and_then(|word| word.try_into().ok())
@@ -327,8 +327,8 @@ impl Literal {
             }
     }
 
-    /// Makes [`Self::is_plainly_at`] always say no.
-    pub fn never_plain(self) -> Self {
+    /// Makes [`Self::is_surely_at`] always say no.
+    pub fn without_fast_path(self) -> Self {
         Self { word: 1, word_mask: 0, ..self }
     }
 }

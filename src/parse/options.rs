@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::decode::{number, time};
 use crate::format::catalog;
 use crate::model::time::Micros;
+use crate::table::SplitSizes;
 use crate::telemetry;
 
 #[derive(Clone)]
@@ -24,4 +25,5 @@ pub struct Options {
     pub skip_before: Option<Micros>,
     /// Bytes of parsed requests to hold before spilling.
     pub memory: usize,
+    pub split_sizes: SplitSizes,
 }

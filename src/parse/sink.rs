@@ -14,7 +14,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use bytes::BytesMut;
 use xxhash_rust::xxh3::xxh3_64;
 
-pub use self::collector::{Collector, Log};
+pub use self::collector::{Collector, ParsedLog};
 pub use self::origin::Origin;
 use super::cache::Cache;
 use super::decode::{outcome, url};

@@ -18,7 +18,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use crate::config::Config;
 use crate::dataset::commit::{Dataset, FileEntry};
 use crate::dataset::place::Place;
-use crate::dataset::read::Selection;
+use crate::dataset::read::StoredSelection;
 use crate::dataset::{BUCKETS, bucket_of, read};
 use crate::format::catalog::Catalog;
 use crate::link::carry::Carry;
@@ -32,7 +32,7 @@ use crate::rules::Rules;
 use crate::sql::providers::projections::Projections;
 use crate::sql::tables::Tables;
 use crate::sql::{Engine, Workload, local_context};
-use crate::table::copies;
+use crate::table::{SplitSizes, copies};
 use crate::{parse, telemetry};
 use derive::{derive, derive_metrics};
 use inputs::Inputs;
@@ -104,6 +104,10 @@ impl Job {
             keep_text: false,
             skip_before: None,
             memory: memory / 3,
+            split_sizes: SplitSizes {
+                largest_load: config.tuning.largest_load.0 as usize,
+                client_part_rows: config.tuning.client_part_rows,
+            },
         };
         let plan = Plan { stated_wait: config.stated_wait.map(|wait| wait.micros()), ..Plan::default() };
         Ok(Self {
@@ -222,7 +226,7 @@ impl Job {
             if !files.is_empty() {
                 read::read_all(
                     &files,
-                    &Selection { span: span.clone(), buckets, without: self.without_tracks.clone() },
+                    &StoredSelection { span: span.clone(), buckets, without: self.without_tracks.clone() },
                     &collector,
                     &progress,
                 );

@@ -16,7 +16,7 @@ use crate::link::carry::Carry;
 use crate::link::driver::{ClientState, Driver, Linked, Row};
 use crate::model::request::{Request, Traits, WaitSignal};
 use crate::model::time::{ALWAYS, MILLISECOND, Micros};
-use crate::rollup::batch::Scratch;
+use crate::rollup::batch::BatchBuffers;
 use crate::rollup::by_client::ClientRollups;
 use crate::rollup::by_time::Rollups;
 use crate::sql::derived::{CLIENT_LOAD, CLIENT_TOTALS};
@@ -44,7 +44,7 @@ pub struct Worker<'a> {
     /// There is no gateway log, so client events give the totals.
     totals_from_events: bool,
     linker: Driver,
-    scratch: Scratch,
+    buffers: BatchBuffers,
     rollups: Rollups,
     client_rollups: ClientRollups,
     output: TableWriter<'a>,
@@ -66,7 +66,7 @@ impl<'a> Worker<'a> {
             is_linking: plan.needs_links(),
             totals_from_events,
             linker: Driver::default(),
-            scratch: Scratch::default(),
+            buffers: BatchBuffers::default(),
             rollups: Rollups::default(),
             client_rollups: ClientRollups::default(),
             output: TableWriter::new(names, &plan.projections, room),
@@ -124,18 +124,16 @@ impl<'a> Worker<'a> {
     fn select(&mut self, piece: &mut SortedRequests, run: &Range<Micros>) -> anyhow::Result<()> {
         let shown = run.start.max(self.plan.window.start)..run.end.min(self.plan.window.end);
         let is_shown = |request: &Request| shown.contains(&request.started_at);
+        let is_whole_client_shown = |client: &Range<usize>| {
+            is_shown(&piece.requests[client.start]) && is_shown(&piece.requests[client.end - 1])
+        };
         if let [client] = &mut piece.clients[..] {
             // A large client's context is cut off where it lies.
             let before = |time: Micros| piece.requests.partition_point(|request| request.started_at < time);
             *client = before(shown.start)..before(shown.end.max(shown.start));
             self.linker.links.retain(|linked| client.contains(&(linked.link.index as usize)));
             piece.clients.retain(|client| !client.is_empty());
-        } else if !piece
-            .clients
-            .iter()
-            .flat_map(|client| [client.start, client.end - 1])
-            .all(|index| is_shown(&piece.requests[index]))
-        {
+        } else if !piece.clients.iter().all(is_whole_client_shown) {
             retain(piece, &mut self.linker.links, |_, request| is_shown(request));
         }
         if let Some(filter) = self.plan.filter.as_ref().filter(|_| !piece.clients.is_empty()) {
@@ -178,7 +176,7 @@ impl<'a> Worker<'a> {
             let start = clients[0].start;
             let end = clients[clients.len() - 1].end;
             let own_links = take_links_before(&mut links, end);
-            let batch = self.scratch.piece(&piece.requests, start..end, own_links, self.names);
+            let batch = self.buffers.prepare(&piece.requests, start..end, own_links, self.names);
             let in_totals = is_of_events(&clients[0]) == self.totals_from_events;
             self.rollups.add(&batch, self.names, in_totals);
             if in_totals {

@@ -1,76 +1,85 @@
 //! A few clients' linked requests, made ready for counting.
 //!
-//! Every request is first counted as a first attempt that succeeded, which takes two sums and no branch. The few of
-//! which that is wrong are its troubles, and each has the counts that put it right.
+//! Every request is first counted as a first attempt that succeeded, which takes two sums and no branch. For the few
+//! of which that is wrong, a correction holds the counts that put it right.
 
 use std::ops::Range;
 
-use super::counts::Trouble;
+use super::counts::Correction;
 use crate::link::driver::{Linked, Row};
 use crate::model::request::{Outcome, Request};
 use crate::model::time::{Micros, SECOND};
 use crate::table::interner::Names;
 
-pub struct Piece<'a> {
+pub struct CountBatch<'a> {
     pub requests: &'a [Request],
     /// The second in which each request starts.
     pub seconds: &'a [u32],
     /// The sum of the durations before each request, and then of all.
     pub busy: &'a [Micros],
-    /// Indexes into `requests`, in order, and the trouble of each.
-    pub troubled: &'a [usize],
-    pub troubles: &'a [Trouble],
+    /// Indexes into `requests`, in order, and the correction of each.
+    pub corrected: &'a [usize],
+    pub corrections: &'a [Correction],
 }
 
 #[derive(Default)]
-pub struct Scratch {
+pub struct BatchBuffers {
     seconds: Vec<u32>,
     busy: Vec<Micros>,
-    troubled: Vec<usize>,
-    troubles: Vec<Trouble>,
+    corrected: Vec<usize>,
+    corrections: Vec<Correction>,
 }
 
-impl Scratch {
+impl BatchBuffers {
     /// Takes `requests[rows]`, which must be whole clients, with their links.
-    pub fn piece<'a>(
+    pub fn prepare<'a>(
         &'a mut self,
         requests: &'a [Request],
         rows: Range<usize>,
         links: &[Linked],
         names: &Names,
-    ) -> Piece<'a> {
+    ) -> CountBatch<'a> {
         let first = rows.start;
         let requests = &requests[rows];
         self.seconds.resize(requests.len(), 0);
         self.busy.resize(requests.len() + 1, 0);
-        // Every other trouble has a link.
-        let is_odd = |request: &Request| (request.outcome == Outcome::OtherError) | (request.upstream_retries > 0);
+        // These two kinds of request need a correction, though they have no link.
+        let is_unlinked_exception =
+            |request: &Request| (request.outcome == Outcome::OtherError) | (request.upstream_retries > 0);
         let mut total = 0;
-        let mut has_odd = false;
+        let mut has_unlinked_exception = false;
         for ((request, second), busy) in requests.iter().zip(&mut self.seconds).zip(&mut self.busy[1..]) {
             total += request.ended_at - request.started_at;
             *second = (request.started_at.max(0) as u64 / SECOND as u64) as u32;
             *busy = total;
-            has_odd |= is_odd(request);
+            has_unlinked_exception |= is_unlinked_exception(request);
         }
-        self.troubled.clear();
-        self.troubles.clear();
+        self.corrected.clear();
+        self.corrections.clear();
         let mut add = |index: usize, linked| {
             let request = &requests[index];
-            self.troubled.push(index);
-            self.troubles.push(Trouble::of(&Row { request, linked }, names.client_number(request.caller)));
+            self.corrected.push(index);
+            self.corrections.push(Correction::of(&Row { request, linked }, names.client_number(request.caller)));
         };
-        if has_odd {
+        if has_unlinked_exception {
             let mut links = links.iter().peekable();
             for (index, request) in requests.iter().enumerate() {
                 let linked = links.next_if(|linked| linked.link.index as usize == first + index);
-                if linked.is_some() || is_odd(request) {
+                if linked.is_some() || is_unlinked_exception(request) {
                     add(index, linked);
                 }
             }
         } else {
-            links.iter().for_each(|linked| add(linked.link.index as usize - first, Some(linked)));
+            for linked in links {
+                add(linked.link.index as usize - first, Some(linked));
+            }
         }
-        Piece { requests, seconds: &self.seconds, busy: &self.busy, troubled: &self.troubled, troubles: &self.troubles }
+        CountBatch {
+            requests,
+            seconds: &self.seconds,
+            busy: &self.busy,
+            corrected: &self.corrected,
+            corrections: &self.corrections,
+        }
     }
 }

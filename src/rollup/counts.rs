@@ -85,17 +85,17 @@ impl std::ops::IndexMut<Count> for Counts {
     }
 }
 
-/// What must be added for requests that were counted as [`Plain`], in one cache line.
+/// What must be added for requests that were counted as [`Successes`], in one cache line.
 ///
-/// Plain has the count of requests, so that place holds the number of the last client that was refused. Clients come one
-/// after another, and that is enough to count each once.
+/// The number of requests never needs correcting, so its place is put to another use: it holds the number of the last
+/// client that was refused. Requests come sorted by client, so a refusal from any other client is a new refused client.
 #[derive(Clone, Copy, Default)]
 #[repr(align(64))]
-pub struct Trouble([i32; COUNTS.len()]);
+pub struct Correction([i32; COUNTS.len()]);
 
 const LAST_REFUSED: usize = Count::Requests as usize;
 
-impl Trouble {
+impl Correction {
     /// So many can be added up without overflow.
     pub const MOST_ADDED: usize = (i32::MAX as i64 / WEIGHT_UNIT) as usize;
 
@@ -133,16 +133,16 @@ impl Trouble {
         let theirs = other.0[LAST_REFUSED];
         let is_new = (theirs != 0) & (theirs != ours);
         // Writing single lanes would stall the next whole read of a cell that is hit again.
-        let mut correction = [0; COUNTS.len()];
-        correction[LAST_REFUSED] = std::hint::select_unpredictable(is_new, ours, theirs).wrapping_neg();
-        correction[Count::RefusedClients as usize] = i32::from(is_new);
-        self.0 = bytemuck::cast(self.lanes() + other.lanes() + Self(correction).lanes());
+        let mut refused = [0; COUNTS.len()];
+        refused[LAST_REFUSED] = std::hint::select_unpredictable(is_new, ours, theirs).wrapping_neg();
+        refused[Count::RefusedClients as usize] = i32::from(is_new);
+        self.0 = bytemuck::cast(self.lanes() + other.lanes() + Self(refused).lanes());
     }
 
-    /// The sum of one client's troubles, with no count of distinct clients.
+    /// The sum of one client's corrections, with no count of distinct clients.
     #[inline(always)]
-    pub fn sum(troubles: &[Self]) -> Self {
-        Self(bytemuck::cast(troubles.iter().fold(i32x16::splat(0), |sum, trouble| sum + trouble.lanes())))
+    pub fn sum(corrections: &[Self]) -> Self {
+        Self(bytemuck::cast(corrections.iter().fold(i32x16::splat(0), |sum, correction| sum + correction.lanes())))
     }
 
     #[inline(always)]
@@ -152,7 +152,7 @@ impl Trouble {
 
     /// Moves its sums to where they cannot overflow.
     pub fn move_to(&mut self, counts: &mut Counts) {
-        counts.add_trouble(self);
+        counts.add_correction(self);
         self.0[LAST_REFUSED + 1..].fill(0);
     }
 }
@@ -160,12 +160,16 @@ impl Trouble {
 impl Counts {
     #[inline(always)]
     pub fn add(&mut self, other: &Self) {
-        self.values.iter_mut().zip(&other.values).for_each(|(sum, value)| *sum += value);
+        for (sum, value) in self.values.iter_mut().zip(&other.values) {
+            *sum += value;
+        }
     }
 
     #[inline(always)]
-    pub fn add_trouble(&mut self, trouble: &Trouble) {
-        self.values.iter_mut().zip(trouble.0).skip(LAST_REFUSED + 1).for_each(|(sum, value)| *sum += i64::from(value));
+    pub fn add_correction(&mut self, correction: &Correction) {
+        for (sum, value) in self.values.iter_mut().zip(correction.0).skip(LAST_REFUSED + 1) {
+            *sum += i64::from(value);
+        }
     }
 
     pub fn is_troubled(&self) -> bool {
@@ -180,12 +184,12 @@ impl Counts {
 
 /// Requests taken as first attempts that succeeded. They are most of a log, and need only two numbers.
 #[derive(Clone, Copy, Default, bytemuck::Zeroable)]
-pub struct Plain {
+pub struct Successes {
     pub requests: i64,
     pub busy: Micros,
 }
 
-impl Plain {
+impl Successes {
     #[inline(always)]
     pub fn of(request: &Request) -> Self {
         Self { requests: 1, busy: request.ended_at - request.started_at }
@@ -197,13 +201,13 @@ impl Plain {
     }
 }
 
-impl From<Plain> for Counts {
+impl From<Successes> for Counts {
     #[inline(always)]
-    fn from(plain: Plain) -> Self {
+    fn from(successes: Successes) -> Self {
         let mut counts = Self::default();
-        counts[Count::Requests] = plain.requests;
-        counts[Count::Succeeded] = plain.requests;
-        counts[Count::BusySeconds] = plain.busy;
+        counts[Count::Requests] = successes.requests;
+        counts[Count::Succeeded] = successes.requests;
+        counts[Count::BusySeconds] = successes.busy;
         counts
     }
 }

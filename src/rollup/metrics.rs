@@ -72,7 +72,9 @@ pub fn roll_up(rows: &[Increase], rollups: &mut Rollups) {
         let values =
             [row.requests, row.retries, row.status_429, row.status_503, row.throttled, row.overloaded, row.failures];
         let sums = intervals.entry((row.from / SECOND, row.at / SECOND)).or_default();
-        sums.iter_mut().zip(values).for_each(|(sum, value)| *sum += value);
+        for (sum, value) in sums.iter_mut().zip(values) {
+            *sum += value;
+        }
     }
     for ((from, to), [requests, retries, status_429, status_503, throttled, overloaded, failures]) in intervals {
         let steps = (to - from).clamp(1, MOST_STEPS);

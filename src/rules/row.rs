@@ -9,10 +9,10 @@ use crate::model::finding::{Basis, Finding};
 use crate::sql::files::SqlFile;
 use crate::words;
 
-type Columns = Map<String, Value>;
+type RowValues = Map<String, Value>;
 
 /// The columns that have no meaning of their own become the finding's evidence.
-pub fn to_finding(file: &SqlFile, header: &RuleHeader, mut row: Columns) -> anyhow::Result<Finding> {
+pub fn to_finding(file: &SqlFile, header: &RuleHeader, mut row: RowValues) -> anyhow::Result<Finding> {
     let summary = sentence(&row, "summary", file.get("summary"));
     let action = sentence(&row, "action", file.get("fix"));
     row.shift_remove("summary");
@@ -43,25 +43,25 @@ pub fn to_finding(file: &SqlFile, header: &RuleHeader, mut row: Columns) -> anyh
     })
 }
 
-fn take(row: &mut Columns, column: &str) -> Option<Value> {
+fn take(row: &mut RowValues, column: &str) -> Option<Value> {
     row.shift_remove(column).filter(|value| !value.is_null())
 }
 
-fn take_text(row: &mut Columns, column: &str) -> Option<String> {
+fn take_text(row: &mut RowValues, column: &str) -> Option<String> {
     match take(row, column)? {
         Value::String(text) => Some(text),
         other => Some(other.to_string()),
     }
 }
 
-fn take_time(row: &mut Columns, column: &str) -> anyhow::Result<Timestamp> {
+fn take_time(row: &mut RowValues, column: &str) -> anyhow::Result<Timestamp> {
     let text = take_text(row, column).with_context(|| format!("it must select a timestamp named `{column}`"))?;
     // A timestamp that names no zone is in UTC.
     text.parse().or_else(|_| format!("{text}Z").parse()).with_context(|| format!("`{column}` must be a timestamp"))
 }
 
 /// The text in `column` if the row has any, and otherwise the header's template with the row's values in it.
-fn sentence(row: &Columns, column: &str, template: &str) -> String {
+fn sentence(row: &RowValues, column: &str, template: &str) -> String {
     match row.get(column) {
         Some(Value::String(text)) => text.trim_end().to_owned(),
         _ => fill(template, row).trim_end().to_owned(),
@@ -69,7 +69,7 @@ fn sentence(row: &Columns, column: &str, template: &str) -> String {
 }
 
 /// Replaces each `{column}` in a template with the row's value. The values are never read as templates.
-fn fill(template: &str, row: &Columns) -> String {
+fn fill(template: &str, row: &RowValues) -> String {
     let mut pieces = template.split('{');
     let mut text = pieces.next().unwrap_or_default().to_owned();
     for piece in pieces {

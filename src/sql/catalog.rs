@@ -21,7 +21,7 @@ const CAPACITIES: &str = "capacities";
 pub static VIEWS: LazyLock<Vec<SqlFile>> = LazyLock::new(|| files::built_in("tables"));
 
 /// Where a table's rows come from.
-pub enum Definition {
+pub enum TableSource {
     /// The run has derived them from its input.
     Derived(SchemaRef),
     Given(RecordBatch),
@@ -57,16 +57,16 @@ pub const FINDING_COLUMNS: [(&str, &str); 10] = [
     ("evidence", "The rule's other columns, as JSON."),
 ];
 
-pub fn definitions(config: &Config) -> anyhow::Result<Vec<(String, Definition)>> {
+pub fn definitions(config: &Config) -> anyhow::Result<Vec<(String, TableSource)>> {
     let mut definitions = vec![
-        (metrics::TABLE.to_owned(), Definition::Derived(metrics::table(&[])?.schema())),
-        (FINDINGS.to_owned(), Definition::Derived(findings_schema())),
-        (CAPACITIES.to_owned(), Definition::Given(capacities(config)?)),
+        (metrics::TABLE.to_owned(), TableSource::Derived(metrics::table(&[])?.schema())),
+        (FINDINGS.to_owned(), TableSource::Derived(findings_schema())),
+        (CAPACITIES.to_owned(), TableSource::Given(capacities(config)?)),
     ];
     for (name, columns) in derived::TABLES.iter() {
-        definitions.push((name.clone(), Definition::Derived(column::schema(columns))));
+        definitions.push((name.clone(), TableSource::Derived(column::schema(columns))));
     }
-    let query = |sql, is_shared: bool| if is_shared { Definition::Materialized(sql) } else { Definition::View(sql) };
+    let query = |sql, is_shared: bool| if is_shared { TableSource::Materialized(sql) } else { TableSource::View(sql) };
     for dimension in &DIMENSIONS {
         definitions.push((dimension.name.to_owned(), query(sum_of_partials(dimension), dimension.is_materialized)));
     }

@@ -32,7 +32,7 @@ pub use parameters::{Parameter, text, texts, time, within};
 
 use crate::config::Config;
 use crate::model::tally::Tally;
-use catalog::Definition;
+use catalog::TableSource;
 use providers::projections::Projections;
 use schema::LazySchema;
 use tables::Tables;
@@ -114,7 +114,7 @@ impl Engine {
 
     /// Adds a small table, in place of any of that name.
     pub fn put(&self, name: &str, batch: RecordBatch) {
-        self.schema.define(name, Definition::Given(batch));
+        self.schema.define(name, TableSource::Given(batch));
     }
 
     pub fn remove(&self, name: &str) {

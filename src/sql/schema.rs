@@ -14,7 +14,7 @@ use datafusion::prelude::{ParquetReadOptions, SessionContext};
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::OnceCell;
 
-use super::catalog::{self, Definition};
+use super::catalog::{self, TableSource};
 use super::parameters::within;
 use super::providers::lazy_table::LazyTable;
 use super::providers::part::Part;
@@ -22,8 +22,8 @@ use super::providers::projections::Projections;
 use super::tables::{SharedStorage, Table, Tables};
 use crate::config::Config;
 
-struct Entry {
-    definition: Definition,
+struct LazyEntry {
+    definition: TableSource,
     provider: OnceCell<Result<Arc<dyn TableProvider>, Arc<DataFusionError>>>,
 }
 
@@ -31,7 +31,7 @@ pub struct LazySchema {
     /// The session holds this schema, so a strong reference would keep both alive for ever.
     session: Weak<RwLock<SessionState>>,
     tables: Arc<Tables>,
-    entries: RwLock<BTreeMap<String, Arc<Entry>>>,
+    entries: RwLock<BTreeMap<String, Arc<LazyEntry>>>,
     /// What the queries that were planned so far read of the derived tables.
     pub scanned: Arc<Mutex<Projections>>,
 }
@@ -47,8 +47,8 @@ impl LazySchema {
     }
 
     /// Takes the place of any table of that name.
-    pub fn define(&self, name: &str, definition: Definition) {
-        self.entries.write().insert(name.to_owned(), Arc::new(Entry { definition, provider: OnceCell::new() }));
+    pub fn define(&self, name: &str, definition: TableSource) {
+        self.entries.write().insert(name.to_owned(), Arc::new(LazyEntry { definition, provider: OnceCell::new() }));
     }
 
     pub fn forget(&self, name: &str) {
@@ -61,15 +61,15 @@ impl LazySchema {
         Ok(SessionContext::new_with_state(state))
     }
 
-    async fn build(&self, name: &str, definition: &Definition) -> Result<Arc<dyn TableProvider>> {
+    async fn build(&self, name: &str, definition: &TableSource) -> Result<Arc<dyn TableProvider>> {
         match definition {
-            Definition::Derived(schema) => {
+            TableSource::Derived(schema) => {
                 let table = self.tables.by_name.get(name).cloned().unwrap_or_default();
                 self.provider(name, schema.clone(), table, self.scanned.clone()).await
             }
-            Definition::Given(batch) => self.of_batches(name, batch.schema(), vec![batch.clone()]).await,
-            Definition::View(sql) => Ok(self.context()?.sql(sql).await?.into_view()),
-            Definition::Materialized(sql) => {
+            TableSource::Given(batch) => self.of_batches(name, batch.schema(), vec![batch.clone()]).await,
+            TableSource::View(sql) => Ok(self.context()?.sql(sql).await?.into_view()),
+            TableSource::Materialized(sql) => {
                 let frame = self.context()?.sql(sql).await?;
                 let planned = frame.schema().inner().clone();
                 let batches = frame.collect().await?;

@@ -98,7 +98,9 @@ impl CallerIndex {
         if self.used * 8 >= self.slots.len() * 5 {
             let old = std::mem::replace(self, Self::with_slots(self.slots.len() * 2));
             let held = old.slots.iter().map(|slot| (slot.hash.load(Relaxed), CallerRef(slot.caller.load(Relaxed))));
-            held.filter(|(hash, _)| *hash != 0).for_each(|(hash, caller)| self.place(hash, caller));
+            for (hash, caller) in held.filter(|(hash, _)| *hash != 0) {
+                self.place(hash, caller);
+            }
         }
         self.place(hash, caller);
     }

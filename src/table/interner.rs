@@ -14,6 +14,7 @@ use crate::model::request::Traits;
 
 /// Past this many, further routes share one name, so that URLs which do not fold cannot fill memory.
 const MAX_ENDPOINTS: usize = 100_000;
+const _: () = assert!(MAX_ENDPOINTS < 1 << ENDPOINT_BITS);
 const OTHER: &str = "(other)";
 
 /// A shard's callers are kept together in runs of this many, since they are read together.
@@ -88,7 +89,8 @@ pub struct Endpoint {
 pub struct Names {
     pub strings: StringViewArray,
     pub callers: Vec<Caller>,
-    /// For each caller, its client's slot above its shard. A client's own telemetry counts as another client.
+    /// For each caller, the number of its client: `slot * SHARDS + shard`, where the slots number one shard's clients.
+    /// A client's own telemetry counts as another client.
     clients: Vec<u32>,
     pub endpoints: Vec<Endpoint>,
     pub error_codes: Vec<Name>,

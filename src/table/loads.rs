@@ -8,9 +8,8 @@ use super::sort::SortedRequests;
 use super::time_split::Sliced;
 use crate::model::time::Micros;
 
-/// Small shards are taken together up to this size, and a shard is split by time above the next.
+/// Small shards are taken together up to this size.
 const SMALLEST_LOAD: usize = 512 << 10;
-const LARGEST_LOAD: usize = 24 << 20;
 
 /// The shards in loads of a good size. The largest go first, so that no thread ends on one.
 pub fn group_shards(shards: &Shards) -> Vec<Vec<usize>> {
@@ -34,36 +33,37 @@ pub fn group_shards(shards: &Shards) -> Vec<Vec<usize>> {
 
 thread_local! {
     /// Reused from load to load, so that its pages stay mapped and warm.
-    static ARRANGED: std::cell::RefCell<SortedRequests> = std::cell::RefCell::default();
+    static SORTED: std::cell::RefCell<SortedRequests> = std::cell::RefCell::default();
 }
 
-/// Arranges a load of shards, in several runs of slices if it is large, and hands each to `process` with its context.
+/// Sorts a load of shards, in several runs of slices if it is large, and hands each to `process` with its context.
 pub fn for_each_run(
     table: &RequestTable,
     load: &[usize],
     slices: &Range<Micros>,
     mut process: impl FnMut(&mut SortedRequests) -> anyhow::Result<()>,
 ) -> anyhow::Result<()> {
-    ARRANGED.with_borrow_mut(|arranged| {
+    let largest_load = table.split_sizes.largest_load;
+    SORTED.with_borrow_mut(|sorted| {
         if let &[shard] = load
-            && table.shards.size(shard) > LARGEST_LOAD
+            && table.shards.size(shard) > largest_load
         {
             let sliced = Sliced::new(&table.shards, table.shards.take(shard))?;
-            for run in sliced.runs(LARGEST_LOAD / 4) {
+            for run in sliced.runs(largest_load / 4) {
                 let run = run.start.max(slices.start)..run.end.min(slices.end);
                 if !run.is_empty() {
-                    arranged.clear();
-                    arranged.add(sliced.pages(&run).map(|page| table.shards.copy(page)), &run, table)?;
-                    process(arranged)?;
+                    sorted.clear();
+                    sorted.add(sliced.pages(&run).map(|page| table.shards.copy(page)), &run, table)?;
+                    process(sorted)?;
                 }
             }
             return Ok(());
         }
-        arranged.clear();
+        sorted.clear();
         for &shard in load {
             let pages = table.shards.take(shard).into_iter().map(|page| table.shards.open(page));
-            arranged.add(pages, slices, table)?;
+            sorted.add(pages, slices, table)?;
         }
-        process(arranged)
+        process(sorted)
     })
 }

@@ -30,4 +30,14 @@ pub struct RequestTable {
     pub traffic: TrafficSample,
     /// Some file's stamps go back, as they do where it holds a stretch twice.
     pub goes_back: bool,
+    pub split_sizes: SplitSizes,
+}
+
+/// The sizes from which work is split, so that it stays in the processor's cache.
+#[derive(Clone, Copy)]
+pub struct SplitSizes {
+    /// A shard with more bytes than this is split by time.
+    pub largest_load: usize,
+    /// A large client's requests are taken in parts of at least this many, where a slice has fewer.
+    pub client_part_rows: usize,
 }

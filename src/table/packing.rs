@@ -23,6 +23,10 @@ const HAS_TEXT: i64 = 4;
 const FLAG_BITS: u32 = 3;
 const BELOW_START: u32 = FLAG_BITS + OUTCOME_BITS + SIGNAL_BITS;
 
+const _: () = assert!(SOURCE_BITS + ENDPOINT_BITS + TRAIT_BITS + STATUS_BITS <= u64::BITS);
+const _: () = assert!(HAS_TEXT < 1 << FLAG_BITS);
+const _: () = assert!(size_of::<Core>() == 32);
+
 /// A place among pages is a page's number above this many bits of offset.
 const OFFSET_BITS: u32 = 16;
 /// No request begins past this in its page.

@@ -1,4 +1,9 @@
 //! Puts a shard's requests in the order that the linker needs: by client, then by time.
+//!
+//! The requests themselves stay in their pages, and only their places are sorted. Two counting sorts do most of it: one
+//! by the high bits of the start, and then a stable one by client. That leaves each client's places nearly in order.
+//! The requests are then unpacked a piece at a time, and an insertion sort finishes each client. A client that is too
+//! large for one piece is cut at the end of a slice, and each part takes some context from the parts beside it.
 
 use std::collections::VecDeque;
 use std::io;
@@ -16,8 +21,6 @@ use crate::model::time::{CONTEXT, Micros, SLICE, slice_of};
 const FETCHED_AHEAD: usize = 24;
 /// Pages are joined up to this size, so that many threads' last scraps cannot use up the page numbers.
 const SCRAP_BYTES: usize = 8 << 10;
-/// A client's requests are taken in parts of at least this many, where a slice has fewer.
-const PART_ROWS: usize = 12_000;
 const MOST_TIME_BUCKETS: usize = 1 << 16;
 
 /// Some shards' requests, which are unpacked in order a few clients at a time, so that the work stays in the processor's cache.
@@ -68,7 +71,9 @@ struct Entry {
 
 /// Turns the sizes of groups into where each begins.
 fn lay_out(sizes: &mut [u32], mut start: u32) {
-    sizes.iter_mut().for_each(|size| start += std::mem::replace(size, start));
+    for size in sizes {
+        start += std::mem::replace(size, start);
+    }
 }
 
 /// The next place in a group, which moves towards the group's end.
@@ -90,7 +95,7 @@ impl SortedRequests {
         self.copies = 0;
     }
 
-    /// Arranges those requests in one shard's `pages` that start within `run` or its context.
+    /// Sorts those requests in one shard's `pages` that start within `run` or its context.
     pub fn add(
         &mut self,
         pages: impl Iterator<Item = io::Result<BytesMut>>,
@@ -98,6 +103,7 @@ impl SortedRequests {
         table: &RequestTable,
     ) -> io::Result<()> {
         let RequestTable { names, copies, .. } = table;
+        let part_rows = table.split_sizes.client_part_rows;
         self.sources.clear();
         self.sources.extend(names.deliveries.iter().map(|delivery| delivery.source));
         self.entries.clear();
@@ -131,7 +137,7 @@ impl SortedRequests {
             self.sort_by_client();
             for slot in 0..self.client_ends.len() {
                 let end = self.client_ends[slot] as usize;
-                self.enqueue(std::mem::replace(&mut start, end)..end, run.clone(), shift, has_extras);
+                self.enqueue(std::mem::replace(&mut start, end)..end, run.clone(), shift, has_extras, part_rows);
             }
         }
         Ok(())
@@ -162,9 +168,13 @@ impl SortedRequests {
         self.by_time.resize(self.entries.len(), Entry::default());
         let ends = &mut self.time_ends[..];
         let by_time = &mut self.by_time[..];
-        self.entries.iter().for_each(|&(start, _)| ends[bucket(start)] += 1);
+        for &(start, _) in &self.entries {
+            ends[bucket(start)] += 1;
+        }
         lay_out(ends, 0);
-        self.entries.iter().for_each(|&(start, entry)| by_time[advance(&mut ends[bucket(start)])] = entry);
+        for &(start, entry) in &self.entries {
+            by_time[advance(&mut ends[bucket(start)])] = entry;
+        }
         shift
     }
 
@@ -174,11 +184,20 @@ impl SortedRequests {
         let ends = &mut self.client_ends[..];
         let places = &mut self.places[..];
         lay_out(ends, start as u32);
-        self.by_time.iter().for_each(|entry| places[advance(&mut ends[entry.slot as usize])] = entry.place);
+        for entry in &self.by_time {
+            places[advance(&mut ends[entry.slot as usize])] = entry.place;
+        }
     }
 
     /// Queues one client's places, in parts if they would not fit the processor's cache.
-    fn enqueue(&mut self, mut places: Range<usize>, mut run: Range<Micros>, shift: u32, has_extras: bool) {
+    fn enqueue(
+        &mut self,
+        mut places: Range<usize>,
+        mut run: Range<Micros>,
+        shift: u32,
+        has_extras: bool,
+        part_rows: usize,
+    ) {
         let disorder: Micros = 1 << shift;
         let start_of = |&place: &u32| packing::started_at(&self.pages, place);
         // A second hop is known by the request around it, which must be in the same part.
@@ -187,11 +206,11 @@ impl SortedRequests {
             packing::unpack(&self.pages, place, &mut request);
             request.request_id != 0 && request.ended_at - request.started_at > CONTEXT / 2
         };
-        let is_large = places.len() > 2 * PART_ROWS && disorder < CONTEXT;
+        let is_large = places.len() / 2 > part_rows && disorder < CONTEXT;
         let can_part = is_large && !(has_extras && self.places[places.clone()].iter().any(may_enclose_far));
-        while can_part && places.len() > 2 * PART_ROWS {
+        while can_part && places.len() / 2 > part_rows {
             let own = &self.places[places.clone()];
-            let cut = slice_of(start_of(&own[PART_ROWS]).max(run.start)) + SLICE;
+            let cut = slice_of(start_of(&own[part_rows]).max(run.start)) + SLICE;
             let count_before = |time: Micros| places.start + own.partition_point(|place| start_of(place) < time);
             let next_from = count_before(cut - CONTEXT - disorder);
             let to = count_before(cut + CONTEXT + disorder);
@@ -319,7 +338,10 @@ fn finish_sorting(requests: &mut [Request], shift: u32) {
             if distance == FARTHEST {
                 let stretches =
                     requests.chunk_by_mut(|one, other| one.started_at >> shift == other.started_at >> shift);
-                return stretches.for_each(|stretch| stretch.sort_by_key(order));
+                for stretch in stretches {
+                    stretch.sort_by_key(order);
+                }
+                return;
             }
             requests.copy_within(index - distance..index, index - distance + 1);
             requests[index - distance] = request;

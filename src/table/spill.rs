@@ -48,15 +48,15 @@ impl Blocks {
 
 /// Bytes on disk, which can be read while more are appended. Clones share them, and the last one frees them.
 #[derive(Clone, Debug, Default)]
-pub struct Spill(Arc<RwLock<Content>>);
+pub struct Spill(Arc<RwLock<SpillBlocks>>);
 
 #[derive(Debug, Default)]
-struct Content {
+struct SpillBlocks {
     blocks: Vec<u64>,
     length: u64,
 }
 
-impl Content {
+impl SpillBlocks {
     /// Where the byte `at` lies in the file, and how many of the `wanted` from there lie in the same block.
     fn locate(&self, at: u64, wanted: usize) -> (u64, usize) {
         let block = self.blocks[(at / BLOCK_BYTES) as usize];
@@ -65,7 +65,7 @@ impl Content {
     }
 }
 
-impl Drop for Content {
+impl Drop for SpillBlocks {
     fn drop(&mut self) {
         let mut blocks = BLOCKS.lock();
         let before = blocks.count;

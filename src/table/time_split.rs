@@ -1,4 +1,4 @@
-//! Splits a shard that is too large to arrange at once by time.
+//! Splits a shard that is too large to sort at once by time.
 
 use std::collections::BTreeMap;
 use std::io;

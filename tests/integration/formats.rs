@@ -1,7 +1,7 @@
 //! Every built-in format reads its own samples.
 
 use rayon::prelude::*;
-use retryscope::format::definition::{Definition, Sample};
+use retryscope::format::definition::{Definition, FormatSample};
 use retryscope::model::field::Field;
 use serde_json::Value;
 
@@ -28,7 +28,7 @@ fn is_same(found: &Value, expected: &toml::Value) -> bool {
     }
 }
 
-fn differences(format: &Definition, sample: &Sample) -> Vec<String> {
+fn differences(format: &Definition, sample: &FormatSample) -> Vec<String> {
     let expected = &sample.expect;
     let columns: Vec<String> = expected.keys().map(|column| format!("\"{column}\"")).collect();
     let table = if format.client_side { "client_events" } else { "requests" };
@@ -54,7 +54,7 @@ fn every_sample_selects_its_format() {
 #[test]
 fn every_sample_gives_its_values() {
     let formats = definitions();
-    let samples: Vec<(&Definition, &Sample)> =
+    let samples: Vec<(&Definition, &FormatSample)> =
         formats.iter().flat_map(|format| format.samples.iter().map(move |sample| (format, sample))).collect();
     assert_none(&samples.par_iter().flat_map(|(format, sample)| differences(format, sample)).collect::<Vec<_>>());
 }

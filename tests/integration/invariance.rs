@@ -119,3 +119,36 @@ fn a_second_hop_is_found_inside_a_long_request_of_a_large_client() {
     let scratch = Scratch::with("log", joined(steady.chain(pairs.into_iter().flatten())));
     assert_eq!(scratch.query("SELECT count(*) AS n FROM requests WHERE second_hop", &["log"])[0]["n"], 2);
 }
+
+#[test]
+fn the_number_of_threads_and_the_paths_for_large_inputs_change_nothing() {
+    const LINKS: &str =
+        "SELECT line, attempt, operation, weight, confident, gap, streak, episode FROM attempts ORDER BY line";
+    // Twenty minutes are several slices, so that shards and clients can be split by time.
+    let mut storm = scenario(HAMMERING);
+    storm.seconds = 1200.0;
+    let scratch = Scratch::with("log", render(&storm, Style::Json).0);
+    let report = scratch.analyze(&["log"]);
+    let links = scratch.query(LINKS, &["log"]);
+    assert!(!accusations(&report).is_empty());
+
+    for threads in ["1", "7"] {
+        let run = scratch.run_with_env(&["analyze", "--output", "json", "log"], &[("RAYON_NUM_THREADS", threads)]);
+        assert_eq!(conclusions(&run.json()), conclusions(&report), "{threads} threads");
+    }
+    for tuning in ["largest_load = '1KB'", "client_part_rows = 10"] {
+        scratch.write("small.toml", format!("[tuning]\n{tuning}"));
+        let args = ["log", "--config", "small.toml"];
+        assert_eq!(conclusions(&scratch.analyze(&args)), conclusions(&report), "{tuning}");
+        assert!(scratch.query(LINKS, &args) == links, "{tuning}");
+    }
+
+    scratch.write("split.toml", "[tuning]\ndataset_split_rows = 100");
+    scratch.run(&["ingest", "log", "--to", "whole"]).exits(0);
+    scratch.run(&["ingest", "log", "--to", "split", "--config", "split.toml"]).exits(0);
+    assert!(scratch.files("split").len() > scratch.files("whole").len());
+    for args in [&["split"][..], &["split", "--memory-limit", "1MB"]] {
+        assert_eq!(conclusions(&scratch.analyze(args)), conclusions(&report), "{args:?}");
+        assert!(scratch.query(LINKS, args) == links, "{args:?}");
+    }
+}

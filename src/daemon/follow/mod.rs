@@ -23,9 +23,9 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use log_file::{BLOCK, LogFile};
-pub use output::{Chunk, FileStatus};
+pub use output::{FileStatus, ReadLines};
 pub use position::Positions;
-use tracked::{Lane, TrackedFile};
+use tracked::{ReadPriority, TrackedFile};
 
 /// How often folders are listed. Open files are checked at every poll.
 const SCAN_INTERVAL: Duration = Duration::from_millis(200);
@@ -65,7 +65,7 @@ impl Follower {
     }
 
     /// Returns new lines: live ones first, then history with the budget that is left. One line may overrun the budget.
-    pub fn poll(&mut self, budget_bytes: usize, now: Instant) -> Vec<Chunk> {
+    pub fn poll(&mut self, budget_bytes: usize, now: Instant) -> Vec<ReadLines> {
         for file in &mut self.files {
             file.measure(now);
         }
@@ -75,18 +75,18 @@ impl Follower {
         }
         let mut chunks = Vec::new();
         let mut left = self.read_live(budget_bytes, now, &mut chunks);
-        for file in self.files.iter_mut().filter(|file| file.has_work(Lane::History, now)) {
-            left = left.saturating_sub(file.read(Lane::History, left, now, &mut chunks));
+        for file in self.files.iter_mut().filter(|file| file.has_work(ReadPriority::History, now)) {
+            left = left.saturating_sub(file.read(ReadPriority::History, left, now, &mut chunks));
         }
         self.release(now);
         chunks
     }
 
     /// Shares the budget among the logs that have new lines, and returns what is left of it.
-    fn read_live(&mut self, mut left: usize, now: Instant, chunks: &mut Vec<Chunk>) -> usize {
+    fn read_live(&mut self, mut left: usize, now: Instant, chunks: &mut Vec<ReadLines>) -> usize {
         while left > 0 {
             let mut logs: BTreeMap<PathBuf, Vec<&mut TrackedFile>> = BTreeMap::new();
-            for file in self.files.iter_mut().filter(|file| file.has_work(Lane::Live, now)) {
+            for file in self.files.iter_mut().filter(|file| file.has_work(ReadPriority::Live, now)) {
                 logs.entry(file.position.name.clone()).or_default().push(file);
             }
             let mut logs: Vec<Vec<&mut TrackedFile>> = logs.into_values().collect();
@@ -99,7 +99,7 @@ impl Follower {
             for generations in logs {
                 let mut allowed = share.min(left);
                 for file in generations {
-                    let used = file.read(Lane::Live, allowed, now, chunks);
+                    let used = file.read(ReadPriority::Live, allowed, now, chunks);
                     allowed = allowed.saturating_sub(used);
                     left = left.saturating_sub(used);
                 }

@@ -8,7 +8,7 @@ use serde::Serialize;
 
 /// Consecutive lines of one file.
 #[derive(Clone, Debug)]
-pub struct Chunk {
+pub struct ReadLines {
     /// The path under which the log was found; rotation does not change it.
     pub path: PathBuf,
     /// The file's first whole lines, up to 64 KB, for format recognition.

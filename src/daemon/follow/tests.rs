@@ -58,7 +58,7 @@ impl Rig {
         self.restart_from(&self.follower.positions());
     }
 
-    fn poll(&mut self, budget: usize) -> Vec<Chunk> {
+    fn poll(&mut self, budget: usize) -> Vec<ReadLines> {
         self.now += SCAN_INTERVAL;
         self.follower.poll(budget, self.now)
     }
@@ -68,7 +68,7 @@ impl Rig {
     }
 }
 
-fn text(chunks: &[Chunk]) -> String {
+fn text(chunks: &[ReadLines]) -> String {
     chunks.iter().map(|chunk| std::str::from_utf8(&chunk.bytes).unwrap()).collect()
 }
 

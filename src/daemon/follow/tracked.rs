@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use super::cursor::{CursorStep, without_nuls};
 use super::listing::FoundFile;
 use super::log_file::LogFile;
-use super::output::{Chunk, FileStatus};
+use super::output::{FileStatus, ReadLines};
 use super::position::{Position, prefixes_of};
 
 /// How long a rotated file must be quiet before its unfinished line is given up on and its handle closed.
@@ -16,7 +16,7 @@ const HEAD_BYTES: u64 = 64 << 10;
 
 /// New lines are read first, and what a file held before it was found is read with the budget that is left.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Lane {
+pub enum ReadPriority {
     Live,
     History,
 }
@@ -151,20 +151,20 @@ impl TrackedFile {
         }
     }
 
-    pub fn has_work(&self, lane: Lane, now: Instant) -> bool {
+    pub fn has_work(&self, lane: ReadPriority, now: Instant) -> bool {
         if self.lost_since.is_some() || self.error.is_some() || self.suspect {
             return false;
         }
         let has_lines =
             self.position.cursor.offset < self.end && (self.examined != self.end || self.takes_unfinished_line(now));
         match lane {
-            Lane::Live => has_lines && !self.position.archive,
-            Lane::History => self.position.backlog.is_some() || (has_lines && self.position.archive),
+            ReadPriority::Live => has_lines && !self.position.archive,
+            ReadPriority::History => self.position.backlog.is_some() || (has_lines && self.position.archive),
         }
     }
 
     /// Reads until `budget` bytes are passed or no work is left, and returns how many were passed.
-    pub fn read(&mut self, lane: Lane, budget: usize, now: Instant, chunks: &mut Vec<Chunk>) -> usize {
+    pub fn read(&mut self, lane: ReadPriority, budget: usize, now: Instant, chunks: &mut Vec<ReadLines>) -> usize {
         let mut used = 0;
         while used < budget && self.has_work(lane, now) {
             match self.open_and_step(lane, budget - used, now, chunks) {
@@ -179,7 +179,13 @@ impl TrackedFile {
         used
     }
 
-    fn open_and_step(&mut self, lane: Lane, want: usize, now: Instant, chunks: &mut Vec<Chunk>) -> io::Result<usize> {
+    fn open_and_step(
+        &mut self,
+        lane: ReadPriority,
+        want: usize,
+        now: Instant,
+        chunks: &mut Vec<ReadLines>,
+    ) -> io::Result<usize> {
         let mut log_file = match self.log_file.take() {
             Some(log_file) => log_file,
             None => self.open()?,
@@ -193,13 +199,13 @@ impl TrackedFile {
     fn step(
         &mut self,
         log_file: &mut LogFile,
-        lane: Lane,
+        lane: ReadPriority,
         want: usize,
         now: Instant,
-        chunks: &mut Vec<Chunk>,
+        chunks: &mut Vec<ReadLines>,
     ) -> io::Result<usize> {
         self.load_head(log_file)?;
-        let backlog = self.position.backlog.filter(|_| lane == Lane::History);
+        let backlog = self.position.backlog.filter(|_| lane == ReadPriority::History);
         let (before, end, flush) = match backlog {
             Some(backlog) => (backlog.cursor, backlog.end, true),
             None => {
@@ -217,12 +223,12 @@ impl TrackedFile {
                     None => self.position.cursor = cursor,
                 }
                 if !bytes.is_empty() {
-                    chunks.push(Chunk {
+                    chunks.push(ReadLines {
                         path: self.position.label.clone(),
                         head: Arc::clone(&self.head),
                         first_line: before.lines + 1,
                         bytes,
-                        history: lane == Lane::History,
+                        history: lane == ReadPriority::History,
                         modified: self.position.modified,
                     });
                 }

@@ -9,7 +9,7 @@ use axum::middleware::Next;
 use axum::response::Response;
 use base64::prelude::{BASE64_STANDARD, Engine};
 
-use super::{Failure, Shared};
+use super::{AppState, Failure};
 
 pub const TOKEN: &str = "RETRYSCOPE_TOKEN";
 pub const INGEST_TOKEN: &str = "RETRYSCOPE_INGEST_TOKEN";
@@ -59,16 +59,16 @@ async fn require(token: Option<blake3::Hash>, request: Request, next: Next) -> R
     Ok(next.run(request).await)
 }
 
-pub async fn to_read(State(app): Shared, request: Request, next: Next) -> Result<Response, Failure> {
+pub async fn to_read(State(app): AppState, request: Request, next: Next) -> Result<Response, Failure> {
     require(app.access.reading, request, next).await
 }
 
-pub async fn to_send(State(app): Shared, request: Request, next: Next) -> Result<Response, Failure> {
+pub async fn to_send(State(app): AppState, request: Request, next: Next) -> Result<Response, Failure> {
     require(app.access.sending, request, next).await
 }
 
 /// Keeps other sites out: one that posts from the user's browser, and one that points its own name at this machine.
-pub async fn check_origin(State(app): Shared, request: Request, next: Next) -> Result<Response, Failure> {
+pub async fn check_origin(State(app): AppState, request: Request, next: Next) -> Result<Response, Failure> {
     let name_of = |authority: &str| Some(authority.parse::<Authority>().ok()?.host().to_ascii_lowercase());
     let is_public = |authority: &str| app.access.public_host.is_some() && name_of(authority) == app.access.public_host;
     let host = header_text(&request, header::HOST).unwrap_or("localhost");

@@ -6,7 +6,7 @@ use axum::http::StatusCode;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Failure, Shared};
+use super::{AppState, Failure};
 use crate::config::Span;
 use crate::daemon::alerts::SilenceMatcher;
 use crate::daemon::conditions::OWN_ALERTS;
@@ -15,7 +15,7 @@ use crate::daemon::wall_clock;
 const MAX_SILENCES: usize = 1000;
 const MAX_COMMENT_CHARACTERS: usize = 1000;
 
-pub async fn list(State(app): Shared) -> Json<Value> {
+pub async fn list(State(app): AppState) -> Json<Value> {
     let state = app.daemon.state.lock();
     Json(json!({ "alerts": state.alerts.list(), "silences": state.alerts.silences(wall_clock()) }))
 }
@@ -31,7 +31,7 @@ pub struct NewSilence {
     comment: String,
 }
 
-pub async fn silence(State(app): Shared, Json(new): Json<NewSilence>) -> Result<Json<Value>, Failure> {
+pub async fn silence(State(app): AppState, Json(new): Json<NewSilence>) -> Result<Json<Value>, Failure> {
     let settings = app.daemon.settings();
     let known = || settings.rules.alerting(&settings.job.config).chain(OWN_ALERTS);
     if let Some(rule) = new.rule.as_deref().filter(|rule| known().all(|known| known != *rule)) {
@@ -58,7 +58,7 @@ pub async fn silence(State(app): Shared, Json(new): Json<NewSilence>) -> Result<
     Ok(Json(json!({ "id": id })))
 }
 
-pub async fn unsilence(State(app): Shared, Path(id): Path<u64>) -> Result<Json<Value>, Failure> {
+pub async fn unsilence(State(app): AppState, Path(id): Path<u64>) -> Result<Json<Value>, Failure> {
     if !app.daemon.state.lock().alerts.unsilence(id) {
         return Err(Failure(StatusCode::NOT_FOUND, format!("there is no silence {id}")));
     }

@@ -10,7 +10,7 @@ use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
 use futures::StreamExt;
 
-use super::{App, Failure, Shared};
+use super::{App, AppState, Failure};
 use crate::daemon::intake::{Payload, Room};
 use crate::daemon::wall_clock;
 use crate::input::compression::decompress;
@@ -122,7 +122,7 @@ impl SenderParameters {
 }
 
 pub async fn logs(
-    State(app): Shared,
+    State(app): AppState,
     Query(sender): Query<SenderParameters>,
     request: Request,
 ) -> Result<Response, Failure> {
@@ -137,15 +137,15 @@ pub async fn logs(
     Ok(Json(receipt).into_response())
 }
 
-pub async fn otlp_metrics(app: Shared, request: Request) -> Result<Response, Failure> {
+pub async fn otlp_metrics(app: AppState, request: Request) -> Result<Response, Failure> {
     otlp(app, Signal::Metrics, request).await
 }
 
-pub async fn otlp_traces(app: Shared, request: Request) -> Result<Response, Failure> {
+pub async fn otlp_traces(app: AppState, request: Request) -> Result<Response, Failure> {
     otlp(app, Signal::Traces, request).await
 }
 
-async fn otlp(State(app): Shared, signal: Signal, request: Request) -> Result<Response, Failure> {
+async fn otlp(State(app): AppState, signal: Signal, request: Request) -> Result<Response, Failure> {
     let is_protobuf = request
         .headers()
         .get(header::CONTENT_TYPE)

@@ -11,7 +11,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 use serde::Deserialize;
 
-use super::{Failure, Shared};
+use super::{AppState, Failure};
 use crate::daemon::alerts::AlertState;
 use crate::daemon::health::{Health, Sight};
 use crate::model::tally::Skip;
@@ -56,7 +56,7 @@ fn counter(registry: &mut Registry, name: &str, help: &str, values: impl IntoIte
     registry.register(name, help, family);
 }
 
-pub async fn scrape(State(app): Shared) -> Result<impl IntoResponse, Failure> {
+pub async fn scrape(State(app): AppState) -> Result<impl IntoResponse, Failure> {
     let daemon = &app.daemon;
     let registry = &mut Registry::with_prefix("retryscope");
     let health = daemon.health();

@@ -29,7 +29,7 @@ pub struct App {
     pub queries: Queries,
 }
 
-type Shared = State<Arc<App>>;
+type AppState = State<Arc<App>>;
 
 pub fn router(app: App) -> Router {
     let app = Arc::new(app);
@@ -40,7 +40,7 @@ pub fn router(app: App) -> Router {
         .route("/api/v1/clients", get(views::clients))
         .route("/api/v1/client", get(views::client))
         .route("/api/v1/schema", get(views::schema))
-        .route("/api/v1/health", get(|State(app): Shared| async move { Json(app.daemon.health()) }))
+        .route("/api/v1/health", get(|State(app): AppState| async move { Json(app.daemon.health()) }))
         .route("/api/v1/query", post(query::run))
         .route("/api/v1/alerts", get(alerts::list))
         .route("/api/v1/silences", post(alerts::silence))
@@ -63,7 +63,7 @@ pub fn router(app: App) -> Router {
         .with_state(app)
 }
 
-async fn ready(State(app): Shared) -> Result<&'static str, Failure> {
+async fn ready(State(app): AppState) -> Result<&'static str, Failure> {
     if app.daemon.is_ready() { Ok("ready\n") } else { Err(Failure::busy("not ready; see /api/v1/health")) }
 }
 

@@ -8,7 +8,7 @@ use axum::extract::{Query, State};
 use axum::http::StatusCode;
 use serde::Deserialize;
 
-use super::{App, Failure, Shared};
+use super::{App, AppState, Failure};
 use crate::analysis::explain;
 use crate::analysis::report::{ClientRow, Report, Timeline};
 use crate::daemon::health::Sight;
@@ -62,21 +62,21 @@ async fn build(app: &App, period: Period) -> Result<Report, Failure> {
     Ok(app.queries.runtime.spawn(report).await??)
 }
 
-pub async fn report(State(app): Shared, Query(period): Query<Period>) -> Result<Json<Report>, Failure> {
+pub async fn report(State(app): AppState, Query(period): Query<Period>) -> Result<Json<Report>, Failure> {
     let mut report = build(&app, period).await?;
     html::trim_findings(&mut report);
     Ok(Json(report))
 }
 
-pub async fn findings(State(app): Shared, Query(period): Query<Period>) -> Result<Json<Vec<Finding>>, Failure> {
+pub async fn findings(State(app): AppState, Query(period): Query<Period>) -> Result<Json<Vec<Finding>>, Failure> {
     Ok(Json(build(&app, period).await?.findings))
 }
 
-pub async fn timeline(State(app): Shared, Query(period): Query<Period>) -> Result<Json<Timeline>, Failure> {
+pub async fn timeline(State(app): AppState, Query(period): Query<Period>) -> Result<Json<Timeline>, Failure> {
     Ok(Json(build(&app, period).await?.timeline))
 }
 
-pub async fn clients(State(app): Shared, Query(period): Query<Period>) -> Result<Json<Vec<ClientRow>>, Failure> {
+pub async fn clients(State(app): AppState, Query(period): Query<Period>) -> Result<Json<Vec<ClientRow>>, Failure> {
     Ok(Json(build(&app, period).await?.clients))
 }
 
@@ -86,7 +86,7 @@ pub struct Named {
 }
 
 pub async fn client(
-    State(app): Shared,
+    State(app): AppState,
     Query(Named { name }): Query<Named>,
     Query(period): Query<Period>,
 ) -> Result<Json<ClientDocument>, Failure> {
@@ -103,7 +103,7 @@ pub async fn client(
         .ok_or_else(|| Failure(StatusCode::NOT_FOUND, "this client sent nothing in this range".into()))
 }
 
-pub async fn schema(State(app): Shared) -> Result<Json<Schema>, Failure> {
+pub async fn schema(State(app): AppState) -> Result<Json<Schema>, Failure> {
     let settings = app.daemon.settings();
     Ok(Json(Schema::new(&settings.rules, &settings.job.config)?))
 }

@@ -8,7 +8,7 @@ use indicatif::ProgressBar;
 use super::deduplicator::Deduplicator;
 use super::queue::Payload;
 use crate::daemon::Daemon;
-use crate::daemon::follow::Chunk;
+use crate::daemon::follow::ReadLines;
 use crate::daemon::sources::{LogArrival, LogState, TrackPlan};
 use crate::dataset::commit::FileEntry;
 use crate::dataset::write;
@@ -20,7 +20,7 @@ use crate::model::tally::{Skip, Tally};
 use crate::model::time::{MINUTE, Micros, SECOND};
 use crate::parse;
 use crate::parse::Options;
-use crate::parse::sink::{Collector, Log};
+use crate::parse::sink::{Collector, ParsedLog};
 use crate::table::packing;
 use crate::table::shards::SHARDS;
 
@@ -101,7 +101,7 @@ impl PendingBatch {
     }
 
     /// `at` is when the lines count as having arrived.
-    pub fn add_chunk(&mut self, chunk: Chunk, patterns: &[String], at: Micros) {
+    pub fn add_chunk(&mut self, chunk: ReadLines, patterns: &[String], at: Micros) {
         let name = chunk.path.display().to_string();
         let given_as = patterns.iter().find(|pattern| paths::covers(pattern, &chunk.path)).unwrap_or(&name);
         let size = chunk.bytes.len() as u64;
@@ -136,8 +136,8 @@ impl PendingBatch {
         let track_of = |request: &Request| {
             by_source[request.source as usize].map_or(0, |update| update.plan.track_of(request.ended_at))
         };
-        let written =
-            write::write(&log, &daemon.store.place, options.client_key, write::DEFAULT_SPLIT_ROWS, &track_of)?;
+        let split_rows = settings.job.config.tuning.dataset_split_rows;
+        let written = write::write(&log, &daemon.store.place, options.client_key, split_rows, &track_of)?;
         log.tally.discard_duplicates(written.duplicates);
         Ok(WrittenBatch { files: written.files, tally: log.tally, receipts, updates })
     }
@@ -187,7 +187,7 @@ impl PendingBatch {
     fn observe(
         self,
         daemon: &Daemon,
-        log: &Log,
+        log: &ParsedLog,
         second_records: &[u32],
         lateness: Micros,
     ) -> anyhow::Result<Vec<LogUpdate>> {
@@ -234,7 +234,7 @@ struct SourceCounts {
 ///
 /// Resent lines are old, so their seconds are left out and do not move their source's clock. The deliveries in
 /// `second_records` are dropped only because another log has the same requests, so their seconds do count.
-fn count_seconds(log: &Log, second_records: &[u32]) -> std::io::Result<Vec<SourceCounts>> {
+fn count_seconds(log: &ParsedLog, second_records: &[u32]) -> std::io::Result<Vec<SourceCounts>> {
     let mut by_source = vec![SourceCounts::default(); log.table.names.sources.len()];
     let mut request = Request::BLANK;
     for shard in 0..SHARDS {

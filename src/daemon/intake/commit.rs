@@ -2,7 +2,7 @@
 
 use super::batch::{LogUpdate, PendingBatch};
 use super::deduplicator::Deduplicator;
-use crate::daemon::{Daemon, Part, wall_clock};
+use crate::daemon::{Component, Daemon, wall_clock};
 use crate::dataset::commit::{Commit, FileEntry};
 use crate::model::tally::Tally;
 
@@ -32,7 +32,7 @@ pub fn commit_batches(
     committed.inspect_err(|_| daemon.store.abandon(&files))?;
     // The rows are committed under either name, and the next start tries again.
     let _ = Commit::reveal(place, &files);
-    for (part, tally) in [(Part::Batch, &new.tally), (Part::Export, &old.tally)] {
+    for (part, tally) in [(Component::Batch, &new.tally), (Component::Export, &old.tally)] {
         if tally.lines > 0 || !tally.failures.is_empty() {
             daemon.set_problem(part, tally.failures.first().map(|failure| format!("cannot read {failure}")));
         }

@@ -7,10 +7,10 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::queue::Payload;
 use super::second_records::SecondRecords;
-use crate::daemon::{Daemon, Part};
+use crate::daemon::{Component, Daemon};
 use crate::dataset::read;
 use crate::parse::Options;
-use crate::parse::sink::Log;
+use crate::parse::sink::ParsedLog;
 use crate::table::copies;
 
 /// Comparing batches with the store is limited by a token bucket: to this share of the time, and this much at once.
@@ -59,7 +59,7 @@ impl Deduplicator {
     pub fn mark(
         &mut self,
         daemon: &Daemon,
-        log: &mut Log,
+        log: &mut ParsedLog,
         options: &Options,
         is_resent: bool,
     ) -> anyhow::Result<Vec<u32>> {
@@ -72,7 +72,7 @@ impl Deduplicator {
         copies::mark(&mut log.table, stored.as_ref())?;
         self.allowance -= began.elapsed().as_secs_f64();
         let deliveries = self.second_records.mark(log)?;
-        daemon.set_problem(Part::DoubleRecord, self.second_records.problem());
+        daemon.set_problem(Component::DoubleRecord, self.second_records.problem());
         Ok(deliveries)
     }
 }

@@ -7,7 +7,7 @@ use std::path::Path;
 use super::batch::PendingBatch;
 use super::commit::commit_batches;
 use super::deduplicator::Deduplicator;
-use crate::daemon::{Daemon, Part, wall_clock};
+use crate::daemon::{Component, Daemon, wall_clock};
 use crate::dataset::commit::SourceEntry;
 use crate::input::compression::decompress;
 use crate::input::container;
@@ -38,7 +38,7 @@ pub fn load(daemon: &Daemon, paths: &[String], deduplicator: &mut Deduplicator) 
             Some(_) => {
                 let problem =
                     format!("{name} has changed since it was stored, and was not read again; use another --data-dir");
-                daemon.set_problem(Part::ChangedExport, Some(problem));
+                daemon.set_problem(Component::ChangedExport, Some(problem));
             }
             None => {
                 let entry = SourceEntry { name: name.clone(), length: source.size, ..SourceEntry::default() };
@@ -46,7 +46,7 @@ pub fn load(daemon: &Daemon, paths: &[String], deduplicator: &mut Deduplicator) 
                 let history = PendingBatch::of_export(source, wall_clock());
                 let outcome = commit_batches(daemon, live, history, deduplicator, |commit| commit.sources.push(entry));
                 if let Err(error) = outcome {
-                    daemon.set_problem(Part::Export, Some(format!("{error:#}")));
+                    daemon.set_problem(Component::Export, Some(format!("{error:#}")));
                 }
             }
         }

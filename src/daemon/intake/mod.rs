@@ -10,7 +10,7 @@ mod second_records;
 use std::time::{Duration, Instant};
 
 use super::follow::Follower;
-use super::{Daemon, Part, wall_clock};
+use super::{Component, Daemon, wall_clock};
 use crate::model::time::SECOND;
 use batch::PendingBatch;
 use commit::commit_batches;
@@ -65,7 +65,7 @@ pub fn run(daemon: &Daemon, patterns: Vec<String>) {
             });
             match stored {
                 Ok(receipts) => {
-                    daemon.set_problem(Part::Store, None);
+                    daemon.set_problem(Component::Store, None);
                     for ((done, _room), receipt) in waiting.drain(..).zip(receipts) {
                         // The sender may have hung up.
                         let _ = done.send(receipt);
@@ -74,7 +74,7 @@ pub fn run(daemon: &Daemon, patterns: Vec<String>) {
                 }
                 Err(error) => {
                     let problem = format!("{error:#}; senders are refused, and files will be read again");
-                    daemon.set_problem(Part::Store, Some(problem));
+                    daemon.set_problem(Component::Store, Some(problem));
                     follower = Follower::new(patterns.clone(), saved_positions.clone());
                     next_poll = now + 5 * POLL_INTERVAL;
                 }

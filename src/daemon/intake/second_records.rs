@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use crate::model::request::Request;
 use crate::model::time::SECOND;
-use crate::parse::sink::Log;
+use crate::parse::sink::ParsedLog;
 use crate::table::copies::{DoubleRecord, Recorder, TrafficMemory};
 use crate::table::packing;
 use crate::table::shards::SHARDS;
@@ -53,7 +53,7 @@ impl SecondRecords {
     }
 
     /// Marks the lines whose second the store has from another log, and returns their deliveries.
-    pub fn mark(&mut self, log: &mut Log) -> io::Result<Vec<u32>> {
+    pub fn mark(&mut self, log: &mut ParsedLog) -> io::Result<Vec<u32>> {
         self.forget();
         let recorders = self.traffic.add(&log.table);
         let is_due = self.compared_at.is_none_or(|at| at.elapsed() > COMPARISON_INTERVAL);
@@ -129,7 +129,7 @@ impl SecondRecords {
     }
 }
 
-fn lines_by_delivery(log: &Log) -> io::Result<Vec<Vec<DeliveredLine>>> {
+fn lines_by_delivery(log: &ParsedLog) -> io::Result<Vec<Vec<DeliveredLine>>> {
     let mut lines: Vec<Vec<DeliveredLine>> = log.table.names.deliveries.iter().map(|_| Vec::new()).collect();
     let mut request = Request::BLANK;
     for shard in 0..SHARDS {

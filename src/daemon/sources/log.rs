@@ -157,10 +157,9 @@ impl LogState {
         offsets.filter(|offset| offset.abs() > SAME_CLOCK).max_by_key(|offset| offset.abs())
     }
 
-    /// Whether its first line was written at or after `wall`, by the wall clock.
-    pub(super) fn began_after(&self, wall: Micros) -> bool {
-        let began = self.span.zip(self.clock(0)).map(|((first, _), shift)| first - shift);
-        began.is_some_and(|began| began >= wall)
+    /// When its first line was written, by the wall clock.
+    pub(super) fn began_at(&self) -> Option<Micros> {
+        self.span.zip(self.clock(0)).map(|((first, _), shift)| first - shift)
     }
 
     fn note_pause(&mut self, ended_at: Micros, length: Micros) {
@@ -181,13 +180,13 @@ impl LogState {
     }
 
     /// Whether lines of the present are arriving as often as usual.
-    pub(super) fn is_speaking(&self, wall: Micros, limits: &config::Daemon) -> bool {
+    pub(super) fn is_speaking(&self, wall: Micros, limits: &config::DaemonConfig) -> bool {
         let patience = self.patience(wall - RECENT_PAUSES).min(limits.silence_after.micros());
         self.was_live && self.heard_at.is_some_and(|heard_at| wall - heard_at < patience)
     }
 
     /// Whether it has spoken for long enough, and steadily enough, for its silence to stand out.
-    pub(super) fn is_overdue_by_habit(&self, wall: Micros, limits: &config::Daemon) -> bool {
+    pub(super) fn is_overdue_by_habit(&self, wall: Micros, limits: &config::DaemonConfig) -> bool {
         let spoken = self.span.map_or(0, |(first, last)| last - first);
         let limit = limits.silence_after.micros();
         let patience = self.patience(Micros::MIN).min(if self.pauses.len() < 2 { limit } else { Micros::MAX });
@@ -199,7 +198,7 @@ impl LogState {
             })
     }
 
-    pub fn status(&self, wall: Micros, limits: &config::Daemon) -> Status {
+    pub fn status(&self, wall: Micros, limits: &config::DaemonConfig) -> Status {
         let is_arriving = self
             .tracks
             .iter()

@@ -28,6 +28,7 @@ use crate::{config, words};
 const GIVEN_UP_AFTER: Micros = 24 * 60 * MINUTE;
 /// A file that falls silent this soon before or after another begins was replaced by it.
 const HANDOVER: Micros = 2 * MINUTE;
+const SIBLINGS_WITHIN: Micros = 5 * SECOND;
 /// Past this many logs in a source, those heard from longest ago are forgotten.
 const MOST_LOGS: usize = 2000;
 
@@ -76,11 +77,11 @@ impl Sources {
         self.0.get(source)?.logs.get(name)
     }
 
-    pub fn has_live_log(&self, wall: Micros, limits: &config::Daemon) -> bool {
+    pub fn has_live_log(&self, wall: Micros, limits: &config::DaemonConfig) -> bool {
         self.logs().any(|(_, log)| log.is_speaking(wall, limits))
     }
 
-    pub fn lapses(&self, wall: Micros, limits: &config::Daemon) -> Vec<Lapse> {
+    pub fn lapses(&self, wall: Micros, limits: &config::DaemonConfig) -> Vec<Lapse> {
         self.0.iter().flat_map(|(name, source)| source.lapses(name, wall, limits)).collect()
     }
 }
@@ -102,7 +103,7 @@ impl SourceState {
         }
     }
 
-    pub fn status(&self, wall: Micros, limits: &config::Daemon) -> Status {
+    pub fn status(&self, wall: Micros, limits: &config::DaemonConfig) -> Status {
         let statuses: Vec<Status> = self.logs.values().map(|log| log.status(wall, limits)).collect();
         let best = [Status::Live, Status::Behind].into_iter().find(|status| statuses.contains(status));
         let is_unreadable =
@@ -116,11 +117,16 @@ impl SourceState {
     }
 
     /// The status of one of several files. One that has ended for a good reason is idle, not silent.
-    pub fn status_of(&self, log: &LogState, wall: Micros, limits: &config::Daemon) -> Status {
+    pub fn status_of(&self, log: &LogState, wall: Micros, limits: &config::DaemonConfig) -> Status {
         let status = log.status(wall, limits);
         let Some(heard_at) = log.heard_at.filter(|_| status == Status::Silent) else { return status };
         let is_successor = |other: &LogState| {
-            other.was_live && other.first_heard_at > log.first_heard_at && other.began_after(heard_at - HANDOVER)
+            // Files that began together are siblings, however short the life of this one was.
+            let earliest =
+                (heard_at - HANDOVER).max(log.began_at().map_or(Micros::MIN, |began| began + SIBLINGS_WITHIN));
+            other.was_live
+                && other.first_heard_at > log.first_heard_at
+                && other.began_at().is_some_and(|began| began >= earliest)
         };
         let has_ended = log.is_deleted || self.logs.values().any(is_successor) || wall - heard_at > GIVEN_UP_AFTER;
         if has_ended || !log.is_overdue_by_habit(wall, limits) { Status::Idle } else { Status::Silent }
@@ -131,7 +137,7 @@ impl SourceState {
         self.heard_at.filter(|heard_at| self.was_live && wall - heard_at < GIVEN_UP_AFTER)
     }
 
-    fn lapses(&self, name: &str, wall: Micros, limits: &config::Daemon) -> Vec<Lapse> {
+    fn lapses(&self, name: &str, wall: Micros, limits: &config::DaemonConfig) -> Vec<Lapse> {
         let mut lapses = Vec::new();
         let status = self.status(wall, limits);
         for (log_name, log) in &self.logs {
@@ -163,7 +169,7 @@ impl SourceState {
     }
 }
 
-fn silent(subject: &str, status: Status, heard_at: Micros, wall: Micros, limits: &config::Daemon) -> Lapse {
+fn silent(subject: &str, status: Status, heard_at: Micros, wall: Micros, limits: &config::DaemonConfig) -> Lapse {
     let length = words::duration(((wall - heard_at) / SECOND) as f64);
     let summary = match status {
         Status::Behind => {

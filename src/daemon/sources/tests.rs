@@ -6,7 +6,7 @@ const HOUR: Micros = 60 * MINUTE;
 #[derive(Default)]
 struct World {
     sources: Sources,
-    limits: config::Daemon,
+    limits: config::DaemonConfig,
 }
 
 impl World {

@@ -26,7 +26,7 @@ pub fn scan(pattern: &Pattern, text: &[u8], line: Range<usize>, values: &mut Val
         let stop = match step.needles.find(text, at, end) {
             Some((stop, first))
                 if stop < end
-                    && step.then.is_plainly_at(text, stop)
+                    && step.then.is_surely_at(text, stop)
                     && (step.kind < ValueKind::List || passes_quick_check(step, text, at, stop)) =>
             {
                 values.set(step.slot, at..stop, is_missing(stop - at, first));

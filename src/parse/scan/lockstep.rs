@@ -14,7 +14,7 @@ use std::ops::Range;
 
 use super::batch::{LineBatch, ROWS, Spans, seek_all, select};
 use crate::format::binding::FieldSlot;
-use crate::input::bytes::{Piece, find};
+use crate::input::bytes::{ByteVector, find};
 use crate::model::field::{FIELD_SLOTS, Field, FieldSet, indexes_of};
 
 /// How a log writes that there is no value: with at most `longest` bytes that begin with `first`.
@@ -81,10 +81,10 @@ impl<'a> Lockstep<'a> {
         let text = self.text;
         let mut length = 0;
         while length < most {
-            let first = Piece::at(text, self.field.ends[0] as usize + length);
-            let same = first.common_length(places.iter().map(|&at| Piece::at(text, at as usize + length)));
+            let first = ByteVector::at(text, self.field.ends[0] as usize + length);
+            let same = first.common_length(places.iter().map(|&at| ByteVector::at(text, at as usize + length)));
             length += same;
-            if same < Piece::WIDTH {
+            if same < ByteVector::WIDTH {
                 break;
             }
         }
@@ -113,12 +113,12 @@ impl<'a> Lockstep<'a> {
         if literal.is_empty() || (self.ahead().starts_with(literal) && self.is_shared(literal.len())) {
             return self.pass(literal.len());
         }
-        for piece in literal.chunks(Piece::WIDTH) {
+        for piece in literal.chunks(ByteVector::WIDTH) {
             let text = self.text;
-            let wanted = Piece::of(piece);
+            let wanted = ByteVector::of(piece);
             for row in self.rows() {
                 self.has_diverged[row] |=
-                    wanted.common_length([Piece::at(text, self.field.ends[row] as usize)]) < piece.len();
+                    wanted.common_length([ByteVector::at(text, self.field.ends[row] as usize)]) < piece.len();
             }
             self.pass(piece.len());
         }

@@ -1,7 +1,7 @@
 //! What all reading threads share, and what it becomes once they are done.
 
-use std::sync::Arc;
 use std::io;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use parking_lot::Mutex;
@@ -15,7 +15,7 @@ use crate::table::shards::Shards;
 use crate::telemetry::{Parsed, Sample};
 
 /// Everything that was read.
-pub struct Log {
+pub struct ParsedLog {
     pub table: RequestTable,
     pub tally: Tally,
     pub samples: Vec<Sample>,
@@ -76,12 +76,9 @@ impl<'a> Collector<'a> {
         parsed.events
     }
 
-    pub fn finish(self) -> anyhow::Result<Log> {
+    pub fn finish(self) -> anyhow::Result<ParsedLog> {
         if let Some(error) = self.spill_error.into_inner() {
-            anyhow::bail!(
-                "cannot spill to {}: {error}. Set TMPDIR, or raise --memory-limit",
-                std::env::temp_dir().display()
-            );
+            return Err(error.into());
         }
         let names = Arc::new(self.names.into_inner().finish());
         let mut tally = self.tally.into_inner();
@@ -92,7 +89,8 @@ impl<'a> Collector<'a> {
             copies: Copies::default(),
             traffic: self.traffic.into_inner(),
             goes_back: self.goes_back.into_inner(),
+            split_sizes: self.options.split_sizes,
         };
-        Ok(Log { table, tally, samples: self.samples.into_inner() })
+        Ok(ParsedLog { table, tally, samples: self.samples.into_inner() })
     }
 }

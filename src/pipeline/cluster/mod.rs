@@ -22,7 +22,7 @@ use crate::sql;
 use crate::sql::Engine;
 use crate::sql::providers::part::Part;
 use crate::sql::tables::SharedStorage;
-use task::{Outcome, Task};
+use task::{Task, TaskOutcome};
 
 /// A folder that every node can reach, which is emptied when the run ends.
 struct Scratch {
@@ -69,7 +69,7 @@ pub async fn open(job: &Job, scheduler: &str, mut inputs: Inputs) -> anyhow::Res
     let local = job.clone();
     let Derived { mut tables, mut tally } =
         tokio::task::spawn_blocking(move || local.derive(Inputs::of_dataset(dataset), &Carry::default())).await??;
-    for Outcome { files, read, duplicates } in outcomes {
+    for TaskOutcome { files, read, duplicates } in outcomes {
         for (table, url) in files {
             tables.by_name.entry(table).or_default().urls.push(url);
         }
@@ -84,7 +84,7 @@ pub async fn open(job: &Job, scheduler: &str, mut inputs: Inputs) -> anyhow::Res
 }
 
 /// Each task is a file of one row, which makes it a partition of its own.
-async fn run_tasks(context: &SessionContext, scratch: &Scratch, tasks: Vec<Task>) -> anyhow::Result<Vec<Outcome>> {
+async fn run_tasks(context: &SessionContext, scratch: &Scratch, tasks: Vec<Task>) -> anyhow::Result<Vec<TaskOutcome>> {
     let mut urls = Vec::new();
     for task in &tasks {
         let json: ArrayRef = Arc::new(StringArray::from(vec![serde_json::to_string(task)?]));

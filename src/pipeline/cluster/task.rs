@@ -44,7 +44,7 @@ pub struct Task {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Outcome {
+pub struct TaskOutcome {
     /// Each table's name and one of its files. A task that is run twice writes new files, so only these count.
     pub files: Vec<(String, String)>,
     pub read: Tally,
@@ -70,7 +70,7 @@ impl Task {
         job.buckets.clone().map(task).collect()
     }
 
-    fn run(self) -> anyhow::Result<Outcome> {
+    fn run(self) -> anyhow::Result<TaskOutcome> {
         // An executor runs a task on each of its cores.
         let mut job = Job::new(Arc::new(Config::default()), default_memory() / rayon::current_num_threads())?;
         job.limit_to(self.window);
@@ -92,7 +92,7 @@ impl Task {
             files.push((name.clone(), publish(&place, &self.scratch, &table.parts)?));
         }
         let duplicates = tally.skipped.get(&Skip::Duplicate).copied().unwrap_or(0);
-        Ok(Outcome { files, duplicates, read: Tally { lines: 0, used: 0, skipped: Default::default(), ..tally } })
+        Ok(TaskOutcome { files, duplicates, read: Tally { lines: 0, used: 0, skipped: Default::default(), ..tally } })
     }
 }
 
@@ -124,7 +124,7 @@ fn quick_properties(batch: &RecordBatch) -> WriterProperties {
     properties.build()
 }
 
-/// Takes a [`Task`] and gives an [`Outcome`], both as JSON.
+/// Takes a [`Task`] and gives an [`TaskOutcome`], both as JSON.
 pub fn function() -> ScalarUDF {
     let run = |json: &str| -> anyhow::Result<String> {
         let task: Task = serde_json::from_str(json)?;

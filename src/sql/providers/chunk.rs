@@ -25,12 +25,12 @@ pub struct Chunk {
     names: Arc<Names>,
     /// A lane that no projected column reads is left out.
     lanes: Vec<Option<Lane>>,
-    texts: Option<Texts>,
+    texts: Option<StoredTexts>,
 }
 
 /// Each request's own strings, one request after another.
 #[derive(Debug)]
-struct Texts {
+struct StoredTexts {
     lengths: Lane,
     pieces: Vec<Extent>,
 }
@@ -59,7 +59,7 @@ impl Chunk {
         for piece in texts.concat().chunks(TEXT_PIECE_BYTES) {
             pieces.push(writer.arena.store(piece)?);
         }
-        self.texts = Some(Texts { lengths, pieces });
+        self.texts = Some(StoredTexts { lengths, pieces });
         Ok(())
     }
 
@@ -95,7 +95,7 @@ impl Chunk {
     }
 
     fn strings(&self, column: &Column, field: Field) -> Result<ArrayRef> {
-        let Texts { lengths, pieces } = self.texts.as_ref().ok_or_else(|| not_kept(column.name))?;
+        let StoredTexts { lengths, pieces } = self.texts.as_ref().ok_or_else(|| not_kept(column.name))?;
         let bytes = pieces.iter().map(Extent::read).collect::<io::Result<Vec<_>>>()?.concat();
         let lengths = lengths.read(self.rows)?;
         let mut end = 0;

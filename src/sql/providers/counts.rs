@@ -7,7 +7,7 @@ use super::chunk::Chunk;
 use super::column::{Column, Form, Storage};
 use super::lane::LaneWriter;
 use super::requests::COMMON;
-use crate::rollup::by_time::{CLIENT_SIDE, Dimension, Key};
+use crate::rollup::by_time::{CLIENT_SIDE, Dimension, DimensionKey};
 use crate::rollup::counts::{COUNTS, Count, CountRow};
 use crate::table::interner::Names;
 
@@ -41,10 +41,10 @@ pub fn dimension_keys(dimension: &Dimension) -> Vec<Column> {
     let with_form = |name: &str, form: Form| keys(&[name]).into_iter().map(move |key| Column { form, ..key });
     let mut columns = vec![WINDOW];
     match dimension.key {
-        Key::None => {}
-        Key::Host => columns.extend(with_form("host", Form::Interned(|_, host| host as u32))),
-        Key::Endpoint => columns.extend(keys(&["host", "method", "route"])),
-        Key::Agent => {
+        DimensionKey::None => {}
+        DimensionKey::Host => columns.extend(with_form("host", Form::Interned(|_, host| host as u32))),
+        DimensionKey::Endpoint => columns.extend(keys(&["host", "method", "route"])),
+        DimensionKey::Agent => {
             columns.extend(with_form("side", Form::Either(CLIENT_SIDE.into(), ["gateway", "client"])));
             columns.extend(with_form("user_agent", Form::Interned(|_, agent| agent as u32 & !CLIENT_SIDE)));
         }

@@ -40,7 +40,7 @@ enum Fact {
     Source,
     Line,
     // Only the linker can give the facts from here on.
-    Conduct,
+    RetryFlags,
     Attempt,
     Operation,
     Weight,
@@ -59,7 +59,7 @@ enum Fact {
 
 bitflags::bitflags! {
     /// The yes-or-no facts of a retry, which share one lane.
-    struct Conduct: i64 {
+    struct RetryFlags: i64 {
         const IS_RETRY = 1;
         const CONFIDENT = 1 << 1;
         const OBSERVED = 1 << 2;
@@ -72,7 +72,7 @@ bitflags::bitflags! {
     }
 }
 
-impl Conduct {
+impl RetryFlags {
     #[inline(always)]
     fn of(row: &Row<'_>) -> Self {
         let mut conduct = Self::empty();
@@ -93,7 +93,7 @@ impl Conduct {
 
 /// Whether the column can be filled only after linking.
 pub fn needs_links(column: &Column) -> bool {
-    (Fact::Conduct as usize..Fact::VARIANTS.len()).any(|lane| column.reads_lane(lane))
+    (Fact::RetryFlags as usize..Fact::VARIANTS.len()).any(|lane| column.reads_lane(lane))
 }
 
 /// Stores what `columns` need of the rows. `pages` hold the requests' own strings.
@@ -137,7 +137,7 @@ fn write_lane(fact: Fact, rows: &[Row<'_>], writer: &mut LaneWriter<'_>) -> io::
         Fact::Traits => writer.required(rows, |row| row.request.traits.bits().into()),
         Fact::Source => writer.required(rows, |row| row.request.source.into()),
         Fact::Line => writer.required(rows, |row| row.request.line.into()),
-        Fact::Conduct => writer.required(rows, |row| Conduct::of(row).bits()),
+        Fact::RetryFlags => writer.required(rows, |row| RetryFlags::of(row).bits()),
         Fact::Attempt => writer.required(rows, |row| row.attempt().into()),
         Fact::Operation => writer.required(rows, |row| {
             row.linked.map_or_else(|| row.request.identity(), |linked| linked.link.operation) as i64
@@ -187,8 +187,8 @@ const fn column(name: &'static str, fact: Fact, form: Form, about: &'static str)
     Column { name, about, storage: Storage::Lane(fact as usize), form }
 }
 
-const fn conduct(name: &'static str, flag: Conduct, about: &'static str) -> Column {
-    column(name, Fact::Conduct, Form::Flag(flag.bits()), about)
+const fn conduct(name: &'static str, flag: RetryFlags, about: &'static str) -> Column {
+    column(name, Fact::RetryFlags, Form::Flag(flag.bits()), about)
 }
 
 const fn has_trait(name: &'static str, flag: Traits, about: &'static str) -> Column {
@@ -235,29 +235,29 @@ pub static COMMON: &[Column] = &[
     column("request_length", Fact::Length, Form::Integer, "Bytes in the request."),
     column("upstream_retries", Fact::UpstreamRetries, Form::SmallInteger,
         "How often the gateway itself tried again; null when the log does not say."),
-    conduct("is_retry", Conduct::IS_RETRY, "The request repeats an earlier one."),
+    conduct("is_retry", RetryFlags::IS_RETRY, "The request repeats an earlier one."),
     column("attempt", Fact::Attempt, Form::SmallInteger, "Its position in its operation, from 1."),
     column("operation", Fact::Operation, Form::Integer, "A number shared by all attempts at one piece of work."),
     column("weight", Fact::Weight, WEIGHT, "The chance that it is a retry. Totals add these up."),
     column("weight_low", Fact::WeightLow, WEIGHT, "The low end of that chance."),
     column("weight_high", Fact::WeightHigh, WEIGHT, "The high end of that chance."),
-    conduct("confident", Conduct::CONFIDENT, "The link to the failure before it is firm enough to accuse on."),
-    conduct("observed", Conduct::OBSERVED, "An id or attempt number shows the link; otherwise it is inferred."),
+    conduct("confident", RetryFlags::CONFIDENT, "The link to the failure before it is firm enough to accuse on."),
+    conduct("observed", RetryFlags::OBSERVED, "An id or attempt number shows the link; otherwise it is inferred."),
     column("gap", Fact::Gap, SECONDS, "Seconds from the end of the failure before it to its start."),
     column("gap_max", Fact::GapMax, SECONDS, "The longest that the gap can really have been."),
     column("previous_gap", Fact::PreviousGap, SECONDS, "The gap before the previous attempt."),
     column("after_status", Fact::AfterStatus, Form::SmallInteger, "The status of the failure before it."),
     column("after_outcome", Fact::AfterOutcome, OUTCOME, "The outcome of that failure."),
-    conduct("refused", Conduct::REFUSED, "That failure was a refusal: throttled or overloaded."),
+    conduct("refused", RetryFlags::REFUSED, "That failure was a refusal: throttled or overloaded."),
     column("asked", Fact::Asked, SECONDS, "Seconds that the failure asked the client to wait."),
     column("asked_as", Fact::AskedAs, WAIT_SIGNAL, "The wait_signal of that failure."),
-    conduct("early", Conduct::EARLY, "It came before the wait was over, beyond doubt."),
-    conduct("parallel", Conduct::PARALLEL, "Another retry of the same failure was sent too."),
+    conduct("early", RetryFlags::EARLY, "It came before the wait was over, beyond doubt."),
+    conduct("parallel", RetryFlags::PARALLEL, "Another retry of the same failure was sent too."),
     column("streak", Fact::Streak, Form::SmallInteger,
         "How many attempts in a row, this one included, are surely one operation."),
-    conduct("obeyed", Conduct::OBEYED, "The gap is what the wait or the reset asked for."),
-    conduct("steady", Conduct::STEADY, "The gap repeats the one before it, and no wait explains that."),
-    conduct("nested", Conduct::NESTED, "The chain is made of bursts inside a slower loop."),
+    conduct("obeyed", RetryFlags::OBEYED, "The gap is what the wait or the reset asked for."),
+    conduct("steady", RetryFlags::STEADY, "The gap repeats the one before it, and no wait explains that."),
+    conduct("nested", RetryFlags::NESTED, "The chain is made of bursts inside a slower loop."),
     column("episode", Fact::Episode, Form::Integer,
         "Names the client's run of confident retries with no ten-minute lull."),
     column("stated_attempt", Fact::StatedAttempt, Form::SmallInteger,

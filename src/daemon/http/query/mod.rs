@@ -28,7 +28,7 @@ use tokio::sync::Semaphore;
 pub use worker::work;
 
 use super::views::Period;
-use super::{Failure, Shared};
+use super::{AppState, Failure};
 use crate::daemon::Daemon;
 use crate::daemon::views::View;
 use crate::model::failure;
@@ -37,7 +37,7 @@ use crate::rollup::metrics;
 use crate::rules::findings_table;
 use crate::sql::{catalog, reports};
 use crate::{sql, words};
-use protocol::{Format, MAX_RESULT_BYTES, OUT_OF_MEMORY, Order, Reads, Reply, Supply};
+use protocol::{AnswerFormat, MAX_RESULT_BYTES, OUT_OF_MEMORY, Order, Reads, Reply, Supply};
 
 pub const ARROW_STREAM: &str = "application/vnd.apache.arrow.stream";
 /// The hidden command that runs [`work`].
@@ -74,10 +74,10 @@ pub struct Query {
     from: Option<i64>,
     to: Option<i64>,
     #[serde(default)]
-    format: Format,
+    format: AnswerFormat,
 }
 
-pub async fn run(State(app): Shared, Json(query): Json<Query>) -> Result<Response, Failure> {
+pub async fn run(State(app): AppState, Json(query): Json<Query>) -> Result<Response, Failure> {
     let span = Period { from: query.from, to: query.to }.span()?.unwrap_or(ALWAYS);
     let turn = app.queries.turns.clone().try_acquire_owned();
     let turn = turn.map_err(|_| Failure::busy("two queries are running already"))?;
@@ -94,9 +94,9 @@ pub async fn run(State(app): Shared, Json(query): Json<Query>) -> Result<Respons
     };
     let (body, truncated) = outcome.map_err(|error| Failure::bad_request(format!("{error:#}")))?;
     let content_type = match format {
-        Format::Json => "application/json",
-        Format::Csv => "text/csv; charset=utf-8",
-        Format::Arrow => ARROW_STREAM,
+        AnswerFormat::Json => "application/json",
+        AnswerFormat::Csv => "text/csv; charset=utf-8",
+        AnswerFormat::Arrow => ARROW_STREAM,
     };
     Ok(([(header::CONTENT_TYPE, content_type)], [("x-truncated", truncated.to_string())], body).into_response())
 }
@@ -106,11 +106,11 @@ async fn execute(
     daemon: &Arc<Daemon>,
     sql: &str,
     span: Range<Micros>,
-    format: Format,
+    format: AnswerFormat,
 ) -> anyhow::Result<(Vec<u8>, bool)> {
     ensure!(sql.len() <= MAX_SQL_BYTES, "the SQL may be at most 64 KiB");
     let config = daemon.settings().job.config.clone();
-    let default_rows = if format == Format::Csv { usize::MAX } else { DEFAULT_ROWS };
+    let default_rows = if format == AnswerFormat::Csv { usize::MAX } else { DEFAULT_ROWS };
     let order = Order {
         sql: reports::resolve(sql, &config)?,
         span: span.clone(),
@@ -119,7 +119,7 @@ async fn execute(
         configuration: config.origin.clone(),
         client_key: config.client_key.clone(),
     };
-    let mut worker = Worker::start()?;
+    let mut worker = QueryProcess::start()?;
     worker.send_message(&order).await?;
     let Reply::Reads(reads) = worker.receive().await? else { bail!("the query's process answered out of turn") };
     supply(daemon, &mut worker, &reads, &span).await?;
@@ -133,7 +133,12 @@ async fn execute(
 }
 
 /// Sends the tables of a view where they suffice, and otherwise has the worker read the store as a command would.
-async fn supply(daemon: &Arc<Daemon>, worker: &mut Worker, reads: &Reads, span: &Range<Micros>) -> anyhow::Result<()> {
+async fn supply(
+    daemon: &Arc<Daemon>,
+    worker: &mut QueryProcess,
+    reads: &Reads,
+    span: &Range<Micros>,
+) -> anyhow::Result<()> {
     let mut contents = daemon.store.dataset().contents;
     let rows: u64 = contents.files.iter().filter(|file| file.overlaps(span)).map(|file| file.rows).sum();
     let check_size = || {
@@ -200,13 +205,13 @@ async fn tables_of(view: &View, reads: &Reads, span: &Range<Micros>) -> anyhow::
 }
 
 /// A query's process, which is killed when this is dropped.
-struct Worker {
+struct QueryProcess {
     process: Child,
     orders: ChildStdin,
     answers: BufReader<ChildStdout>,
 }
 
-impl Worker {
+impl QueryProcess {
     fn start() -> anyhow::Result<Self> {
         // On Linux this is still the running program after an upgrade has replaced its file.
         let program = if cfg!(target_os = "linux") { "/proc/self/exe".into() } else { std::env::current_exe()? };

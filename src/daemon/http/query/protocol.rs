@@ -15,7 +15,7 @@ pub const OUT_OF_MEMORY: i32 = 12;
 
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Format {
+pub enum AnswerFormat {
     #[default]
     Json,
     Csv,
@@ -26,7 +26,7 @@ pub enum Format {
 pub struct Order {
     pub sql: String,
     pub span: Range<Micros>,
-    pub format: Format,
+    pub format: AnswerFormat,
     pub most_rows: usize,
     /// The name and text of the configuration in force, since its file may have changed.
     pub configuration: (String, String),

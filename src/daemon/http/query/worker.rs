@@ -14,7 +14,7 @@ use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 
 use super::protocol;
-use super::protocol::{Format, MAX_RESULT_BYTES, OUT_OF_MEMORY, Order, Reads, Reply, Supply};
+use super::protocol::{AnswerFormat, MAX_RESULT_BYTES, OUT_OF_MEMORY, Order, Reads, Reply, Supply};
 use crate::config::Config;
 use crate::dataset::commit::Dataset;
 use crate::dataset::place::Place;
@@ -160,7 +160,7 @@ async fn first_rows(engine: &Engine, order: &Order) -> anyhow::Result<(Vec<Recor
     Ok((batches, false))
 }
 
-fn encode(batches: &[RecordBatch], format: Format, truncated: bool, began: Instant) -> anyhow::Result<Vec<u8>> {
+fn encode(batches: &[RecordBatch], format: AnswerFormat, truncated: bool, began: Instant) -> anyhow::Result<Vec<u8>> {
     #[derive(serde::Serialize)]
     struct Answer<'a> {
         columns: Vec<&'a String>,
@@ -172,7 +172,7 @@ fn encode(batches: &[RecordBatch], format: Format, truncated: bool, began: Insta
     let mut body = Vec::new();
     let schema = batches[0].schema();
     match format {
-        Format::Json => {
+        AnswerFormat::Json => {
             let columns = schema.fields().iter().map(|field| field.name()).collect();
             let rows = RawValue::from_string(String::from_utf8(sql::to_json(batches)?)?)?;
             serde_json::to_writer(
@@ -180,13 +180,13 @@ fn encode(batches: &[RecordBatch], format: Format, truncated: bool, began: Insta
                 &Answer { columns, rows, truncated, seconds: began.elapsed().as_secs_f64() },
             )?;
         }
-        Format::Csv => {
+        AnswerFormat::Csv => {
             let mut writer = csv::Writer::new(&mut body);
             for batch in batches {
                 writer.write(batch)?;
             }
         }
-        Format::Arrow => {
+        AnswerFormat::Arrow => {
             let mut writer = arrow::ipc::writer::StreamWriter::try_new(&mut body, &schema)?;
             for batch in batches {
                 writer.write(batch)?;
