@@ -4,8 +4,8 @@ use std::io::{BufWriter, Write};
 
 use super::input::InputArgs;
 use super::{Exit, print};
+use crate::model::finding::Severity;
 use crate::model::time::ALWAYS;
-use crate::rules::Severity;
 use crate::{analysis, words};
 
 #[derive(clap::Args)]

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, Int32Array, Int64Array};
 use tokio::sync::Semaphore;
 
-use super::{Finding, NotJudged, Rule, Rules, SampleAttempt};
+use super::{NotJudged, Rule, Rules};
+use crate::model::finding::{Finding, SampleAttempt};
 use crate::rules;
 use crate::sql::Engine;
 

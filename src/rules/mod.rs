@@ -15,8 +15,7 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 
 use crate::config::Config;
-pub use crate::model::finding::{Finding, SampleAttempt, Severity};
-use crate::model::finding::{FindingKind, Paging};
+use crate::model::finding::{Finding, FindingKind, Paging};
 use crate::model::tally::Tally;
 use crate::sql::catalog::VIEWS;
 use crate::sql::files;

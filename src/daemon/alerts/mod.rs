@@ -9,8 +9,8 @@ use std::collections::{BTreeMap, VecDeque};
 
 use serde::{Deserialize, Serialize};
 
+use crate::model::finding::Severity;
 use crate::model::time::Micros;
-use crate::rules::Severity;
 pub use clock::EventClock;
 pub use silence::{Silence, SilenceMatcher};
 

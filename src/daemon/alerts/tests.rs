@@ -2,7 +2,7 @@
 
 use super::AlertState::{Firing, Pending, Resolved};
 use super::*;
-use crate::rules::Severity::{Critical, Warning};
+use crate::model::finding::Severity::{Critical, Warning};
 
 const KEEP_FIRING: Micros = 60;
 

@@ -13,11 +13,11 @@ use crate::analysis::explain;
 use crate::analysis::report::{ClientRow, Report, Timeline};
 use crate::daemon::health::Sight;
 use crate::daemon::views::View;
+use crate::model::finding::Finding;
 use crate::model::time::{ALWAYS, MILLISECOND, Micros};
 use crate::render::client::ClientDocument;
 use crate::render::html;
 use crate::render::html::Schema;
-use crate::rules::Finding;
 
 /// Epoch milliseconds.
 #[derive(Clone, Copy, Deserialize)]

@@ -19,7 +19,7 @@ use tokio::task::JoinHandle;
 
 use super::alerts::{Alert, AlertState, Condition};
 use crate::config::{NotifierConfig, NotifierKind};
-use crate::rules::Severity;
+use crate::model::finding::Severity;
 use endpoint::ReceiverEndpoint;
 pub use queue::NotifierHealth;
 use queue::Queue;
