@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use ts_rs::TS;
 
 use crate::model::finding::{Finding, Severity};
 use crate::model::tally::{Example, Skip};
@@ -11,7 +12,8 @@ use crate::rules::NotJudged;
 
 pub const SCHEMA_VERSION: u32 = 1;
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, TS)]
+#[ts(rename = "Analysis")]
 pub struct Report {
     pub schema_version: u32,
     pub input: Input,
@@ -25,7 +27,7 @@ pub struct Report {
     pub timeline: Timeline,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, TS)]
 pub struct Input {
     pub lines: u64,
     pub used: u64,
@@ -34,13 +36,16 @@ pub struct Input {
     /// Files that could not be read in full.
     pub failures: Vec<String>,
     pub formats: Vec<String>,
+    #[ts(as = "Option<String>")]
     pub from: Option<Timestamp>,
+    #[ts(as = "Option<String>")]
     pub to: Option<Timestamp>,
 }
 
 /// The verdict in a word.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, TS)]
 #[serde(rename_all = "snake_case")]
+#[ts(rename = "Verdict")]
 pub enum VerdictState {
     RetryStorm,
     Outage,
@@ -53,7 +58,7 @@ pub enum VerdictState {
     Healthy,
 }
 
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, TS)]
 pub struct Summary {
     pub state: VerdictState,
     pub verdict: String,
@@ -75,14 +80,14 @@ pub struct Summary {
     pub is_one_address: bool,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, TS)]
 pub struct OnCallAnswer {
     pub question: &'static str,
     pub answer: String,
 }
 
 /// A row of the `incidents` table, and who was behind it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, TS)]
 pub struct Incident {
     /// `None` for all hosts together.
     pub host: Option<String>,
@@ -90,8 +95,10 @@ pub struct Incident {
     pub hosts: Option<String>,
     pub kind: VerdictState,
     #[serde(alias = "began")]
+    #[ts(as = "String")]
     pub from: Timestamp,
     #[serde(alias = "ended")]
+    #[ts(as = "String")]
     pub to: Timestamp,
     /// It lasts to the end of the log.
     pub ongoing: bool,
@@ -112,6 +119,7 @@ pub struct Incident {
     pub advice: Advice,
     /// Most requests end in errors, as they do when a backend is dead.
     #[serde(skip_serializing)]
+    #[ts(skip)]
     pub may_be_down: bool,
     /// Who sent the retries, as a sentence.
     #[serde(default)]
@@ -124,7 +132,7 @@ pub struct Incident {
 }
 
 /// What rose first in an incident.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, TS)]
 #[serde(rename_all = "snake_case")]
 pub enum FirstMover {
     Demand,
@@ -132,7 +140,7 @@ pub enum FirstMover {
     Retries,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, TS)]
 #[serde(rename_all = "snake_case")]
 pub enum Advice {
     /// Real demand fits, so removing retries is enough.
@@ -148,13 +156,13 @@ pub enum Advice {
 }
 
 /// The retries of one client or User-Agent during an incident.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, TS)]
 pub struct Share {
     pub name: Option<String>,
     pub retries: f64,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, TS)]
 pub struct ClientRow {
     pub client: String,
     pub user_agent: Option<String>,
@@ -179,15 +187,16 @@ pub struct ClientRow {
     pub contact: Option<String>,
 }
 
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, TS)]
 pub struct Timeline {
     pub step_seconds: i64,
     /// Steps with no request are left out.
     pub points: Vec<TimelinePoint>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, TS)]
 pub struct TimelinePoint {
+    #[ts(as = "String")]
     pub at: Timestamp,
     pub requests: u64,
     pub retries: f64,

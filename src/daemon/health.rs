@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde::Serialize;
+use ts_rs::TS;
 
 use super::notify::NotifierHealth;
 use super::sources::Status;
@@ -23,7 +24,7 @@ const WIDEST_CLOCK_GAP: Micros = 26 * 60 * MINUTE;
 /// A source with fewer unreadable lines than this in a range hides nothing there.
 const FEWEST_LOST_LINES: u64 = 10;
 
-#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, TS)]
 #[serde(rename_all = "snake_case")]
 pub enum Sight {
     NoData,
@@ -37,11 +38,14 @@ pub enum Sight {
     Finished,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, TS)]
 pub struct Health {
     pub state: Sight,
+    #[ts(as = "String")]
     pub now: Timestamp,
+    #[ts(as = "Option<String>")]
     pub first_at: Option<Timestamp>,
+    #[ts(as = "Option<String>")]
     pub last_at: Option<Timestamp>,
     pub lag_seconds: Option<f64>,
     pub evaluated_seconds_ago: Option<f64>,
@@ -58,7 +62,8 @@ pub struct Health {
     pub problems: Vec<String>,
 }
 
-#[derive(Default, Serialize)]
+#[derive(Default, Serialize, TS)]
+#[ts(rename = "Source")]
 pub struct SourceHealth {
     pub name: String,
     pub kind: String,

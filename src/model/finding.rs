@@ -8,20 +8,24 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use strum::{Display, EnumString, IntoStaticStr, VariantNames};
+use ts_rs::TS;
 
 use super::time::Micros;
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, TS)]
 pub struct Finding {
     pub rule: String,
     pub severity: Severity,
     pub owner: Owner,
     pub client: Option<String>,
+    #[ts(as = "String")]
     pub from: Timestamp,
+    #[ts(as = "String")]
     pub to: Timestamp,
     pub basis: Basis,
     pub summary: String,
     pub action: String,
+    #[ts(type = "Record<string, unknown>")]
     pub evidence: Map<String, Value>,
     /// The first attempts of one chain that shows it.
     pub sample: Vec<SampleAttempt>,
@@ -62,11 +66,13 @@ impl Finding {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, TS)]
 pub struct SampleAttempt {
     #[serde(skip_serializing)]
+    #[ts(skip)]
     pub operation: i64,
     pub attempt: u32,
+    #[ts(as = "String")]
     pub started_at: Timestamp,
     pub method: Option<String>,
     pub route: Option<String>,
@@ -76,11 +82,24 @@ pub struct SampleAttempt {
     pub source: String,
     pub line: u64,
     #[serde(skip_serializing)]
+    #[ts(skip)]
     pub user_agent: Option<String>,
 }
 
 #[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, IntoStaticStr, clap::ValueEnum,
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    IntoStaticStr,
+    clap::ValueEnum,
+    TS,
 )]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
@@ -98,7 +117,7 @@ impl Severity {
 }
 
 /// Who has to act on a finding.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, EnumString, IntoStaticStr, VariantNames)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, EnumString, IntoStaticStr, VariantNames, TS)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum Owner {
@@ -108,7 +127,7 @@ pub enum Owner {
 }
 
 /// How the retries behind a finding were recognised.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Display, IntoStaticStr)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Display, IntoStaticStr, TS)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum Basis {
@@ -129,7 +148,7 @@ pub struct RuleMeaning {
     pub in_note: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Display, EnumString, VariantNames)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Display, EnumString, VariantNames, TS)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum FindingKind {

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
+use ts_rs::TS;
 
 use super::failure::ReadFailure;
 use super::time::Micros;
@@ -11,7 +12,7 @@ use super::time::Micros;
 pub const MAX_EXAMPLES: usize = 5;
 
 /// Why a line gave no request. When formats reject a line for different reasons, the one listed last is reported.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, TS)]
 #[serde(rename_all = "snake_case")]
 pub enum Skip {
     Malformed,
@@ -94,7 +95,8 @@ impl Skip {
 }
 
 /// A skipped line, to show to the user.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, TS)]
+#[ts(rename = "SkippedLine")]
 pub struct Example {
     pub source: String,
     pub line: u64,

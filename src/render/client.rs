@@ -3,12 +3,14 @@
 use std::fmt;
 
 use serde::Serialize;
+use ts_rs::TS;
 
 use super::note;
 use super::throttle::{Gateway, snippet};
 use crate::analysis::explain::{Explanation, Remedy};
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, TS)]
+#[ts(rename = "Explanation")]
 pub struct ClientDocument {
     #[serde(flatten)]
     explanation: Explanation,
@@ -19,7 +21,7 @@ pub struct ClientDocument {
     throttle_refusal: Option<String>,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, TS)]
 struct Snippets {
     nginx: String,
     haproxy: String,

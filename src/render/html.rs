@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use include_dir::{Dir, include_dir};
 use serde::Serialize;
+use ts_rs::TS;
 
 use super::client::ClientDocument;
 use crate::analysis::explain;
@@ -21,21 +22,21 @@ static WEB: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/dashboards/web");
 const FINDINGS_PER_RULE: usize = 20;
 
 /// What the SQL console offers, and what the page knows of each rule.
-#[derive(Serialize)]
+#[derive(Serialize, TS)]
 pub struct Schema {
     tables: Vec<TableDescription>,
     reports: Vec<ReportDescription>,
     rules: Vec<RuleDescription>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, TS)]
 struct ReportDescription {
     about: String,
     name: String,
     sql: String,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, TS)]
 struct RuleDescription {
     finds: String,
     fix: String,
@@ -100,8 +101,8 @@ pub fn page(data: &str) -> String {
 }
 
 /// What a page that is shared as a file carries in place of the daemon's API.
-#[derive(Serialize)]
-struct Embedded {
+#[derive(Serialize, TS)]
+pub struct Embedded {
     report: Report,
     schema: Schema,
     clients: BTreeMap<String, ClientDocument>,

@@ -13,6 +13,7 @@ use std::sync::Arc;
 use anyhow::{Context, bail};
 use serde::Serialize;
 use serde_json::{Map, Value};
+use ts_rs::TS;
 
 use crate::config::Config;
 use crate::model::finding::{Finding, FindingKind, Paging};
@@ -29,7 +30,7 @@ pub use judge::Judgement;
 const TABLES_FROM_METRICS: [&str; 5] = ["timeline", "host_load", "place_load", "incidents", "client_metrics"];
 
 /// A rule that gave no answer, and why.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, TS)]
 pub struct NotJudged {
     pub rule: String,
     pub reason: String,

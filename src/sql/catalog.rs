@@ -5,6 +5,7 @@ use std::sync::{Arc, LazyLock};
 use arrow::array::{ArrayRef, Float64Array, RecordBatch, StringViewArray};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
 use serde::Serialize;
+use ts_rs::TS;
 
 use super::derived::{self, ATTEMPTS, CLIENT_EVENTS, CLIENT_LOAD, CLIENT_TOTALS, REQUESTS, partials_of};
 use super::files::{self, SqlFile};
@@ -31,14 +32,14 @@ pub enum TableSource {
     Materialized(String),
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, TS)]
 pub struct TableDescription {
     pub name: String,
     pub about: String,
     pub columns: Vec<ColumnDescription>,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, TS)]
 pub struct ColumnDescription {
     pub name: String,
     pub about: String,

@@ -1,10 +1,16 @@
-//! The reference pages are generated. `UPDATE_DOCS=1 cargo test docs` rewrites them.
+//! The reference pages and the dashboard's API types are generated. `UPDATE_DOCS=1 cargo test docs` rewrites them.
 
+use std::any::TypeId;
+use std::collections::BTreeMap;
 use std::fmt::{self, Write};
 
+use retryscope::daemon::health::Health;
+use retryscope::daemon::http::{AlertListing, QueryResult};
+use retryscope::render::html::Embedded;
 use retryscope::sql::catalog::TableDescription;
 use retryscope::sql::files::SqlFile;
 use retryscope::sql::{catalog, files};
+use ts_rs::{TS, TypeVisitor};
 
 use crate::support::in_project;
 
@@ -84,6 +90,43 @@ fn tables_page(out: &mut String) -> fmt::Result {
     Ok(())
 }
 
+/// Collects the TypeScript declaration of each type that it visits, and of every type inside that one.
+struct Declarations {
+    config: ts_rs::Config,
+    /// Two types of one name are both kept, so that `tsc` reports the clash.
+    found: BTreeMap<(String, TypeId), String>,
+}
+
+impl TypeVisitor for Declarations {
+    fn visit<T: TS + 'static + ?Sized>(&mut self) {
+        // Primitives and collections have no declaration.
+        let Some(declared) = ts_rs::Dependency::from_ty::<T>(&self.config) else { return };
+        let declaration = T::docs().unwrap_or_default() + &T::decl(&self.config);
+        if self.found.insert((declared.ts_name, declared.type_id), declaration).is_none() {
+            T::visit_dependencies(self);
+        }
+    }
+}
+
+/// The declarations are global, because the page's scripts are not modules.
+fn api_types(out: &mut String) -> fmt::Result {
+    let config = ts_rs::Config::new().with_large_int("number");
+    let mut declarations = Declarations { config, found: BTreeMap::new() };
+    // A shared page embeds the report, the schema and the explanations, as the API gives them.
+    declarations.visit::<Embedded>();
+    declarations.visit::<Health>();
+    declarations.visit::<AlertListing>();
+    declarations.visit::<QueryResult>();
+    writeln!(out, "// The daemon's JSON. Generated. Run `UPDATE_DOCS=1 cargo test docs` to refresh.")?;
+    for declaration in declarations.found.values() {
+        writeln!(out)?;
+        for line in declaration.lines() {
+            writeln!(out, "{}", line.trim_end())?;
+        }
+    }
+    Ok(())
+}
+
 fn assert_current(page: &str, generate: fn(&mut String) -> fmt::Result) {
     let path = in_project(page);
     let mut expected = String::new();
@@ -103,4 +146,9 @@ fn the_rule_reference_is_current() {
 #[test]
 fn the_table_reference_is_current() {
     assert_current("docs/tables.md", tables_page);
+}
+
+#[test]
+fn the_api_types_are_current() {
+    assert_current("dashboards/web/api.d.ts", api_types);
 }

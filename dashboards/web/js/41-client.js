@@ -3,6 +3,7 @@
 /** @type {Record<string, string | undefined>} */
 const GATEWAYS = { nginx: "nginx", haproxy: "HAProxy", envoy: "Envoy" };
 
+/** @type {keyof Snippets} */
 let chosenGateway = "nginx";
 
 /** @param {Explanation} client */
@@ -15,7 +16,7 @@ function throttleCard({ throttle, throttle_refusal }) {
   const snippet = codeBlock(throttle[chosenGateway]);
   snippet.classList.add("unwrapped");
   gateway.addEventListener("change", () => {
-    chosenGateway = gateway.value;
+    chosenGateway = /** @type {keyof Snippets} */ (gateway.value);
     snippet.textContent = throttle[chosenGateway];
   });
   return card(

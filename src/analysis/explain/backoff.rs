@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 
 use serde::Serialize;
+use ts_rs::TS;
 
 /// Later retries are pooled, so that one endless chain shows its spread too.
 const LAST_LEVEL: u32 = 14;
 /// A shorter gap is the network's time and no pause.
 const SHORTEST_PAUSE: f64 = 0.02;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, TS)]
 #[serde(rename_all = "snake_case")]
 pub enum ApparentJitter {
     None,

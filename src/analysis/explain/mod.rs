@@ -12,6 +12,7 @@ use arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use ts_rs::TS;
 
 pub use backoff::ApparentJitter;
 pub use policy::ApparentPolicy;
@@ -48,7 +49,7 @@ const MOST_POINTS: i64 = 600;
 /// Each bucket is twice as wide as the one before, from an eighth of a second to 64 s.
 const GAP_BUCKETS: i32 = 11;
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, TS)]
 pub struct Explanation {
     pub client: String,
     /// From the configuration.
@@ -69,7 +70,7 @@ pub struct Explanation {
     pub remedy: Remedy,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, TS)]
 pub struct ClientFigures {
     pub user_agent: Option<String>,
     pub by_address: bool,
@@ -77,13 +78,15 @@ pub struct ClientFigures {
     pub retries: f64,
     pub refused: u64,
     #[serde(alias = "first")]
+    #[ts(as = "String")]
     pub from: Timestamp,
     #[serde(alias = "last")]
+    #[ts(as = "String")]
     pub to: Timestamp,
 }
 
 /// The retries that came `from` so many seconds `to` so many after their failure.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, TS)]
 pub struct GapBucket {
     pub from: f64,
     pub to: Option<f64>,
@@ -91,7 +94,8 @@ pub struct GapBucket {
     pub early: u64,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, TS)]
+#[ts(rename = "Chain")]
 pub struct SampleChain {
     pub operation: i64,
     pub method: Option<String>,
@@ -99,16 +103,22 @@ pub struct SampleChain {
     pub attempts: Vec<ChainAttempt>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, TS)]
+#[ts(rename = "Attempt")]
 pub struct ChainAttempt {
     #[serde(skip_serializing)]
+    #[ts(skip)]
     operation: i64,
     #[serde(skip_serializing)]
+    #[ts(skip)]
     method: Option<String>,
     #[serde(skip_serializing)]
+    #[ts(skip)]
     route: Option<String>,
     pub attempt: u32,
+    #[ts(as = "String")]
     pub started_at: Timestamp,
+    #[ts(as = "String")]
     pub ended_at: Timestamp,
     pub status: u16,
     pub outcome: String,

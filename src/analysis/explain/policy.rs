@@ -1,6 +1,7 @@
 //! A client's apparent retry policy, in figures and in words.
 
 use serde::{Deserialize, Serialize};
+use ts_rs::TS;
 
 use super::backoff;
 use super::backoff::{ApparentJitter, Backoff, quantile};
@@ -32,7 +33,7 @@ pub struct Depth {
     failed: u64,
 }
 
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, TS)]
 pub struct ApparentPolicy {
     pub words: Vec<String>,
     /// The attempt after which it gives up, the first included.

@@ -1,12 +1,13 @@
 //! Silences keep alerts from being announced for a while. The alerts still fire and resolve.
 
 use serde::{Deserialize, Serialize};
+use ts_rs::TS;
 
 use super::{Alert, Alerts};
 use crate::model::time::Micros;
 
 /// A field that is left out matches every alert.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, TS)]
 pub struct SilenceMatcher {
     pub rule: Option<String>,
     pub host: Option<String>,
@@ -22,7 +23,7 @@ impl SilenceMatcher {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, TS)]
 pub struct Silence {
     pub id: u64,
     pub matcher: SilenceMatcher,

@@ -3,21 +3,30 @@
 use axum::Json;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use ts_rs::TS;
 
 use super::{AppState, Failure};
 use crate::config::Span;
-use crate::daemon::alerts::SilenceMatcher;
+use crate::daemon::alerts::{Alert, Silence, SilenceMatcher};
 use crate::daemon::conditions::OWN_ALERTS;
 use crate::daemon::wall_clock;
 
 const MAX_SILENCES: usize = 1000;
 const MAX_COMMENT_CHARACTERS: usize = 1000;
 
-pub async fn list(State(app): AppState) -> Json<Value> {
+/// Times are in epoch microseconds.
+#[derive(Serialize, TS)]
+#[ts(rename = "Alerts")]
+pub struct AlertListing {
+    alerts: Vec<Alert>,
+    silences: Vec<Silence>,
+}
+
+pub async fn list(State(app): AppState) -> Json<AlertListing> {
     let state = app.daemon.state.lock();
-    Json(json!({ "alerts": state.alerts.list(), "silences": state.alerts.silences(wall_clock()) }))
+    Json(AlertListing { alerts: state.alerts.list(), silences: state.alerts.silences(wall_clock()) })
 }
 
 #[derive(Deserialize)]

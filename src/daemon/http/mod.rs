@@ -17,8 +17,9 @@ use axum::routing::{delete, get, post};
 use axum::{Json, Router, middleware};
 
 pub use access::{Access, INGEST_TOKEN, TOKEN};
+pub use alerts::AlertListing;
 pub use connections::serve;
-pub use query::{ARROW_STREAM, Queries, WORKER_COMMAND, work};
+pub use query::{ARROW_STREAM, Queries, QueryResult, WORKER_COMMAND, work};
 
 use super::Daemon;
 use crate::render::html;

@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde::Serialize;
 use tokio::sync::Notify;
+use ts_rs::TS;
 
 use super::endpoint::{DeliveryFailure, ReceiverEndpoint};
 use super::{payload, slack};
@@ -27,7 +28,7 @@ const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
     .with_max_times(68);
 
 /// Counts are of messages since the start.
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, TS)]
 pub struct NotifierHealth {
     /// The kind and the place in the configuration, such as `slack-2`.
     pub name: String,

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use serde::{Deserialize, Serialize};
+use ts_rs::TS;
 
 use super::arrival::LogArrival;
 use super::track::{LineStretch, SAME_CLOCK, Track};
@@ -22,8 +23,9 @@ const READABILITY_LINES: u64 = 20;
 /// Unreadable lines are forgotten once nothing at all has come for this long.
 const READABILITY_LIFETIME: Micros = 10 * MINUTE;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, TS)]
 #[serde(rename_all = "snake_case")]
+#[ts(rename = "SourceStatus")]
 pub enum Status {
     Live,
     /// Its lines are overdue.

@@ -25,7 +25,7 @@ use tokio::process::{Child, ChildStdin, ChildStdout, Command};
 use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
 
-pub use worker::work;
+pub use worker::{QueryResult, work};
 
 use super::views::Period;
 use super::{AppState, Failure};

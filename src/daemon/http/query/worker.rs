@@ -10,8 +10,10 @@ use arrow::array::RecordBatch;
 use arrow::ipc::reader::StreamReader;
 use futures::StreamExt;
 use rlimit::Resource;
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
+use ts_rs::TS;
 
 use super::protocol;
 use super::protocol::{AnswerFormat, MAX_RESULT_BYTES, OUT_OF_MEMORY, Order, Reads, Reply, Supply};
@@ -160,24 +162,26 @@ async fn first_rows(engine: &Engine, order: &Order) -> anyhow::Result<(Vec<Recor
     Ok((batches, false))
 }
 
-fn encode(batches: &[RecordBatch], format: AnswerFormat, truncated: bool, began: Instant) -> anyhow::Result<Vec<u8>> {
-    #[derive(serde::Serialize)]
-    struct Answer<'a> {
-        columns: Vec<&'a String>,
-        rows: Box<RawValue>,
-        truncated: bool,
-        seconds: f64,
-    }
+/// The answer to a query that asks for JSON.
+#[derive(Serialize, TS)]
+pub struct QueryResult {
+    columns: Vec<String>,
+    #[ts(type = "Array<Record<string, unknown>>")]
+    rows: Box<RawValue>,
+    truncated: bool,
+    seconds: f64,
+}
 
+fn encode(batches: &[RecordBatch], format: AnswerFormat, truncated: bool, began: Instant) -> anyhow::Result<Vec<u8>> {
     let mut body = Vec::new();
     let schema = batches[0].schema();
     match format {
         AnswerFormat::Json => {
-            let columns = schema.fields().iter().map(|field| field.name()).collect();
+            let columns = schema.fields().iter().map(|field| field.name().clone()).collect();
             let rows = RawValue::from_string(String::from_utf8(sql::to_json(batches)?)?)?;
             serde_json::to_writer(
                 &mut body,
-                &Answer { columns, rows, truncated, seconds: began.elapsed().as_secs_f64() },
+                &QueryResult { columns, rows, truncated, seconds: began.elapsed().as_secs_f64() },
             )?;
         }
         AnswerFormat::Csv => {
