@@ -13,10 +13,10 @@ use std::sync::Arc;
 use anyhow::{Context, bail};
 use serde::Serialize;
 use serde_json::{Map, Value};
+use ts_rs::TS;
 
 use crate::config::Config;
-pub use crate::model::finding::{Finding, SampleAttempt, Severity};
-use crate::model::finding::{FindingKind, Paging};
+use crate::model::finding::{Finding, FindingKind, Paging};
 use crate::model::tally::Tally;
 use crate::sql::catalog::VIEWS;
 use crate::sql::files;
@@ -30,7 +30,7 @@ pub use judge::Judgement;
 const TABLES_FROM_METRICS: [&str; 5] = ["timeline", "host_load", "place_load", "incidents", "client_metrics"];
 
 /// A rule that gave no answer, and why.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, TS)]
 pub struct NotJudged {
     pub rule: String,
     pub reason: String,
