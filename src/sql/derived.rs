@@ -58,13 +58,10 @@ impl Projections {
 
     /// The columns to keep of a table, if it is read at all.
     pub fn kept_columns(&self, table: &str) -> Option<Arc<[Column]>> {
-        let all = columns_of(table);
-        let mut kept: Vec<Column> = self.read_columns(table).copied().collect();
-        // Parquet, in which a cluster's nodes hand tables over, cannot count rows that have no column.
-        if kept.is_empty() {
-            kept.extend(all.first());
-        }
-        self.has_table(table).then(|| kept.into())
+        // The first column is the table's time, by which the daemon cuts it to a range whatever a query reads.
+        let is_kept = |(index, column): &(usize, &Column)| *index == 0 || self.has_column(table, column.name);
+        let kept = columns_of(table).iter().enumerate().filter(is_kept).map(|(_, column)| *column);
+        self.has_table(table).then(|| kept.collect())
     }
 
     /// Whether anything but the plain facts of single requests is read.

@@ -21,6 +21,7 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use arrow::array::RecordBatch;
+use datafusion::catalog::SchemaProvider;
 use datafusion::execution::memory_pool::{GreedyMemoryPool, MemoryPool};
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SendableRecordBatchStream, SessionStateBuilder};
@@ -123,7 +124,14 @@ impl Engine {
 
     /// Plans a query as far as its scans, and says what it and all queries before it read of the derived tables.
     pub async fn projections_of(&self, sql: &str) -> anyhow::Result<Projections> {
-        self.sql(sql, &[]).await?.create_physical_plan().await.map_err(explain)?;
+        let frame = self.sql(sql, &[]).await?;
+        // A listing of the columns defines every table, and does so only once it runs.
+        if files::tables_in(sql).iter().any(|table| table == "columns" || table == "views") {
+            for table in self.schema.table_names() {
+                self.schema.table(&table).await.map_err(explain)?;
+            }
+        }
+        frame.create_physical_plan().await.map_err(explain)?;
         Ok(self.schema.scanned.lock().clone())
     }
 

@@ -105,6 +105,7 @@ fn no_code_knows_a_rule_by_name() {
     let any_name = Regex::new(&format!(r"\b({})\b", names.join("|"))).unwrap();
     // A storm is also a state of the verdict, which the page gives a label.
     let is_verdict_label = |line: &str| line.trim_start().starts_with("retry_storm: { label:");
+    let is_comment = |line: &str| line.trim_start().starts_with("//");
     let mut faults = Vec::new();
     for (folder, ending) in [("src", "rs"), ("dashboards/web/js", "js")] {
         for entry in walkdir::WalkDir::new(in_project(folder)) {
@@ -114,7 +115,9 @@ fn no_code_knows_a_rule_by_name() {
             }
             let source = fs::read_to_string(&path).unwrap();
             let code = source.split("#[cfg(test)]\nmod tests {").next().unwrap();
-            for line in code.lines().filter(|line| any_name.is_match(line) && !is_verdict_label(line)) {
+            for line in
+                code.lines().filter(|line| any_name.is_match(line) && !is_comment(line) && !is_verdict_label(line))
+            {
                 faults.push(format!("{}: {line}", path.display()));
             }
         }

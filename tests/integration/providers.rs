@@ -45,7 +45,7 @@ fn columns_that_a_query_never_names_are_kept_for_it() {
     for sql in [
         "SELECT count(*) AS n FROM requests",
         "SELECT count(*) AS n FROM (SELECT DISTINCT * FROM requests)",
-        "SELECT count(*) AS n FROM requests NATURAL JOIN (SELECT DISTINCT side FROM requests)",
+        "SELECT count(*) AS n FROM requests NATURAL JOIN (SELECT DISTINCT side FROM requests) AS sides",
         "SELECT count(*) AS n FROM requests WHERE line <= (SELECT sum(requests) FROM clients)",
         "SELECT count(*) AS n FROM requests AS one WHERE EXISTS (SELECT 1 FROM requests WHERE path = one.path)",
     ] {
@@ -57,9 +57,13 @@ fn columns_that_a_query_never_names_are_kept_for_it() {
 fn a_users_rule_may_read_what_no_built_in_one_does() {
     let scratch = Scratch::with("log", joined(json_lines(20)));
     scratch.write("retryscope.toml", "rules_dir = 'rules'");
-    let rule = "SELECT min(started_at) AS began, max(started_at) AS ended FROM requests HAVING count(path) = 20";
+    let rule =
+        "-- pages: yes\nSELECT min(ended_at) AS began, max(ended_at) AS ended FROM requests HAVING count(path) = 20";
     scratch.write("rules/has_paths.sql", rule);
     assert!(findings(&scratch.analyze(&["log"])).iter().any(|(rule, _)| *rule == "has_paths"));
+    // A replay cuts the table by a column that the rule does not read.
+    let replay = scratch.run(&["serve", "--replay", "log"]).stdout;
+    assert!(replay.contains("has_paths") && !replay.contains("rule_failed"), "{replay}");
 }
 
 #[test]

@@ -12,6 +12,8 @@ use crate::sql::Engine;
 
 /// Failures wait this long, so that if they turn out to be a storm there is one page and not two.
 const OVERLOAD_HOLD: Micros = MINUTE;
+/// As many as an incident lists in its `top_clients`.
+const FEW_CLIENTS: usize = 3;
 const CLIENTS_NAMED: usize = 5;
 
 const TROUBLED_HOSTS: &str = include_str!("../../../queries/analysis/load_alerts.sql");
@@ -47,7 +49,6 @@ pub struct Circumstances<'a> {
 struct HarmlessStorm {
     harmless_failure_share: f64,
     few_clients_share: f64,
-    few_clients: f64,
 }
 
 impl HarmlessStorm {
@@ -65,7 +66,7 @@ impl HarmlessStorm {
 
     fn come_from_few(&self, mut retries_by_client: Vec<f64>, all_retries: f64) -> bool {
         retries_by_client.sort_by(|one, other| other.total_cmp(one));
-        let from_few: f64 = retries_by_client.iter().take(self.few_clients as usize).sum();
+        let from_few: f64 = retries_by_client.iter().take(FEW_CLIENTS).sum();
         from_few >= self.few_clients_share * all_retries
     }
 }

@@ -35,8 +35,8 @@ use crate::table::arena::Arena;
 /// Planning, and the answer on its way out, take about this much beside what the query itself may.
 const OVERHEAD_BYTES: usize = 3 * MAX_RESULT_BYTES;
 
-/// On a busy core this leaves a query about a tenth. The lowest priority would leave it too little to ever finish.
-const NICENESS: i32 = 10;
+/// A query's thread then gets a third of what each of the daemon's does. With much less, it times out on a busy machine.
+const NICENESS: i32 = 5;
 
 pub async fn work() -> anyhow::Result<()> {
     give_way();
