@@ -15,7 +15,7 @@ use datafusion::prelude::SessionConfig;
 use object_store::ObjectStore;
 use url::Url;
 
-use crate::input::s3::Bucket;
+use crate::input::s3::S3Bucket;
 
 const HEARTBEAT_SECONDS: u64 = 5;
 /// An executor that has been silent this long is taken for dead, and its tasks go to the others.
@@ -32,7 +32,7 @@ impl ObjectStoreRegistry for Stores {
 
     fn get_store(&self, url: &Url) -> Result<Arc<dyn ObjectStore>> {
         if url.scheme() == "s3" && self.0.get_store(url).is_err() {
-            let (bucket, _) = Bucket::open(url.as_str()).map_err(|error| DataFusionError::External(error.into()))?;
+            let (bucket, _) = S3Bucket::open(url.as_str()).map_err(|error| DataFusionError::External(error.into()))?;
             self.0.register_store(url, bucket.store);
         }
         self.0.get_store(url)
