@@ -84,10 +84,8 @@ fn parse_range(text: &str, job: &Job) -> anyhow::Result<Range<Micros>> {
 
 /// Each side is judged alone, so that no finding rests on evidence from the other.
 async fn judge(input: &InputArgs, job: &Job, (paths, window): PathsAndTime) -> anyhow::Result<Judged> {
-    let window = window.start.max(job.plan.window.start)..window.end.min(job.plan.window.end);
+    let window = window.start.max(job.plan().window.start)..window.end.min(job.plan().window.end);
     ensure!(!window.is_empty(), "--since and --until leave none of this time");
     let input = InputArgs { paths, ..input.clone() };
-    let mut job = job.clone();
-    job.limit_to(window);
-    input.judge(&job).await
+    input.judge(&job.limited_to(window)).await
 }

@@ -25,11 +25,9 @@ pub struct Args {
 
 pub async fn run(args: &Args) -> anyhow::Result<Exit> {
     let everyone = args.input.job()?;
-    let mut job = everyone.clone();
     // Only the other clients can show that an address is shared.
-    if args.client.parse::<IpAddr>().is_err() {
-        job.focus_on(&args.client);
-    }
+    let is_address = args.client.parse::<IpAddr>().is_ok();
+    let job = if is_address { everyone.clone() } else { everyone.focused_on(&args.client) };
     let judged = args.input.judge(&job).await;
     anyhow::ensure!(
         judged.is_ok() || !Path::new(&args.client).is_file(),
@@ -39,7 +37,7 @@ pub async fn run(args: &Args) -> anyhow::Result<Exit> {
     let (mut engine, mut judgement) = judged?;
     // Only a dataset is read in part. A pipe cannot be read again.
     let paths = &args.input.paths;
-    let is_partial = job.buckets != everyone.buckets
+    let is_partial = job.plan().buckets != everyone.plan().buckets
         && paths.iter().any(|path| Path::new(path).is_dir() || path.starts_with("s3://"))
         && paths.iter().all(|path| Path::new(path).is_dir() || Path::new(path).is_file() || path.starts_with("s3://"));
     if is_partial && explain::may_be_in_a_herd(&engine, &args.client).await? {

@@ -119,27 +119,20 @@ pub fn parse_time(text: &str, job: &Job) -> anyhow::Result<Micros> {
 }
 
 impl Selecting {
-    pub fn apply(&self, job: &mut Job) -> anyhow::Result<()> {
+    pub fn apply(&self, job: &Job) -> anyhow::Result<Job> {
         let since = self.since.as_deref().map(|text| parse_time(text, job).context("--since")).transpose()?;
         let until = self.until.as_deref().map(|text| parse_time(text, job).context("--until")).transpose()?;
         let window = since.unwrap_or(ALWAYS.start)..until.unwrap_or(ALWAYS.end);
         ensure!(!window.is_empty(), "--since must be before --until");
-        job.limit_to(window);
-        if let Some(condition) = &self.condition {
-            let filter = Filter::new(condition)?;
-            if let Some(client) = &filter.only_client {
-                job.focus_on(client);
-            }
-            job.plan.filter = Some(filter);
-        }
-        Ok(())
+        let job = job.limited_to(window);
+        let Some(condition) = &self.condition else { return Ok(job) };
+        Ok(job.filtered_by(Filter::new(condition)?))
     }
 }
 
 impl InputArgs {
     pub fn job(&self) -> anyhow::Result<Job> {
-        let mut job = self.reading.job()?;
-        self.selecting.apply(&mut job)?;
+        let mut job = self.selecting.apply(&self.reading.job()?)?;
         job.cluster = self.cluster.clone();
         Ok(job)
     }
@@ -202,7 +195,7 @@ pub fn check_read(tally: &Tally, job: &Job) -> anyhow::Result<()> {
         _ if tally.skipped.contains_key(&Skip::OutOfRange) => {
             bail!(
                 "the log ends before --since ({}); drop it, or check --time-zone",
-                words::instant(words::timestamp(job.plan.window.start))
+                words::instant(words::timestamp(job.plan().window.start))
             )
         }
         Some(first) if matches!(first.reason, Skip::AmbiguousDate | Skip::AmbiguousNumber) => {

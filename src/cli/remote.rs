@@ -11,7 +11,7 @@ use crate::model::time::{ALWAYS, MILLISECOND};
 use crate::pipeline::Job;
 
 pub async fn query(server: &url::Url, sql: &str, job: &Job) -> anyhow::Result<SendableRecordBatchStream> {
-    let window = &job.plan.window;
+    let window = &job.plan().window;
     let from = (window.start != ALWAYS.start).then_some(window.start / MILLISECOND);
     let to = (window.end != ALWAYS.end).then_some(window.end / MILLISECOND);
     let mut url = server.clone();

@@ -111,9 +111,7 @@ impl Recent {
         self.closed.truncate(self.closed.iter().position(is_touched).unwrap_or(self.closed.len()));
         let dataset = daemon.store.dataset();
         let link = |slices: Range<Micros>, carry: &Carry, room: usize| {
-            let mut job = settings.job.clone();
-            job.plan.slices = slices;
-            job.without_tracks.clone_from(&group.without);
+            let job = settings.job.linking(slices, &group.without);
             job.derive_within(Inputs::of_dataset(dataset.clone()), carry, &AtomicUsize::new(room))
         };
         // Lines are written when they end, so a slice goes on growing for a while after its time.
@@ -225,10 +223,10 @@ impl Views {
         let began = Instant::now();
         let settings = daemon.settings();
         let dataset = daemon.store.dataset();
-        let mut job = settings.job.clone();
         // The hour before gives the rules their baseline, as it did when the alerts were judged.
-        job.limit_to((span.start - HORIZON).max(ALWAYS.start)..(span.end + HORIZON).min(ALWAYS.end));
-        let span = job.plan.window.clone();
+        let job =
+            settings.job.limited_to((span.start - HORIZON).max(ALWAYS.start)..(span.end + HORIZON).min(ALWAYS.end));
+        let span = job.plan().window.clone();
         let room = AtomicUsize::new(job.memory / 2);
         let derived = tokio::task::spawn_blocking(move || {
             job.derive_within(Inputs::of_dataset(dataset), &Carry::default(), &room)

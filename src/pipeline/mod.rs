@@ -29,6 +29,7 @@ use crate::model::time::{ALWAYS, CONTEXT, MINUTE, Micros, SLICE, slice_of};
 use crate::parse::Options;
 use crate::parse::sink::Collector;
 use crate::rules::Rules;
+use crate::sql::filter::Filter;
 use crate::sql::providers::projections::Projections;
 use crate::sql::tables::Tables;
 use crate::sql::{Engine, Workload, local_context};
@@ -36,7 +37,7 @@ use crate::table::{SplitSizes, copies};
 use crate::{parse, telemetry};
 use derive::{derive, derive_metrics};
 use inputs::Inputs;
-use plan::Plan;
+pub use plan::Plan;
 
 /// Requests this long before `--since` are still linked, since the first ones shown may be their retries.
 const LEAD_IN: Micros = 10 * MINUTE;
@@ -49,11 +50,8 @@ pub struct Job {
     /// The field that the user's client key needs the log to have.
     pub client_field: Option<Field>,
     pub options: Options,
-    pub plan: Plan,
-    /// The buckets of a dataset that can hold a wanted client.
-    pub buckets: Range<usize>,
-    /// Sources in a daemon's store, each with a track whose rows are left out.
-    pub without_tracks: Vec<(String, u8)>,
+    /// A caller that wants another plan makes another job, with [`Self::limited_to`] and the like.
+    plan: Plan,
     /// The URL of a Ballista scheduler to run on.
     pub cluster: Option<String>,
     pub memory: usize,
@@ -110,39 +108,51 @@ impl Job {
             },
         };
         let plan = Plan { stated_wait: config.stated_wait.map(|wait| wait.micros()), ..Plan::default() };
-        Ok(Self {
-            config,
-            client_field,
-            options,
-            plan,
-            buckets: 0..BUCKETS,
-            without_tracks: Vec::new(),
-            cluster: None,
-            memory,
-            shows_progress: false,
-        })
+        Ok(Self { config, client_field, options, plan, cluster: None, memory, shows_progress: false })
     }
 
-    /// Shows only requests that start within `window`, and links only what they may depend on.
-    pub fn limit_to(&mut self, window: Range<Micros>) {
+    pub fn plan(&self) -> &Plan {
+        &self.plan
+    }
+
+    fn with_plan(&self, plan: Plan) -> Self {
+        Self { plan, ..self.clone() }
+    }
+
+    /// The same job, showing only requests that start within `window`, and linking only what they may depend on.
+    pub fn limited_to(&self, window: Range<Micros>) -> Self {
+        let mut job = self.clone();
         if window.start > ALWAYS.start {
-            self.plan.slices.start = slice_of(window.start - LEAD_IN);
-            self.options.skip_before = Some(self.plan.slices.start - CONTEXT);
+            job.plan.slices.start = slice_of(window.start - LEAD_IN);
+            job.options.skip_before = Some(job.plan.slices.start - CONTEXT);
         }
         if window.end < ALWAYS.end {
-            self.plan.slices.end = slice_of(window.end) + SLICE;
+            job.plan.slices.end = slice_of(window.end) + SLICE;
         }
-        self.plan.window = window;
+        job.plan.window = window;
+        job
     }
 
-    /// Says that no other client matters, so that a dataset's other files need not be read.
-    pub fn focus_on(&mut self, client: &str) {
-        self.buckets = bucket_of(client)..bucket_of(client) + 1;
+    /// The same job where no other client matters, so that a dataset's other files need not be read.
+    pub fn focused_on(&self, client: &str) -> Self {
+        let bucket = bucket_of(client);
+        self.with_plan(Plan { buckets: bucket..bucket + 1, ..self.plan.clone() })
+    }
+
+    pub fn filtered_by(&self, filter: Filter) -> Self {
+        let mut job = filter.only_client.as_ref().map_or_else(|| self.clone(), |client| self.focused_on(client));
+        job.plan.filter = Some(filter);
+        job
+    }
+
+    /// The same job for some slices of a daemon's store, less the rows on some tracks.
+    pub fn linking(&self, slices: Range<Micros>, without_tracks: &[(String, u8)]) -> Self {
+        self.with_plan(Plan { slices, without_tracks: without_tracks.to_vec(), ..self.plan.clone() })
     }
 
     /// The same job, keeping only what `projections` name.
     pub fn keeping(&self, projections: Projections) -> Self {
-        Self { plan: Plan { projections, ..self.plan.clone() }, ..self.clone() }
+        self.with_plan(Plan { projections, ..self.plan.clone() })
     }
 
     /// What a query reads, as its plan on empty tables shows. A mistake in it shows here too, before a long read.
@@ -171,8 +181,7 @@ impl Job {
             Some(_) => anyhow::bail!("this build has no --cluster; build it with `cargo install --features cluster`"),
             None => {}
         }
-        let mut job = self.clone();
-        job.plan.reuses_pages = true;
+        let job = self.with_plan(Plan { reuses_pages: true, ..self.plan.clone() });
         let derived = tokio::task::spawn_blocking(move || job.derive(inputs, &Carry::default())).await??;
         self.engine(derived, workload)
     }
@@ -216,7 +225,7 @@ impl Job {
         for buckets in self.passes(&files, sources.is_empty() && !overlap(&datasets)) {
             let is_wanted = |file: &FileEntry| match file.bucket_under(options.client_key) {
                 Some(bucket) => buckets.contains(&bucket),
-                None => !file.metrics || buckets.start == self.buckets.start,
+                None => !file.metrics || buckets.start == self.plan.buckets.start,
             };
             let files: Vec<_> = files.iter().copied().filter(|(_, file)| is_wanted(file)).collect();
             let collector = Collector::new(&options);
@@ -226,7 +235,7 @@ impl Job {
             if !files.is_empty() {
                 read::read_all(
                     &files,
-                    &StoredSelection { span: span.clone(), buckets, without: self.without_tracks.clone() },
+                    &StoredSelection { span: span.clone(), buckets, without: self.plan.without_tracks.clone() },
                     &collector,
                     &progress,
                 );
@@ -270,7 +279,12 @@ impl Job {
             1
         };
         let width = (BUCKETS / passes.max(1) as usize).max(1);
-        self.buckets.clone().step_by(width).map(|start| start..(start + width).min(self.buckets.end)).collect()
+        self.plan
+            .buckets
+            .clone()
+            .step_by(width)
+            .map(|start| start..(start + width).min(self.plan.buckets.end))
+            .collect()
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use crate::dataset::BUCKETS;
 use crate::model::time::{ALWAYS, Micros};
 use crate::sql::filter::Filter;
 use crate::sql::providers::projections::Projections;
@@ -15,6 +16,10 @@ pub struct Plan {
     /// `--since` and `--until`, which apply after linking.
     pub window: Range<Micros>,
     pub filter: Option<Filter>,
+    /// The buckets of a dataset that can hold a wanted client.
+    pub buckets: Range<usize>,
+    /// Sources in a daemon's store, each with a track whose rows are left out.
+    pub without_tracks: Vec<(String, u8)>,
     /// The wait to assume for a refusal that shows none.
     pub stated_wait: Option<Micros>,
     /// Store tables in the emptied pages. That is quicker, but tables that are kept would hold the memory around them too.
@@ -28,6 +33,8 @@ impl Default for Plan {
             slices: ALWAYS,
             window: ALWAYS,
             filter: None,
+            buckets: 0..BUCKETS,
+            without_tracks: Vec::new(),
             stated_wait: None,
             reuses_pages: false,
         }

@@ -35,12 +35,7 @@ pub fn advice(text: &str) -> String {
 pub fn render(report: &Report) -> Result<String, fmt::Error> {
     let mut out = String::new();
     let summary = &report.summary;
-    let period = report
-        .input
-        .from
-        .zip(report.input.to)
-        .map(|(from, to)| format!(", {}", words::period(from, to)))
-        .unwrap_or_default();
+    let period = super::period_clause(&report.input);
     writeln!(out, "# Retry analysis{period}\n\n**{}**\n", markdown(&summary.verdict))?;
     for answer in &summary.answers {
         writeln!(out, "- **{}.** {}", answer.question, advice(&answer.answer))?;

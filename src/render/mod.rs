@@ -11,3 +11,11 @@ pub mod note;
 pub mod style;
 pub mod text;
 pub mod throttle;
+
+/// ", " and the time that the input covers, or nothing if it has no request.
+fn period_clause(input: &crate::analysis::report::Input) -> String {
+    match (input.from, input.to) {
+        (Some(from), Some(to)) => format!(", {}", crate::words::period(from, to)),
+        _ => String::new(),
+    }
+}

@@ -46,12 +46,7 @@ pub fn render(report: &Report) -> Result<String, fmt::Error> {
             wrap(&format!("Could not judge: {}. `retryscope inspect` says what to log.", reasons.join("; ")), 0)
         )?;
     }
-    let period = report
-        .input
-        .from
-        .zip(report.input.to)
-        .map(|(from, to)| format!(", {}", words::period(from, to)))
-        .unwrap_or_default();
+    let period = super::period_clause(&report.input);
     let read =
         format!("Read {} as {}{period}", counted(report.input.lines, "line"), words::list(&report.input.formats));
     writeln!(

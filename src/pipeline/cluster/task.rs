@@ -67,14 +67,14 @@ impl Task {
             client_key: job.options.client_key,
             routes: job.options.routes.clone(),
         };
-        job.buckets.clone().map(task).collect()
+        job.plan.buckets.clone().map(task).collect()
     }
 
     fn run(self) -> anyhow::Result<TaskOutcome> {
         // An executor runs a task on each of its cores.
-        let mut job = Job::new(Arc::new(Config::default()), default_memory() / rayon::current_num_threads())?;
-        job.limit_to(self.window);
-        job.buckets = self.buckets;
+        let memory = default_memory() / rayon::current_num_threads();
+        let mut job = Job::new(Arc::new(Config::default()), memory)?.limited_to(self.window);
+        job.plan.buckets = self.buckets;
         job.plan.projections = self.projections;
         job.plan.stated_wait = self.stated_wait;
         job.options.client_key = self.client_key;

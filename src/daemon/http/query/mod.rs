@@ -188,7 +188,7 @@ async fn tables_of(view: &View, reads: &Reads, span: &Range<Micros>) -> anyhow::
     let mut derived = reads.tables.clone();
     // Metrics are always kept whole.
     derived.remove(metrics::TABLE);
-    if !view.settings.job.plan.projections.covers(&derived) {
+    if !view.settings.job.plan().projections.covers(&derived) {
         return Ok(None);
     }
     let mut frames = Vec::new();

@@ -105,8 +105,7 @@ async fn answer() -> anyhow::Result<()> {
     });
     let guard = MemoryGuard::start(memory + OVERHEAD_BYTES, || std::process::exit(OUT_OF_MEMORY));
 
-    let mut job = Job::new(Arc::new(config), 2 * memory)?;
-    job.limit_to(order.span.clone());
+    let job = Job::new(Arc::new(config), 2 * memory)?.limited_to(order.span.clone());
     let mut projections = job.projections_of(&order.sql).await?;
     let reads_findings = projections.remove(catalog::FINDINGS);
     send(&Reply::Reads(Reads { tables: projections.clone(), findings: reads_findings }), &[])?;
