@@ -55,10 +55,10 @@ fn columns_that_a_query_never_names_are_kept_for_it() {
 
 #[test]
 fn a_users_rule_may_read_what_no_built_in_one_does() {
-    let scratch = Scratch::with("log", joined(json_lines(20)));
+    let scratch = Scratch::with("log", joined(json_lines(200)));
     scratch.write("retryscope.toml", "rules_dir = 'rules'");
     let rule =
-        "-- pages: yes\nSELECT min(ended_at) AS began, max(ended_at) AS ended FROM requests HAVING count(path) = 20";
+        "-- pages: yes\nSELECT min(ended_at) AS began, max(ended_at) AS ended FROM requests HAVING count(path) > 20";
     scratch.write("rules/has_paths.sql", rule);
     assert!(findings(&scratch.analyze(&["log"])).iter().any(|(rule, _)| *rule == "has_paths"));
     // A replay cuts the table by a column that the rule does not read.

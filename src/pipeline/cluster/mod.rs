@@ -61,6 +61,8 @@ pub async fn open(job: &Job, scheduler: &str, mut inputs: Inputs) -> anyhow::Res
     let config = config.set_bool(ballista_core::config::BALLISTA_ADAPTIVE_PLANNER_ENABLED, false);
     let context =
         SessionContext::remote_with_state(scheduler, node::session_state(config)?).await.context("--cluster")?;
+    // Connecting has put Ballista's own list of functions in place of the session's.
+    sql::functions::register(&mut *context.state_ref().write())?;
     let outcomes = run_tasks(&context, &scratch, Task::split(job, &dataset, requests, &scratch.folder)).await;
     let outcomes = outcomes.with_context(|| format!("the cluster at {scheduler} could not link the dataset"))?;
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, Int64Array, StringViewArray};
 use arrow::compute::FilterPredicate;
-use datafusion::common::{Result, internal_datafusion_err};
+use datafusion::common::{Result, exec_datafusion_err};
 
 use super::column::{Column, Form, Storage};
 use super::lane::{Lane, LaneWriter};
@@ -115,5 +115,5 @@ impl Chunk {
 }
 
 pub fn not_kept(name: &str) -> datafusion::error::DataFusionError {
-    internal_datafusion_err!("`{name}` was not kept when the log was read")
+    exec_datafusion_err!("`{name}` was not kept when the log was read, which is a bug in retryscope")
 }
